@@ -1,0 +1,37 @@
+"""One family of exceptions. Each message says what was found, what is needed and what to do."""
+
+
+class RlshimError(Exception):
+    """Base of every error that rlshim raises."""
+
+
+class RayNotFoundError(RlshimError, ImportError):
+    """Ray is not installed."""
+
+
+class UnsupportedError(RlshimError):
+    """This Ray release, or this API stack, cannot do what was asked."""
+
+
+class EnvError(RlshimError):
+    """An environment broke its contract in a way that cannot be repaired."""
+
+
+class SpaceError(RlshimError):
+    """A space cannot be converted or encoded faithfully."""
+
+
+class ConfigError(RlshimError, ValueError):
+    """A setting is unknown, contradicts another, or would have no effect."""
+
+
+class ToolingError(RlshimError):
+    """An interpreter, a lock or an installation for a Ray release cannot be had."""
+
+
+class RlshimWarning(UserWarning):
+    """Base of every warning that rlshim gives."""
+
+
+class DataLossWarning(RlshimWarning):
+    """Something that the env produced cannot reach a training batch."""

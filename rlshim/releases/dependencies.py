@@ -1,0 +1,73 @@
+"""What each Ray needs around it today, beyond what its own metadata says."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+
+from rlshim.releases.span import Span
+from rlshim.releases.table import Release
+
+LOCKS = Path(__file__).with_name("locks")
+
+
+class Bound(NamedTuple):
+    releases: str
+    requirement: str
+    symptom: str  # what happens outside the bound
+    undeclared: bool = False  # Ray imports it without asking for it, so it must be installed
+
+    @property
+    def package(self) -> str:
+        return Requirement(self.requirement).name
+
+
+# uv and pip 24.1 refuse this release's metadata, and uv then quietly takes gym 0.17.
+MALFORMED_GYM = "gym==0.21.0"
+
+BOUNDS = (
+    Bound("-1.13", MALFORMED_GYM, "installers skip gym 0.21 for its malformed metadata"),
+    Bound("-2.2", "protobuf<3.21", "TypeError: Descriptors cannot be created directly"),
+    Bound("-2.2", "numpy<1.24", "AttributeError: module 'numpy' has no attribute 'bool'"),
+    Bound("2.3-2.51", "numpy<2", "AttributeError: `np.float_` was removed in NumPy 2.0"),
+    Bound("-2.9", "setuptools<70", "ImportError from pkg_resources", undeclared=True),
+    Bound("2.0-2.2", "pygame", "CartPole cannot be imported", undeclared=True),
+    Bound("2.51", "pydantic", "ImportError: Ray Train v2 needs pydantic", undeclared=True),
+)
+
+# Few builds, because each takes gigabytes.
+_TORCHES = {"-2.4": "torch==1.12.1", "2.5-2.51": "torch==2.3.1", "2.52-": "torch==2.13.0"}
+_PYTHONS = {"-2.4": "3.9", "2.5-": "3.11"}
+
+
+def bounds_for(release: Release) -> list[Bound]:
+    return [bound for bound in BOUNDS if release.minor in Span(bound.releases)]
+
+
+def requirements_for(release: Release) -> list[str]:
+    """What must be installed: that exact Ray, and what it imports without declaring."""
+    undeclared = [bound.requirement for bound in bounds_for(release) if bound.undeclared]
+    return [f"ray[rllib]=={release.version}", *undeclared]
+
+
+def needs_gym_wheel(release: Release) -> bool:
+    return any(bound.requirement == MALFORMED_GYM for bound in bounds_for(release))
+
+
+def torch_for(release: Release) -> str:
+    return _pick(_TORCHES, release)
+
+
+def python_for(release: Release) -> str:
+    """The Python that this release's lock was made for."""
+    return _pick(_PYTHONS, release)
+
+
+def lock_path(release: Release) -> Path:
+    return LOCKS / f"ray{release.name}.txt"
+
+
+def _pick(choices: dict[str, str], release: Release) -> str:
+    return next(value for span, value in choices.items() if release.minor in Span(span))
