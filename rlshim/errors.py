@@ -1,5 +1,7 @@
 """One family of exceptions. Each message says what was found, what is needed and what to do."""
 
+from typing import Any
+
 
 class RlshimError(Exception):
     """Base of every error that rlshim raises."""
@@ -15,6 +17,14 @@ class UnsupportedError(RlshimError):
 
 class EnvError(RlshimError):
     """An environment broke its contract in a way that cannot be repaired."""
+
+
+class EnvCheckError(EnvError):
+    """`check_env` found errors. `report` holds all of its findings."""
+
+    def __init__(self, report: Any) -> None:
+        super().__init__(report)
+        self.report = report
 
 
 class SpaceError(RlshimError):

@@ -1,0 +1,1 @@
+"""Environments: the base classes, the view that RLlib sees, foreign envs and the checker."""

@@ -1,0 +1,72 @@
+"""Views of envs from any library."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any, Callable
+
+from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
+
+from rlshim.envs.dialects import MultiAgentDialect, SingleAgentDialect
+from rlshim.envs.multi_view import MultiAgentView
+from rlshim.envs.pettingzoo import AecDialect, ParallelDialect
+from rlshim.envs.single_view import SingleAgentView
+from rlshim.envs.view import Encoding, View
+from rlshim.errors import EnvError
+
+
+def adapt(env: Any) -> Any:
+    """An env that the installed RLlib samples without loss. The original stays at `.env`.
+
+    Takes RLlib's MultiAgentEnv of any era, gym and gymnasium envs, and PettingZoo's Parallel and
+    AEC envs. Adapting twice changes nothing.
+    """
+    return env if isinstance(env, View) else view_of(env)
+
+
+def register_env(name: str, env_creator: Callable[..., Any]) -> None:
+    """Like `ray.tune.register_env`, with `adapt` applied to each env that is made."""
+    from ray import tune
+
+    if not callable(env_creator):
+        raise EnvError(
+            f"register_env got {env_creator!r} for {name!r}. It needs an env class, or a function "
+            "that makes a new env from the env config."
+        )
+    tune.register_env(name, lambda env_config: adapt(create(env_creator, env_config)))
+
+
+def create(creator: Callable[..., Any], env_config: Any) -> Any:
+    """Call a class or function with the env config, or without if it takes none."""
+    try:
+        inspect.signature(creator).bind(env_config)
+    except TypeError:
+        return creator(**env_config)
+    return creator(env_config)
+
+
+def view_of(env: Any, encoding: Encoding | None = None, max_steps: int | None = None) -> Any:
+    dialect = dialect_of(env)
+    if isinstance(dialect, MultiAgentDialect):
+        return MultiAgentView(dialect, encoding, max_steps)
+    return SingleAgentView(dialect, encoding, max_steps)
+
+
+def dialect_of(env: Any) -> MultiAgentDialect | SingleAgentDialect:
+    if isinstance(env, type) or not (hasattr(env, "reset") and hasattr(env, "step")):
+        raise EnvError(
+            f"{env!r} is not an env instance with reset() and step(). To hand RLlib a class or a "
+            "function, use rlshim.register_env."
+        )
+    # By name, so that PettingZoo need not be installed.
+    bases = {base.__name__ for base in type(env).__mro__ if base.__module__.startswith("pettingzoo")}
+    if "ParallelEnv" in bases:
+        return ParallelDialect(env)
+    if "AECEnv" in bases:
+        return AecDialect(env)
+    inner = getattr(env, "unwrapped", env)
+    if isinstance(env, RLlibMultiAgentEnv) or isinstance(inner, RLlibMultiAgentEnv):
+        return MultiAgentDialect(env)
+    if not hasattr(env, "unwrapped") and any(hasattr(env, n) for n in ("possible_agents", "_agent_ids")):
+        return MultiAgentDialect(env)
+    return SingleAgentDialect(env)

@@ -1,0 +1,162 @@
+"""The classes that users derive from."""
+
+from __future__ import annotations
+
+from typing import Any, Iterable, Mapping, Sequence
+
+import numpy as np
+from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
+
+from rlshim.envs.declarations import AgentID, Derived, declared_space, likely_agents, own_method
+from rlshim.envs.door import door_class, view_behind
+from rlshim.envs.host import find_host
+from rlshim.errors import EnvError
+from rlshim.spaces.convert import dict_of
+from rlshim.spaces.library import gym
+
+
+class _EnvBase:
+    _skip_env_checking = True
+    _read_by_rllib: tuple[str, ...] = ("reset", "step", "seed", "observation_space", "action_space")
+    _np_random: Any = None
+    _spec: Any = None
+    render_mode: str | None = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return super().__new__(door_class(cls, cls._read_by_rllib) if find_host() else cls)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.__module__.startswith("ray.rllib") and "_get_spaces" in vars(cls):
+            raise EnvError(
+                f"With remote_worker_envs, RLlib turns the class {cls.__bases__[0].__name__} itself "
+                "into an actor, past rlshim. Register it with register_env and pass that name."
+            )
+
+    def _open_door(self) -> None:
+        """For an instance that was made earlier and is only now handed to RLlib."""
+        self.__class__ = door_class(type(self), self._read_by_rllib)
+
+    @property
+    def spec(self) -> Any:
+        return self._spec
+
+    @spec.setter
+    def spec(self, spec: Any) -> None:
+        self._spec = spec
+        if find_host():
+            self._open_door()
+
+    @property
+    def np_random(self) -> Any:
+        """A NumPy Generator, seeded by `super().reset(seed=seed)`."""
+        if self._np_random is None:
+            self._np_random = np.random.default_rng()
+        return self._np_random
+
+    @np_random.setter
+    def np_random(self, generator: Any) -> None:
+        self._np_random = generator
+
+    def seed(self, seed: int | None = None) -> Any:
+        """Seeds `np_random`. Called for envs whose reset() takes no seed."""
+        self.np_random, self._np_random_seed = np.random.default_rng(seed), seed
+        return [seed]
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if seed is not None:
+            _EnvBase.seed(self, seed)
+
+    def render(self, *args: Any, **kwargs: Any) -> Any:
+        return None
+
+
+class Env(_EnvBase, gym.Env):
+    """A single-agent env, written for gymnasium or for gym, that trains on every Ray."""
+
+    def __init__(self, config: Any = None) -> None:
+        super().__init__()
+
+
+def _agent_space(env: Any, role: str, agent: AgentID) -> Any:
+    return declared_space(env, role, agent, may_be_keyed=agent in (likely_agents(env) or [agent]))
+
+
+def _spaces_by_agent(env: Any, role: str) -> dict[AgentID, Any] | None:
+    getter = own_method(env, f"get_{role}_space")
+    spaces = {
+        agent: getter(agent) if getter else declared_space(env, role, agent)
+        for agent in likely_agents(env)
+    }
+    return spaces if spaces and all(space is not None for space in spaces.values()) else None
+
+
+def _whole_space(env: Any, role: str) -> Any:
+    spaces = _spaces_by_agent(env, role)
+    return spaces and dict_of(spaces)
+
+
+class MultiAgentEnv(_EnvBase, RLlibMultiAgentEnv):
+    """RLlib's MultiAgentEnv, as any release documented it, for every release.
+
+    Declare agents and spaces in any one way; the other spellings are derived. The base constructor
+    may be called first, last or never.
+    """
+
+    _read_by_rllib = (
+        *_EnvBase._read_by_rllib,
+        *("observation_spaces", "action_spaces", "get_observation_space", "get_action_space"),
+        *("agents", "possible_agents", "_agent_ids", "get_agent_ids"),
+        "_spaces_in_preferred_format",
+        *("_obs_space_in_preferred_format", "_action_space_in_preferred_format"),
+    )
+
+    agents: Any = Derived(likely_agents, keep=True)
+    possible_agents: Any = Derived(likely_agents, keep=True)
+    _agent_ids: Any = Derived(lambda env: set(likely_agents(env)), keep=True)
+    num_agents: Any = Derived(lambda env: len(env.agents))
+    max_num_agents: Any = Derived(lambda env: len(env.possible_agents))
+    observation_spaces: Any = Derived(lambda env: _spaces_by_agent(env, "observation"))
+    action_spaces: Any = Derived(lambda env: _spaces_by_agent(env, "action"))
+    observation_space: Any = Derived(lambda env: _whole_space(env, "observation"))
+    action_space: Any = Derived(lambda env: _whole_space(env, "action"))
+
+    def __init__(self, config: Any = None) -> None:
+        # Past RLlib's constructor, which would freeze what is derived above.
+        super(RLlibMultiAgentEnv, self).__init__()
+
+    def get_agent_ids(self) -> set[AgentID]:
+        return set(likely_agents(self))
+
+    def get_observation_space(self, agent_id: AgentID) -> Any:
+        return _agent_space(self, "observation", agent_id)
+
+    def get_action_space(self, agent_id: AgentID) -> Any:
+        return _agent_space(self, "action", agent_id)
+
+    def observation_space_sample(self, agent_ids: Iterable[AgentID] | None = None) -> Any:
+        agents = likely_agents(self) if agent_ids is None else agent_ids
+        return {agent: self.get_observation_space(agent).sample() for agent in agents}
+
+    def action_space_sample(self, agent_ids: Iterable[AgentID] | None = None) -> Any:
+        agents = likely_agents(self) if agent_ids is None else agent_ids
+        return {agent: self.get_action_space(agent).sample() for agent in agents}
+
+    def observation_space_contains(self, x: Mapping[AgentID, Any]) -> bool:
+        return all(self.get_observation_space(agent).contains(x[agent]) for agent in x)
+
+    def action_space_contains(self, x: Mapping[AgentID, Any]) -> bool:
+        return all(self.get_action_space(agent).contains(x[agent]) for agent in x)
+
+    def with_agent_groups(
+        self, groups: Mapping[AgentID, Sequence[AgentID]], obs_space: Any = None, act_space: Any = None
+    ) -> MultiAgentEnv:
+        """An env in which each group is one agent, with Tuple spaces and its members' rewards."""
+        from rlshim.envs.groups import GroupedAgents
+
+        return GroupedAgents(self, groups, obs_space, act_space)
+
+    def to_base_env(self, *args: Any, **kwargs: Any) -> Any:
+        self._open_door()
+        view_behind(self).serve_old_stack()
+        return super().to_base_env(*args, **kwargs)

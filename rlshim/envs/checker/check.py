@@ -1,0 +1,106 @@
+"""The checker's entry point: which episodes are played, and the verdict."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from rlshim.envs.adapt import create
+from rlshim.envs.checker.actions import chooser_for
+from rlshim.envs.checker.inspector import Inspector
+from rlshim.envs.checker.report import Report
+from rlshim.envs.dialects import ByAgent
+from rlshim.envs.view import View
+from rlshim.errors import ConfigError, EnvCheckError
+
+
+def check_env(
+    env_or_factory: Any,
+    env_config: dict[str, Any] | None = None,
+    *,
+    episodes: int = 3,
+    max_steps: int = 10_000,
+    seed: int = 0,
+    action_fn: Callable[..., Any] | None = None,
+) -> Report:
+    """Play whole seeded episodes, and raise EnvCheckError with every error that was found.
+
+    Takes anything that `adapt` takes, or a class or function that makes it. Actions are random and
+    obey an "action_mask" in the observation or the info, unless `action_fn(agent, observation)`
+    chooses them. The report also lists what rlshim repairs.
+    """
+    if episodes < 1 or max_steps < 1:
+        raise ConfigError(f"Got episodes={episodes}, max_steps={max_steps}; both must be positive.")
+    is_factory = isinstance(env_or_factory, type) or (
+        callable(env_or_factory) and not hasattr(env_or_factory, "step")
+    )
+    made = []
+
+    def make() -> Any:
+        env = env_or_factory
+        if is_factory:
+            env = create(env_or_factory, dict(env_config or {}))
+            made.append(env)
+        return env.env if isinstance(env, View) else env
+
+    chooser = chooser_for(action_fn) if action_fn else None
+    env = make()
+    report = Report(type(env).__name__)
+    inspector = Inspector(env, report, chooser)
+    try:
+        script: list[ByAgent] = []
+        trace, finished = _play(inspector, report, seed, script, max_steps)
+        for inspector.episode in range(1, episodes):
+            finished = finished and _play(inspector, report, seed + inspector.episode, [], max_steps)[1]
+        _replay(Inspector(make(), Report(report.env), chooser), report, seed, script, trace)
+    finally:
+        for env in made:
+            if hasattr(env, "close"):
+                env.close()
+    if report.errors:
+        raise EnvCheckError(report) from inspector.crash
+    return report
+
+
+def _play(
+    inspector: Inspector, report: Report, seed: int, script: list[ByAgent], max_steps: int
+) -> tuple[list[dict[Any, Any]], bool]:
+    """The digests of one episode, and whether it came to its end."""
+    trace = []
+    report.episodes += 1
+    try:
+        for digest in inspector.play(seed, script):
+            trace.append(digest)
+            report.steps += inspector.step > 0
+            if inspector.step == max_steps and not digest[None, "episode end"]:
+                fix = 'Set the "__all__" flag or truncate; pass `max_steps` if episodes are longer'
+                words = f"an end within {max_steps} steps", "none", fix
+                inspector.note(report.errors, "endless episode", None, "", *words)
+                return trace, False
+    except Exception as error:
+        inspector.crash = error
+        fix = 'If it refuses illegal moves, give an "action_mask" or pass `action_fn`'
+        inspector.note(report.errors, "crash", None, "", "no exception", repr(error), fix)
+        return trace, False
+    return trace, True
+
+
+def _replay(
+    inspector: Inspector, report: Report, seed: int, script: list[ByAgent], trace: list[Any]
+) -> None:
+    """The first episode again: the same seed and actions must give the same steps."""
+    agent, path, found = None, "", "another value"
+    try:
+        for before, now in zip(trace, inspector.play(seed, script)):
+            if before != now:
+                agent, path = next(k for k in {**before, **now} if before.get(k) != now.get(k))
+                break
+        else:
+            return
+    except Exception as error:
+        found = repr(error)
+    if inspector.dialect.takes_seed:
+        into, fix = report.errors, "Draw all chance from that seed, and restore all state in reset()"
+    else:
+        into, fix = report.warnings, "Give reset() a `seed` parameter, and draw all chance from it"
+    expected = f"seed {seed} and the same actions to repeat the episode"
+    inspector.note(into, "not reproducible", agent, path, expected, found, fix)

@@ -1,0 +1,171 @@
+"""Plays episodes of one env and writes down its faults."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+from typing import Any, Iterator
+
+import numpy as np
+
+from rlshim.envs.adapt import dialect_of
+from rlshim.envs.checker.actions import Chooser, mask_in, random_action
+from rlshim.envs.checker.repairs import REPAIRS, repairs_in
+from rlshim.envs.checker.report import Finding, Report
+from rlshim.envs.checker.values import leaves
+from rlshim.envs.declarations import ALL, AgentID, declared, id_lists
+from rlshim.envs.dialects import ByAgent, MultiAgentDialect, SingleAgentDialect, Step
+from rlshim.envs.ledger import Ledger, Problem
+from rlshim.envs.roster import Roster
+from rlshim.spaces.codecs import Codec, plain_codec
+from rlshim.spaces.convert import convert
+
+
+class _OneAgent:
+    """A single-agent env as a multi-agent one whose only agent is None."""
+
+    def __init__(self, dialect: SingleAgentDialect) -> None:
+        self._dialect = dialect
+
+    def reset(self, seed: int | None = None) -> tuple[ByAgent, ByAgent]:
+        observation, info = self._dialect.reset(seed)
+        return {None: observation}, {None: info}
+
+    def step(self, actions: ByAgent) -> Step:
+        observation, reward, terminated, truncated, info = self._dialect.step(actions.get(None))
+        return {None: observation}, {None: reward}, {ALL: terminated}, {ALL: truncated}, {None: info}
+
+
+class Inspector:
+    def __init__(self, env: Any, report: Report, chooser: Chooser | None) -> None:
+        self._env, self._report, self._chooser = env, report, chooser
+        self.dialect = dialect_of(env)
+        self._roster: Roster | None = None
+        self._codecs: dict[AgentID, Codec] = {}
+        self._noted: set[tuple[str, AgentID, str]] = set()
+        self._arrays: dict[tuple[AgentID, str], tuple[Any, Any]] = {}
+        self.episode = self.step = 0
+        self.crash: Exception | None = None
+
+    def note(self, into: list[Finding], kind: str, agent: AgentID, path: str, *words: str) -> None:
+        """`words` are what was expected, what was found, and the fix."""
+        if (kind, agent, path) not in self._noted:
+            self._noted.add((kind, agent, path))
+            into.append(Finding(kind, agent, self.episode, self.step, path, *words))
+
+    def play(self, seed: int, script: list[ByAgent]) -> Iterator[dict[Any, Any]]:
+        """Yield a digest of each step. Actions come from `script`, which grows where it ends."""
+        self.step = 0
+        player: Any = self.dialect
+        if isinstance(self.dialect, MultiAgentDialect):
+            self._roster = self._roster or Roster(self._env, lambda: player.reset(seed)[0])
+        else:
+            player = _OneAgent(self.dialect)
+        complete = self._roster.complete if self._roster else frozenset()
+        ledger = Ledger(self._observe, self._note_problem, possible_agents=complete)
+        rng = np.random.default_rng(seed)
+        observations, infos = player.reset(seed)
+        step: Step = (observations, {}, {}, {}, infos)
+        while True:
+            self._digest: dict[Any, Any] = {}
+            self._inspect(step, ledger)
+            yield self._digest
+            if ledger.over:
+                return
+            asked = dict(ledger.asked)
+            if asked:
+                infos = ledger.emit()[4]
+            if len(script) == self.step:
+                script.append({a: self._choose(a, asked[a], infos[a], rng) for a in asked})
+            self.step += 1
+            step = player.step(copy.deepcopy(script[self.step - 1]))
+
+    def _inspect(self, step: Step, ledger: Ledger) -> None:
+        for kind, agent, found in repairs_in(step, ledger):
+            self._note_repair(kind, agent, "", found)
+        if self.dialect.values_per_step == 4:
+            self._note_repair("old protocol", None, "", "four")
+        if self._roster:
+            self._check_ids(step, self._roster)
+        ledger.record(step)
+        self._digest.update({(agent, "reward"): repr(pay) for agent, pay in step[1].items()})
+        self._digest[None, "episode end"] = ledger.over
+
+    def _check_ids(self, step: Step, roster: Roster) -> None:
+        if not roster.declares_agents:
+            self._note_repair("undeclared agents", None, "", "no declaration")
+            return
+        known = {ALL, *roster.agents, *self._codecs}
+        for column, values in zip(("observations", "rewards", "terminateds", "truncateds"), step):
+            for agent in values:
+                if agent not in known and all(agent not in ids for ids in id_lists(self._env)):
+                    words = f"one of {roster.agents!r:.200}", repr(agent)
+                    fix = "Correct the id, or add it to `possible_agents`"
+                    self.note(self._report.errors, "unknown agent", agent, column, *words, fix)
+
+    def _space(self, role: str, agent: AgentID) -> Any:
+        if self._roster:
+            space = self._roster.space(role, agent)
+        else:
+            space = declared(self._env, f"{role}_space")
+            space = None if space is None else convert(space, f"The {role} space")
+        if space is None:
+            words = f"an {role} space", "none", f"Assign `{role}_space`"
+            self.note(self._report.errors, "no space", agent, role, *words)
+        return space
+
+    def _observe(self, agent: AgentID, observation: Any) -> Any:
+        if agent not in self._codecs:
+            self._codecs[agent] = plain_codec(self._space("observation", agent))
+        for path, given, value, fault in leaves(self._codecs[agent], observation):
+            if fault:
+                fix = "Correct the value, or the space if the value is right"
+                self.note(self._report.errors, fault[0], agent, path, *fault[1:], fix)
+            if isinstance(value, np.ndarray):
+                self._watch_array(agent, path, given, value)
+                value = hashlib.sha1(value.tobytes()).digest()
+            self._digest[agent, path] = repr(value)
+        return observation
+
+    def _watch_array(self, agent: AgentID, path: str, given: Any, value: Any) -> None:
+        dtype = getattr(given, "dtype", type(given).__name__)
+        if str(dtype) != str(value.dtype):
+            self._note_repair("dtype", agent, path, f"{dtype} for {value.dtype}")
+        if isinstance(given, np.ndarray):
+            earlier, content = self._arrays.get((agent, path), (given, given.tobytes()))
+            if earlier.tobytes() != content:
+                self._note_repair("reused array", agent, path, "the previous one overwritten")
+            self._arrays[agent, path] = given, given.tobytes()
+
+    def _choose(self, agent: AgentID, observation: Any, info: Any, rng: Any) -> Any:
+        if self._chooser:
+            return self._chooser(agent, observation, info)
+        space = self._space("action", agent)
+        if space is None:
+            return None
+        try:
+            return random_action(space, mask_in(observation, info), rng)
+        except LookupError as fault:
+            words = "a mask that allows an action", str(fault), "Correct it, or pass `action_fn`"
+            self.note(self._report.errors, "bad mask", agent, "action_mask", *words)
+            return random_action(space, None, rng)
+
+    def _note_repair(self, kind: str, agent: AgentID, path: str, found: str) -> None:
+        expected, remedy = REPAIRS[kind]
+        self.note(self._report.repairs, kind, agent, path, expected, found, remedy)
+
+    def _note_problem(self, problem: Problem) -> None:
+        into = self._report.warnings if problem.kind == "comeback" else self._report.errors
+        expected, path = _EXPECTED[problem.kind]
+        step, self.step = self.step, problem.step
+        self.note(into, problem.kind, problem.agent, path, expected, problem.found, problem.fix)
+        self.step = step
+
+
+_EXPECTED = {
+    "bad reward": ("one finite number", "reward"),
+    "late reward": ("no pay after an ending", "reward"),
+    "unclaimed reward": ("pay only for agents that act", "reward"),
+    "respawn": ("an ended agent to stay done", ""),
+    "comeback": ("an ended agent to stay done", ""),
+}

@@ -1,0 +1,93 @@
+"""`with_agent_groups`: several agents that act as one."""
+
+from __future__ import annotations
+
+from typing import Any, Mapping, Sequence
+
+from rlshim.envs.base import MultiAgentEnv
+from rlshim.envs.declarations import AgentID
+from rlshim.envs.dialects import ByAgent, MultiAgentDialect, Step
+from rlshim.envs.ledger import as_reward
+from rlshim.envs.roster import Roster
+from rlshim.errors import EnvError
+from rlshim.spaces.convert import Tuple, convert, parts_of
+
+
+class GroupedAgents(MultiAgentEnv):
+    """A group is paid the sum of its members' rewards, and ends when all of them have ended."""
+
+    def __init__(
+        self, env: Any, groups: Mapping[AgentID, Sequence[AgentID]], obs_space: Any, act_space: Any
+    ) -> None:
+        self.env, self.groups = env, {name: list(members) for name, members in groups.items()}
+        self._dialect = MultiAgentDialect(env)
+        self._members = [member for members in self.groups.values() for member in members]
+        if len(set(self._members)) < len(self._members):
+            raise EnvError(f"The groups {self.groups} overlap. Put each agent in one group at most.")
+        roster = Roster(env, lambda: self._dialect.reset()[0])
+        loners = [agent for agent in roster.agents if agent not in self._members]
+        self.possible_agents = [*self.groups, *loners]
+        for role, given in (("observation", obs_space), ("action", act_space)):
+            spaces = {agent: roster.space(role, agent) for agent in loners}
+            for name, members in self.groups.items():
+                if given is None:
+                    spaces[name] = Tuple([roster.space(role, member) for member in members])
+                else:
+                    spaces[name] = convert((parts_of(given) or {}).get(name, given))
+            setattr(self, f"{role}_spaces", spaces)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
+        observations, infos = self._dialect.reset(seed, options)
+        self._latest: ByAgent = {}
+        self._truncated: dict[AgentID, bool] = {}  # for each member that has ended
+        return self._group_observations(observations), self._group_infos(infos, {})
+
+    def step(self, action_dict: ByAgent) -> Step:
+        actions = self._without(action_dict, list(self.groups))
+        for name, members in self.groups.items():
+            if name in action_dict:
+                pairs = zip(members, action_dict[name])
+                actions.update({m: action for m, action in pairs if m in self._asked})
+        observations, rewards, terminateds, truncateds, infos = self._dialect.step(actions)
+        for member in self._members:
+            if terminateds.get(member) or truncateds.get(member):
+                self._truncated.setdefault(member, not terminateds.get(member))
+        infos = self._group_infos(infos, rewards)
+        rewards, terminateds, truncateds = (
+            self._without(column, self._members) for column in (rewards, terminateds, truncateds)
+        )
+        for name, members in self.groups.items():
+            rewards[name] = sum(infos[name]["_group_rewards"])
+            if all(member in self._truncated for member in members):
+                truncateds[name] = any(self._truncated[member] for member in members)
+                terminateds[name] = not truncateds[name]
+        return self._group_observations(observations), rewards, terminateds, truncateds, infos
+
+    def _group_observations(self, observations: ByAgent) -> ByAgent:
+        """A member that is idle or done is shown by its latest observation, and gets no action."""
+        self._latest.update(observations)
+        self._asked = {agent for agent in observations if agent not in self._truncated}
+        grouped = self._without(observations, self._members)
+        for name, members in self.groups.items():
+            if any(member in observations for member in members):
+                unseen = [member for member in members if member not in self._latest]
+                if unseen:
+                    raise EnvError(
+                        f"Group {name!r} must act, but {unseen} have had no observation yet. "
+                        "Group only agents that join together."
+                    )
+                grouped[name] = tuple(self._latest[member] for member in members)
+        return grouped
+
+    def _group_infos(self, infos: ByAgent, rewards: ByAgent) -> ByAgent:
+        grouped = self._without(infos, self._members)
+        for name, members in self.groups.items():
+            grouped[name] = {  # under the names that QMIX reads
+                "_group_info": [infos.get(member, {}) for member in members],
+                "_group_rewards": [as_reward(rewards.get(member)) for member in members],
+            }
+        return grouped
+
+    @staticmethod
+    def _without(values: ByAgent, agents: list[AgentID]) -> ByAgent:
+        return {agent: value for agent, value in values.items() if agent not in agents}

@@ -1,0 +1,210 @@
+"""The multi-agent env that RLlib sees: the stream of steps that each API stack needs."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
+from ray.util import log_once
+
+from rlshim.envs.declarations import ALL, COMMON, AgentID
+from rlshim.envs.dialects import TIME_LIMIT, ByAgent, MultiAgentDialect, Step
+from rlshim.envs.host import Host
+from rlshim.envs.ledger import Ledger, Problem
+from rlshim.envs.multi_spaces import MultiAgentSpaces
+from rlshim.envs.view import FIVE_VALUES, Encoding, View
+from rlshim.errors import DataLossWarning, EnvError
+from rlshim.releases.installed import installed_profile
+from rlshim.releases.profile import Profile
+from rlshim.spaces.codecs import Misfit
+
+PATIENCE = 10_000  # steps that may pass with nobody asked, or with an ending held back
+_PROFILE = installed_profile()
+
+
+class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
+    """It has no `_agent_ids`: that is the only way to keep the new stack's checker off an env."""
+
+    def __init__(
+        self,
+        dialect: MultiAgentDialect,
+        encoding: Encoding | None = None,
+        max_steps: int | None = None,
+    ) -> None:
+        View.__init__(self, dialect, encoding, max_steps)
+        self._dialect = dialect
+        self._ledger: Ledger | None = None
+        self._warned: set[str] = set()
+        log_once("ma_env_super_ctor_called")  # spends the checker's complaint about `_agent_ids`
+
+    def serve_old_stack(self) -> None:
+        self._host = self._host or Host("old")
+
+    def to_base_env(self, *args: Any, **kwargs: Any) -> Any:
+        self.serve_old_stack()
+        return super().to_base_env(*args, **kwargs)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        seed = self._seed_for_reset(seed)
+        if self._ledger is None:
+            self._choose_stream()
+        elif self._on_old_stack and self._ledger.held:
+            self._warn_held("was reset before the episode was over", "Drop `horizon`, and truncate")
+        self._ledger = ledger = Ledger(
+            self._encode,
+            self._report,
+            possible_agents=self._roster.complete,
+            hold=self._hold,
+        )
+        observations, infos = self._dialect.reset(seed, options)
+        ledger.record((observations, {}, {}, {}, infos))
+        self._play_until_asked(ledger)
+        if ledger.over:
+            raise EnvError(
+                f"An episode of {self._dialect.name} ended at step {ledger.step} before any agent "
+                "had an observation. RLlib cannot sample it; reset again inside reset()."
+            )
+        observations, _, _, _, infos = self._emit(ledger)
+        return (observations, infos) if FIVE_VALUES else observations
+
+    def step(self, action_dict: ByAgent) -> Any:
+        ledger = self._ledger
+        if ledger is None or ledger.over:
+            raise EnvError(f"{self._dialect.name} has no episode under way. Call reset() first.")
+        self._play(ledger, self._decode(action_dict, ledger))
+        self._play_until_asked(ledger)
+        step = self._emit(ledger)
+        return step if FIVE_VALUES else _four_values(step)
+
+    def _choose_stream(self) -> None:
+        self._on_old_stack = self._host is not None and self._host.stack == "old"
+        cuts = self._host is not None and self._host.setting("batch_mode") == "truncate_episodes"
+        self._idling_is_unsafe = self._on_new_stack and cuts and not _PROFILE.cut_keeps_idle_agents
+        self._hold: str | None = None
+        if self._on_old_stack:  # it sends an ended agent's rows again at each later cut
+            self._hold = "all"
+        elif cuts and _PROFILE.cut_trips_on_idle_ending:
+            self._hold = "idle"
+        self._encoders, self._decoders = self._codecs["observation"], self._codecs["action"]
+
+    def _peek(self) -> ByAgent:
+        observations = self._dialect.reset()[0]
+        for _ in range(PATIENCE):
+            if observations:
+                break
+            observations = self._dialect.step({})[0]
+        return observations
+
+    def _play(self, ledger: Ledger, actions: ByAgent) -> None:
+        ledger.record(self._dialect.step(actions), time_is_up=ledger.step + 1 == self._max_steps)
+
+    def _play_until_asked(self, ledger: Ledger) -> None:
+        """Steps in which nobody acts are played here, because some releases crash on them."""
+        since = ledger.step
+        while not (ledger.asked or ledger.over):
+            if ledger.step - since >= PATIENCE:
+                raise EnvError(
+                    f"{self._dialect.name} has given no living agent an observation since step "
+                    f'{since}, for {PATIENCE} steps. Set "__all__" when the episode is over.'
+                )
+            self._play(ledger, {})
+
+    def _emit(self, ledger: Ledger) -> Step:
+        step = ledger.emit()
+        observations, _, _, truncateds, infos = step
+        if self._on_new_stack and ledger.over:
+            # With every agent flagged, the new stack takes a truncated episode for terminated.
+            truncateds.update(dict.fromkeys(observations, False))
+        if COMMON in infos and not _PROFILE.common_info:
+            common = infos.pop(COMMON)
+            infos.update({a: {**i, COMMON: common} for a, i in infos.items() if type(i) is dict})
+        if self._on_old_stack and _PROFILE.floats_agent_ids:
+            observations = {_floatable(agent): o for agent, o in observations.items()}
+            step = (observations, *step[1:])
+        if self._idling_is_unsafe:
+            self._warn_idle(ledger, observations)
+        if ledger.held and ledger.step - next(iter(ledger.held.values())).step >= PATIENCE:
+            self._warn_held(f"has gone on for {PATIENCE} steps", "Truncate episodes now and then")
+        return step
+
+    def _encode(self, agent: AgentID, observation: Any) -> Any:
+        if agent not in self._encoders:
+            self._admit(agent)
+        try:
+            return self._encoders[agent].encode(observation)
+        except Misfit as misfit:
+            assert self._ledger is not None
+            where = f"Agent {agent!r}, step {self._ledger.step}"
+            raise self._misfit(misfit, "observation", where) from None
+
+    def _decode(self, actions: ByAgent, ledger: Ledger) -> ByAgent:
+        decoded = {}
+        for agent, action in actions.items():
+            if type(agent) is _TupleId:
+                agent = agent.original
+            try:
+                decoded[agent] = self._decoders[agent].decode(action)
+            except Misfit as misfit:
+                where = f"Agent {agent!r}, step {ledger.step + 1}"
+                raise self._misfit(misfit, "action", where) from None
+        return decoded
+
+    def _warn_idle(self, ledger: Ledger, observations: ByAgent) -> None:
+        for agent in (*ledger.living, *ledger.held):
+            if agent not in observations:
+                found = (
+                    f"it is idle, and the new API stack of Ray {_PROFILE.version} crashes or loses "
+                    "its reward if a batch ends now"
+                )
+                fix = (
+                    'Set batch_mode="complete_episodes", as rlshim\'s configs do, or use Ray '
+                    f"{Profile.cut_keeps_idle_agents}"
+                )
+                self._report(Problem("idle agent", agent, ledger.step, found, fix))
+                self._idling_is_unsafe = False
+                return
+
+    def _warn_held(self, cause: str, fix: str) -> None:
+        assert self._ledger is not None
+        agent, ending = next(iter(self._ledger.held.items()))
+        found = (
+            "it ended, and this sampler can take its last transition only when the episode is "
+            f"over, but the env {cause}"
+        )
+        self._report(Problem("held ending", agent, ending.step, found, f"{fix} in the env itself"))
+
+    def _report(self, problem: Problem) -> None:
+        message = f"{self._dialect.name}: {problem}"
+        if problem.fatal:
+            raise EnvError(message)
+        if problem.kind not in self._warned:
+            self._warned.add(problem.kind)
+            warnings.warn(message, DataLossWarning, stacklevel=2)
+
+
+class _TupleId(tuple):  # type: ignore[type-arg]
+    """Equal to the tuple that it stands for, but survives float()."""
+
+    original: AgentID
+
+    def __float__(self) -> float:
+        return -1.0  # what RLlib takes for an id that is no number
+
+
+def _floatable(agent: AgentID) -> AgentID:
+    if not isinstance(agent, tuple):
+        return agent
+    stand_in = _TupleId(agent)
+    stand_in.original = agent
+    return stand_in
+
+
+def _four_values(step: Step) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent]:
+    observations, rewards, dones, truncateds, infos = step
+    for agent, truncated in truncateds.items():
+        if truncated:
+            dones[agent] = True
+            if agent != ALL and type(infos[agent]) is dict:
+                infos[agent][TIME_LIMIT] = True
+    return observations, rewards, dones, infos

@@ -1,0 +1,54 @@
+"""Spaces of either library, as the installed Ray's library has them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from rlshim.errors import SpaceError
+from rlshim.spaces.backports import best_class
+from rlshim.spaces.library import gym, kind_of
+
+Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple = map(
+    best_class, ("Box", "Dict", "Discrete", "MultiBinary", "MultiDiscrete", "Tuple")
+)
+
+
+def parts_of(space: Any) -> Mapping[Any, Any] | None:
+    """The entries of a Dict space or of a plain dict of spaces; None for anything else."""
+    if kind_of(space) == "Dict":
+        return space.spaces
+    return space if isinstance(space, Mapping) and kind_of(space) is None else None
+
+
+def dict_of(parts: Mapping[Any, Any]) -> Any:
+    """A Dict space that keeps the order of `parts`."""
+    return Dict(list(parts.items()))
+
+
+def convert(space: Any, path: str = "space") -> Any:
+    kind, parts = kind_of(space), parts_of(space)
+    if parts is not None:
+        # Always rebuilt: the Dict of early gym lacks the mapping methods that RLlib calls.
+        converted = {key: convert(part, f"{path}[{key!r}]") for key, part in parts.items()}
+        return dict_of(converted) if kind else Dict(converted)
+    if kind == "Tuple":
+        return Tuple([convert(part, f"{path}[{i}]") for i, part in enumerate(space.spaces)])
+    if isinstance(space, gym.Space):
+        return space
+    if kind == "Box":
+        return Box(space.low, space.high, dtype=space.dtype)
+    if kind == "Discrete":
+        return Discrete(int(space.n), start=int(getattr(space, "start", 0)))
+    if kind == "MultiDiscrete":
+        return MultiDiscrete(space.nvec, space.dtype, start=getattr(space, "start", None))
+    if kind == "MultiBinary":
+        return MultiBinary(space.n)
+    if kind == "Text" and hasattr(gym.spaces, "Text"):
+        return gym.spaces.Text(
+            space.max_length, min_length=space.min_length, charset=space.character_set
+        )
+    raise SpaceError(
+        f"{path} is {space!r}, which {'has no counterpart' if kind else 'is not a space'} in "
+        f"{gym.__name__}, the library that this Ray uses. Build it from rlshim.spaces."
+    )
