@@ -8,8 +8,17 @@ import importlib
 TYPE_CHECKING = False  # importing typing would take longer than all the rest
 if TYPE_CHECKING:
     from rlshim import errors, spaces
+    from rlshim.checkpoints.native import from_checkpoint, restore, save
+    from rlshim.checkpoints.portable import export_weights, import_weights
     from rlshim.envs.adapt import adapt, register_env
     from rlshim.envs.base import Env, MultiAgentEnv
+    from rlshim.envs.checker.check import check_env
+    from rlshim.releases.features import supports
+    from rlshim.training.actor import Actor
+    from rlshim.training.callbacks import Callbacks
+    from rlshim.training.config import AlgorithmConfig, APPOConfig, DQNConfig, IMPALAConfig, PPOConfig, SACConfig
+    from rlshim.training.metrics import metrics
+    from rlshim.training.tuning import tune
 
 __version__ = "0.1.0"
 
@@ -17,13 +26,29 @@ _HOMES = {
     "Env": "envs.base",
     "MultiAgentEnv": "envs.base",
     "adapt": "envs.adapt",
-    "check_env": "envs.checker.check",
     "register_env": "envs.adapt",
+    "check_env": "envs.checker.check",
+    "supports": "releases.features",
+    "AlgorithmConfig": "training.config",
+    "APPOConfig": "training.config",
+    "DQNConfig": "training.config",
+    "IMPALAConfig": "training.config",
+    "PPOConfig": "training.config",
+    "SACConfig": "training.config",
+    "Actor": "training.actor",
+    "Callbacks": "training.callbacks",
+    "metrics": "training.metrics",
+    "tune": "training.tuning",
+    "from_checkpoint": "checkpoints.native",
+    "restore": "checkpoints.native",
+    "save": "checkpoints.native",
+    "export_weights": "checkpoints.portable",
+    "import_weights": "checkpoints.portable",
 }
 _MODULES = ("errors", "spaces")
-_WORK_WITHOUT_RAY = ("errors",)
+_WORK_WITHOUT_RAY = ("errors", "metrics")
 
-__all__ = ["Env", "MultiAgentEnv", "adapt", "check_env", "errors", "register_env", "spaces"]
+__all__ = ['APPOConfig', 'Actor', 'AlgorithmConfig', 'Callbacks', 'DQNConfig', 'Env', 'IMPALAConfig', 'MultiAgentEnv', 'PPOConfig', 'SACConfig', 'adapt', 'check_env', 'errors', 'export_weights', 'from_checkpoint', 'import_weights', 'metrics', 'register_env', 'restore', 'save', 'spaces', 'supports', 'tune']
 
 
 def __dir__() -> "list[str]":

@@ -11,17 +11,25 @@ from rlshim.envs.dialects import MultiAgentDialect, SingleAgentDialect
 from rlshim.envs.multi_view import MultiAgentView
 from rlshim.envs.pettingzoo import AecDialect, ParallelDialect
 from rlshim.envs.single_view import SingleAgentView
-from rlshim.envs.view import Encoding, View
+from rlshim.envs.plan import ViewPlan
+from rlshim.envs.view import View
 from rlshim.errors import EnvError
 
 
-def adapt(env: Any) -> Any:
+def adapt(env: Any, *, flatten_observations: bool = False, flatten_actions: bool = False) -> Any:
     """An env that the installed RLlib samples without loss. The original stays at `.env`.
 
     Takes RLlib's MultiAgentEnv of any era, gym and gymnasium envs, and PettingZoo's Parallel and
-    AEC envs. Adapting twice changes nothing.
+    AEC envs. Adapting twice changes nothing. The flags show RLlib one float32 vector for each
+    observation, and one Discrete, MultiDiscrete or Box for each action.
     """
-    return env if isinstance(env, View) else view_of(env)
+    if isinstance(env, View):
+        if not (flatten_observations or flatten_actions):
+            return env
+        flatten_observations |= env._plan.flattens["observation"]
+        flatten_actions |= env._plan.flattens["action"]
+        env = env.env
+    return view_of(env, ViewPlan({"observation": flatten_observations, "action": flatten_actions}))
 
 
 def register_env(name: str, env_creator: Callable[..., Any]) -> None:
@@ -45,11 +53,11 @@ def create(creator: Callable[..., Any], env_config: Any) -> Any:
     return creator(env_config)
 
 
-def view_of(env: Any, encoding: Encoding | None = None, max_steps: int | None = None) -> Any:
+def view_of(env: Any, plan: ViewPlan | None = None) -> Any:
     dialect = dialect_of(env)
     if isinstance(dialect, MultiAgentDialect):
-        return MultiAgentView(dialect, encoding, max_steps)
-    return SingleAgentView(dialect, encoding, max_steps)
+        return MultiAgentView(dialect, plan or ViewPlan())
+    return SingleAgentView(dialect, plan or ViewPlan())
 
 
 def dialect_of(env: Any) -> MultiAgentDialect | SingleAgentDialect:

@@ -19,7 +19,9 @@ class MultiAgentSpaces(View):
 
     @functools.cached_property
     def _roster(self) -> Roster:
-        return Roster(self.env, self._peek)
+        roster = Roster(self.env, self._peek)
+        roster.agents = [agent for agent in roster.agents if not self._plan.script_for(agent)]
+        return roster
 
     def _peek(self) -> dict[AgentID, Any]:
         raise NotImplementedError
@@ -39,9 +41,9 @@ class MultiAgentSpaces(View):
                     f"stack needs one. Assign `{role}_space`, or add the agent to `{role}_spaces`."
                 )
             return Codec(None)  # the old stack can take spaces from the policies
-        key = role, id(space), self._encoding.key(agent)
+        key = role, id(space), self._plan.group_of(agent)
         if key not in self._shared_codecs:
-            self._shared_codecs[key] = self._encoding.codec(role, space, agent)
+            self._shared_codecs[key] = self._plan.codec(role, space, agent)
         return self._shared_codecs[key]
 
     def _admit(self, agent: AgentID) -> None:

@@ -13,7 +13,10 @@ from rlshim.envs.dialects import TIME_LIMIT, ByAgent, MultiAgentDialect, Step
 from rlshim.envs.host import Host
 from rlshim.envs.ledger import Ledger, Problem
 from rlshim.envs.multi_spaces import MultiAgentSpaces
-from rlshim.envs.view import FIVE_VALUES, Encoding, View
+from rlshim.envs.plan import ViewPlan
+from rlshim.envs.scripts import ScriptedAgents
+from rlshim.envs.tally import Tally
+from rlshim.envs.view import FIVE_VALUES, View
 from rlshim.errors import DataLossWarning, EnvError
 from rlshim.releases.installed import installed_profile
 from rlshim.releases.profile import Profile
@@ -26,13 +29,8 @@ _PROFILE = installed_profile()
 class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
     """It has no `_agent_ids`: that is the only way to keep the new stack's checker off an env."""
 
-    def __init__(
-        self,
-        dialect: MultiAgentDialect,
-        encoding: Encoding | None = None,
-        max_steps: int | None = None,
-    ) -> None:
-        View.__init__(self, dialect, encoding, max_steps)
+    def __init__(self, dialect: MultiAgentDialect, plan: ViewPlan) -> None:
+        View.__init__(self, dialect, plan)
         self._dialect = dialect
         self._ledger: Ledger | None = None
         self._warned: set[str] = set()
@@ -58,7 +56,10 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
             hold=self._hold,
         )
         observations, infos = self._dialect.reset(seed, options)
-        ledger.record((observations, {}, {}, {}, infos))
+        self._tally = Tally(infos)
+        self._scripted = ScriptedAgents(self._plan) if self._plan.has_scripts else None
+        first: Step = observations, {}, {}, {}, infos
+        ledger.record(self._scripted.take_out(first) if self._scripted else first)
         self._play_until_asked(ledger)
         if ledger.over:
             raise EnvError(
@@ -72,6 +73,7 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
         ledger = self._ledger
         if ledger is None or ledger.over:
             raise EnvError(f"{self._dialect.name} has no episode under way. Call reset() first.")
+        self._uncounted_steps += 1
         self._play(ledger, self._decode(action_dict, ledger))
         self._play_until_asked(ledger)
         step = self._emit(ledger)
@@ -97,7 +99,13 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
         return observations
 
     def _play(self, ledger: Ledger, actions: ByAgent) -> None:
-        ledger.record(self._dialect.step(actions), time_is_up=ledger.step + 1 == self._max_steps)
+        if self._scripted:
+            actions.update(self._scripted.actions())
+        acting = dict(actions)  # an env may empty the dict that it is given
+        step = self._dialect.step(actions)
+        time_is_up = ledger.step + 1 == self._plan.max_steps
+        ledger.record(self._scripted.take_out(step) if self._scripted else step, time_is_up=time_is_up)
+        self._tally.add(acting, step[1], step[4])
 
     def _play_until_asked(self, ledger: Ledger) -> None:
         """Steps in which nobody acts are played here, because some releases crash on them."""

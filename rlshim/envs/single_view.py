@@ -7,7 +7,9 @@ from typing import Any
 from rlshim.envs.declarations import ROLES, declared
 from rlshim.envs.dialects import TIME_LIMIT, SingleAgentDialect
 from rlshim.envs.ledger import as_reward
-from rlshim.envs.view import FIVE_VALUES, Encoding, View
+from rlshim.envs.plan import ViewPlan
+from rlshim.envs.tally import Tally
+from rlshim.envs.view import FIVE_VALUES, View
 from rlshim.errors import EnvError
 from rlshim.spaces.codecs import Codec, Misfit
 from rlshim.spaces.convert import convert
@@ -17,13 +19,8 @@ ONLY_AGENT = "agent0"  # the old stack's name for it
 
 
 class SingleAgentView(View, gym.Env):
-    def __init__(
-        self,
-        dialect: SingleAgentDialect,
-        encoding: Encoding | None = None,
-        max_steps: int | None = None,
-    ) -> None:
-        View.__init__(self, dialect, encoding, max_steps)
+    def __init__(self, dialect: SingleAgentDialect, plan: ViewPlan) -> None:
+        View.__init__(self, dialect, plan)
         self._dialect = dialect
         self._observations, self._actions = (self._make_codec(role) for role in ROLES)
         self._steps = 0
@@ -47,18 +44,20 @@ class SingleAgentView(View, gym.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         observation, info = self._dialect.reset(self._seed_for_reset(seed), options)
-        self._steps = 0
+        self._steps, self._tally = 0, Tally({ONLY_AGENT: info})
         observation = self._show(observation)
         return (observation, info) if FIVE_VALUES else observation
 
     def step(self, action: Any) -> Any:
         self._steps += 1
+        self._uncounted_steps += 1
         action = self._translate(self._actions.decode, action, "action")
         observation, reward, terminated, truncated, info = self._dialect.step(action)
         ends_unseen = observation is None and (terminated or truncated)
         observation = self._shown if ends_unseen else self._show(observation)
         reward = self._translate(as_reward, reward, "reward")
-        truncated = (truncated or self._steps == self._max_steps) and not terminated
+        self._tally.add({ONLY_AGENT: action}, {ONLY_AGENT: reward}, {ONLY_AGENT: info})
+        truncated = (truncated or self._steps == self._plan.max_steps) and not terminated
         if FIVE_VALUES:
             return observation, reward, terminated, truncated, info
         if truncated:
@@ -70,7 +69,7 @@ class SingleAgentView(View, gym.Env):
         return self._shown
 
     def _make_codec(self, role: str) -> Codec:
-        return self._encoding.codec(role, self.own_space(role), ONLY_AGENT)
+        return self._plan.codec(role, self.own_space(role), ONLY_AGENT)
 
     def _translate(self, translate: Any, value: Any, role: str) -> Any:
         try:

@@ -6,22 +6,13 @@ from typing import Any
 
 from rlshim.envs.dialects import Dialect
 from rlshim.envs.host import find_host
+from rlshim.envs.plan import ViewPlan
+from rlshim.envs.tally import Tally
 from rlshim.errors import EnvError
 from rlshim.releases.installed import installed_profile
-from rlshim.spaces.codecs import Codec, Misfit, plain_codec
+from rlshim.spaces.codecs import Misfit
 
 FIVE_VALUES = installed_profile().five_value_step
-
-
-class Encoding:
-    """Chooses the codec for each space. This one changes no structure."""
-
-    def codec(self, role: str, space: Any, agent: Any) -> Codec:
-        return plain_codec(space, action=role == "action")
-
-    def key(self, agent: Any) -> Any:
-        """Agents with equal keys and the same space can share a codec."""
-        return None
 
 
 class View:
@@ -29,12 +20,11 @@ class View:
 
     _skip_env_checking = True  # RLlib's checker rejects valid envs and plays illegal moves
 
-    def __init__(
-        self, dialect: Dialect, encoding: Encoding | None, max_steps: int | None
-    ) -> None:
+    def __init__(self, dialect: Dialect, plan: ViewPlan) -> None:
         vars(self)["env"] = dialect.env
-        self._encoding = encoding or Encoding()
-        self._max_steps = max_steps
+        self._plan = plan
+        self._tally = Tally({})
+        self._uncounted_steps = 0
         self._host = find_host()
         self._next_seed: int | None = None
         self._was_reset = False
@@ -54,6 +44,15 @@ class View:
         return f"<rlshim view of {self.env!r}>"
 
     __str__ = __repr__
+
+    @property
+    def episode_tally(self) -> Tally:
+        return self._tally
+
+    def take_step_count(self) -> int:
+        """The steps that RLlib has taken since the last call."""
+        steps, self._uncounted_steps = self._uncounted_steps, 0
+        return steps
 
     @property
     def metadata(self) -> dict[str, Any]:

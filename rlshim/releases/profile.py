@@ -47,10 +47,74 @@ class Profile:
     # The new stack crashes if it cuts an episode in the step in which an idle agent ends.
     cut_trips_on_idle_ending = Behaviour("2.41-2.57")
 
+    # One new-stack runner can hold several multi-agent envs.
+    vectorizes_multi_agent = Behaviour("2.43-")
+
     # API stacks
 
     # RLModule, Learner and a multi-agent EnvRunner work together.
     new_stack = Behaviour("2.10-")
+    # PPO defaults to RLModules sampled by the old workers, unless two flags say no.
+    hybrid_by_default = Behaviour("2.6-2.8")
+    # api_stack() is the switch; before it, one experimental flag and the runner's class.
+    api_stack_method = Behaviour("2.21-")
+
+    # Configs
+
+    # Algorithms live in `rllib.algorithms`; before, they were trainers in `rllib.agents`.
+    algorithms_package = Behaviour("2.0-")
+    # An algorithm's config is an AlgorithmConfig, not a dict, and knows the fragment length "auto".
+    config_objects = Behaviour("2.2-")
+    # The kind and priorities of the replay buffer are top-level keys.
+    flat_replay_settings = Behaviour("-1.13")
+    # The number of steps before learning starts is a key of the replay buffer's config.
+    buffer_delays_learning = Behaviour("2.0")
+    # SAC has actor_lr, critic_lr and alpha_lr, which the new stack reads.
+    sac_rate_settings = Behaviour("2.36-")
+
+    # The algorithm looks for a word in the replay buffer's type, even if that is a class.
+    searches_buffer_type = Behaviour("2.43-")
+    # APPO and IMPALA cut their 32 trial rows into fragments, which must therefore divide 32.
+    fragments_trial_batch = Behaviour("-1.13")
+
+    # Models of the new stack
+
+    # They have a config of their own; before, they read the old stack's `model`.
+    module_model_config = Behaviour("2.12-")
+    # That config has today's keys, is named `model_config` in specs, and has a dataclass.
+    default_model_config = Behaviour("2.38-")
+    # The specs are named RLModuleSpec and MultiRLModuleSpec.
+    short_spec_names = Behaviour("2.35-")
+    # An LSTM trains with a value network of its own.
+    separate_recurrent_critic = Behaviour("2.11-")
+    # Dict and Tuple actions train.
+    nested_actions = Behaviour("2.20-")
+    # SAC takes Discrete actions.
+    discrete_sac = Behaviour("2.49-")
+    # Replay buffers and double Q take nested observations.
+    replays_nested_observations = Behaviour("2.54-")
+    # DQN and SAC learn from a buffer without priorities.
+    uniform_replay = Behaviour("2.41-")
+    # The MeanStdFilter connector trains.
+    filter_connector_works = Behaviour("2.10-")
+
+    # Samplers
+
+    # The new stack's PPO fills a batch by sampling repeatedly, and counts those steps rightly.
+    samples_repeatedly = Behaviour("2.45-")
+    # They are `env_runner_group` and `eval_env_runner_group`, not `workers`.
+    env_runner_groups = Behaviour("2.34-")
+    # The method is foreach_env_runner, not foreach_worker.
+    foreach_env_runner = Behaviour("2.41-")
+    # The new stack evaluates only with `enable_async_evaluation`.
+    evaluates_only_async = Behaviour("2.10")
+    # The new stack's evaluation fails without a remote runner.
+    evaluates_only_remotely = Behaviour("2.10")
+
+    # Tune
+
+    # tune.run takes `storage_path`, not `local_dir`.
+    tune_storage_path = Behaviour("2.7-")
 
     @property
     def space_library(self) -> str:

@@ -1,0 +1,23 @@
+"""One whole episode as the env played it, whatever RLlib cuts, holds back or skips."""
+
+from __future__ import annotations
+
+from rlshim.envs.declarations import AgentID
+from rlshim.envs.dialects import ByAgent
+from rlshim.envs.ledger import as_reward
+
+
+class Tally:
+    def __init__(self, infos: ByAgent) -> None:
+        self.length = 0
+        self.returns: dict[AgentID, float] = {}
+        self.infos = dict(infos)  # the latest of each agent
+        self.acted: set[AgentID] = set()
+
+    def add(self, actions: ByAgent, rewards: ByAgent, infos: ByAgent) -> None:
+        self.length += 1
+        self.acted.update(actions)
+        self.infos.update(infos)
+        returns = self.returns
+        for agent, reward in rewards.items():
+            returns[agent] = returns.get(agent, 0.0) + as_reward(reward)

@@ -1,0 +1,1 @@
+"""Configs, callbacks, metrics, acting and Tune."""

@@ -1,0 +1,65 @@
+"""Tiny configs in rlshim's spelling, and ways to look inside what they build."""
+
+import pytest
+
+import rlshim
+from tests.support import native
+
+
+def tiny(env, stack, algorithm="PPO", **settings):
+    """Skips the test, with rlshim's reason, where the release lacks the algorithm."""
+    need(algorithm, stack)
+    new = stack == "new"
+    config = rlshim.AlgorithmConfig(algorithm).environment(env).api_stack(new, new)
+    config.env_runners(num_env_runners=0, rollout_fragment_length=5).training(train_batch_size=20)
+    config.rl_module(model_config={"fcnet_hiddens": [8]}).debugging(seed=0, log_sys_usage=False)
+    config.reporting(min_time_s_per_iteration=0).debugging(log_level="ERROR")
+    if algorithm == "PPO":
+        config.training(minibatch_size=20, num_epochs=1)
+    if algorithm in ("APPO", "IMPALA"):
+        config.training(rollout_fragment_length=8, train_batch_size=16)
+    if algorithm in ("DQN", "SAC"):
+        config.training(num_steps_sampled_before_learning_starts=10, train_batch_size=8)
+        config.reporting(min_sample_timesteps_per_iteration=20)
+        config.training(replay_buffer_config={"capacity": 1000})
+    return config.update_from_dict(settings)
+
+
+def need(feature, stack):
+    support = rlshim.supports(feature, stack)
+    if not support:
+        pytest.skip(f"refused: {support.reason}")
+
+
+def built(config):
+    return native.stopping(config.build_algo())
+
+
+def learner_of(algo):
+    return algo.learner_group._learner
+
+
+def network(algo, stack, policy_id):
+    return algo.get_policy(policy_id).model if stack == "old" else learner_of(algo).module[policy_id]
+
+
+def layer_widths(algo, stack, policy_id):
+    parameters = network(algo, stack, policy_id).named_parameters()
+    return {len(value) for name, value in parameters if name.endswith("bias")}
+
+
+def learning_rates(algo, stack, policy_id):
+    if stack == "old":
+        optimizers = algo.get_policy(policy_id)._optimizers
+    else:
+        optimizers = [o for _, o in learner_of(algo).get_optimizers_for_module(policy_id)]
+    return [round(float(optimizer.param_groups[0]["lr"]), 8) for optimizer in optimizers]
+
+
+def updates_made(algo, stack, policy_id):
+    """Adam counts its own steps."""
+    if stack == "old":
+        optimizer = algo.get_policy(policy_id)._optimizers[0]
+    else:
+        optimizer = learner_of(algo).get_optimizers_for_module(policy_id)[0][1]
+    return max((int(state["step"]) for state in optimizer.state.values()), default=0)
