@@ -5,9 +5,22 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent))
 
+from tox.config.loader.memory import MemoryLoader
+from tox.plugin import impl
 from tox.plugin.manager import MANAGER
 
 from rlshim.tooling import tox_plugin
 
+from rlshim.releases.table import BOUNDARIES, RELEASES
+
 if not MANAGER.manager.is_registered(tox_plugin):
     MANAGER.manager.register(tox_plugin)
+
+
+@impl
+def tox_add_env_config(env_conf):
+    """The labels `all` and `ci` come from the release table, so a new release is one row."""
+    for release in RELEASES:
+        if env_conf.name == f"ray{release.name}":
+            labels = {"all", "ci"} if release.minor in BOUNDARIES else {"all"}
+            env_conf.loaders.append(MemoryLoader(labels=labels))

@@ -35,6 +35,10 @@ class ConfigError(RlshimError, ValueError):
     """A setting is unknown, contradicts another, or would have no effect."""
 
 
+class CheckpointError(RlshimError):
+    """A checkpoint or weights file is missing, damaged, or does not fit the algorithm."""
+
+
 class ToolingError(RlshimError):
     """An interpreter, a lock or an installation for a Ray release cannot be had."""
 

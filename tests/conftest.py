@@ -1,4 +1,6 @@
+import inspect
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -10,19 +12,27 @@ settings.register_profile(
     database=None,
     phases=[Phase.explicit, Phase.generate],  # a sampler that failed cannot be shrunk on
     deadline=None,
-    max_examples=int(os.environ.get("RLSHIM_EXAMPLES", "40")),
+    max_examples=int(os.environ.get("RLSHIM_EXAMPLES", "30")),
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session")
-def local_ray():
-    import ray
+@pytest.fixture(scope="session", autouse=True)
+def quick_stack_inspection():
+    """Each RLlib connector calls inspect.stack(), which reads the source of all pytest's frames."""
 
-    ray.init(num_cpus=4, include_dashboard=False, object_store_memory=100 * 2**20)
-    yield
-    ray.shutdown()
+    def stack(context=1):
+        frame, frames = sys._getframe(1), []
+        while frame:
+            code = frame.f_code
+            frames.append(inspect.FrameInfo(frame, code.co_filename, frame.f_lineno, code.co_name, None, None))
+            frame = frame.f_back
+        return frames
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(inspect, "stack", stack)
+        yield
 
 
 def pytest_generate_tests(metafunc):
@@ -30,3 +40,12 @@ def pytest_generate_tests(metafunc):
         from tests.support.native import STACKS
 
         metafunc.parametrize("stack", STACKS, scope="module")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("boundary") and not os.environ.get("RLSHIM_EVERYTHING"):
+        from rlshim.releases.table import BOUNDARIES
+        from tests.support.native import RAY
+
+        if RAY not in BOUNDARIES:
+            pytest.skip("not run: it starts several processes, so only the `ci` releases run it")

@@ -6,7 +6,7 @@ import pytest
 from rlshim import Actor, spaces
 from rlshim.errors import ConfigError, SpaceError
 from tests.support import native, oracle
-from tests.support.configs import built, need, tiny
+from tests.support.configs import built, tiny
 from tests.support.envs import BOX, Pair, Walk, point
 
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -62,8 +62,6 @@ def test_an_lstm_trains_and_the_actor_follows_its_weights(stack):
 
 
 def test_the_filter_is_applied_and_left_alone(stack):
-    need("observation_filter", stack)
-
     class Far(Walk):
         observation_space = spaces.Box(0.0, 999.0, (2,), np.float32)
         action_space = spaces.Box(-9.0, 9.0, (1,), np.float32)

@@ -20,12 +20,12 @@ class Throttle(Pair):
 def train_until_it_learns(algo, policy_id):
     """APPO and IMPALA learn in a thread of their own, and report its losses later."""
     returns = set()
-    for _ in range(60):
+    for _ in range(200):
         figures = metrics(algo.train())
         returns.add(figures.episode_return_mean)
         if figures.losses[policy_id] is not None:
             return returns - {None}
-        time.sleep(0.05)
+        time.sleep(0.02)
     raise AssertionError("no loss was reported")
 
 
@@ -36,7 +36,8 @@ def test_algorithm_trains(algorithm, stack):
     with built(config) as algo:
         assert train_until_it_learns(algo, "shared_policy") == {6}
         assert 11 in configs.layer_widths(algo, stack, "shared_policy")
-        assert set(configs.learning_rates(algo, stack, "shared_policy")) == {0.003}
+        if stack == "old" or configs.learner_of(algo):  # 2.41 and 2.42 need a remote learner
+            assert set(configs.learning_rates(algo, stack, "shared_policy")) == {0.003}
         for explore in (False, True):
             assert env.action_space.contains(Actor(algo).act(point(1), explore))
 

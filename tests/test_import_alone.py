@@ -132,6 +132,7 @@ def test_config_seed_of_zero_reaches_the_env_once(stack, style):
     assert Seeded.seeds == [0]
 
 
+@pytest.mark.boundary
 def test_remote_worker_with_two_envs(stack):
     module, env_class = case("dead_agent_keeps_reporting")
     ray.tune.register_env("two", lambda config: env_class(config))

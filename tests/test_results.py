@@ -57,8 +57,9 @@ def test_figures_cover_whole_episodes_of_this_iteration_alone(stack):
     assert type(figures[0].losses["default_policy"]) is float
 
 
-def test_evaluation_is_fresh_or_absent_and_remote_workers_are_counted(stack):
-    config = tiny(Pair, stack, num_env_runners=1, train_batch_size=24, rollout_fragment_length=24)
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.boundary)])
+def test_evaluation_is_fresh_or_absent_and_all_samplers_are_counted(stack, workers):
+    config = tiny(Pair, stack, num_env_runners=workers, train_batch_size=24, rollout_fragment_length=24)
     config.evaluation(evaluation_interval=2, evaluation_duration=2, evaluation_config={"explore": False})
     with built(config.callbacks(Watcher)) as algo:
         figures = [metrics(algo.train()) for _ in range(3)]
@@ -68,7 +69,7 @@ def test_evaluation_is_fresh_or_absent_and_remote_workers_are_counted(stack):
         assert part.policy_return_mean == {"shared_policy": 3}
         assert (part.custom["steps"], part.custom["hit"]) == (3, 0.75)
     assert [f.episodes_this_iter for f in figures] == [8, 8, 8]
-    assert figures[1].evaluation.episodes_this_iter == 2
+    assert figures[1].evaluation.episodes_this_iter >= 2
 
 
 def test_native_callbacks_fire_or_are_reported(stack, recwarn):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from rlshim.envs.declarations import AgentID
 from rlshim.envs.dialects import ByAgent
 from rlshim.envs.ledger import as_reward
@@ -12,11 +14,11 @@ class Tally:
         self.length = 0
         self.returns: dict[AgentID, float] = {}
         self.infos = dict(infos)  # the latest of each agent
-        self.acted: set[AgentID] = set()
+        self.acted: Counter[AgentID] = Counter()  # how often
 
     def add(self, actions: ByAgent, rewards: ByAgent, infos: ByAgent) -> None:
         self.length += 1
-        self.acted.update(actions)
+        self.acted.update(actions.keys())
         self.infos.update(infos)
         returns = self.returns
         for agent, reward in rewards.items():

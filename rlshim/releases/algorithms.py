@@ -29,8 +29,8 @@ _RETIRED = {
 }
 ALGORITHMS = {
     "PPO": Availability("1.11-", "2.10-", "2.39-"),
-    "APPO": Availability("1.11-", "2.40-", "2.40-"),
-    "IMPALA": Availability("1.11-", "2.40-", "2.40-"),
+    "APPO": Availability("1.11-", "2.32-", "2.40-"),
+    "IMPALA": Availability("1.11-", "2.32-", "2.40-"),
     "DQN": Availability("1.11-", "2.35-", "2.38-"),
     "SAC": Availability("1.11-", "2.35-", "2.38-"),
     **dict.fromkeys(("BC", "CQL", "MARWIL"), Availability("1.11-", "2.40-", "2.40-")),

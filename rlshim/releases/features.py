@@ -19,7 +19,6 @@ _FEATURES = {
     "idle_agents": ("idle agents in episodes that batches cut", None, "cut_keeps_idle_agents"),
     "lstm": ("the default LSTM", None, None),
     "evaluation": ("evaluation", None, None),
-    "observation_filter": ("MeanStdFilter", None, "filter_connector_works"),
     "mixed_actions": ("actions that mix choices with real numbers", None, "nested_actions"),
 }
 FEATURES = ("old_stack", "new_stack", *_FEATURES, *ALGORITHMS)

@@ -38,8 +38,6 @@ class Profile:
     five_value_step = Behaviour("2.3-")
     # The old stack accepts a "__common__" entry in the infos.
     common_info = Behaviour("2.4-")
-    # The old stack takes each policy's spaces from a Dict keyed by agent.
-    infers_keyed_spaces = Behaviour("2.0-")
     # The old stack calls float() on agent ids, and is not prepared for a tuple.
     floats_agent_ids = Behaviour("2.3-2.6")
     # The new stack keeps the pending action of an idle agent when it cuts an episode.
@@ -65,8 +63,6 @@ class Profile:
     algorithms_package = Behaviour("2.0-")
     # An algorithm's config is an AlgorithmConfig, not a dict, and knows the fragment length "auto".
     config_objects = Behaviour("2.2-")
-    # The kind and priorities of the replay buffer are top-level keys.
-    flat_replay_settings = Behaviour("-1.13")
     # The number of steps before learning starts is a key of the replay buffer's config.
     buffer_delays_learning = Behaviour("2.0")
     # SAC has actor_lr, critic_lr and alpha_lr, which the new stack reads.
@@ -74,6 +70,8 @@ class Profile:
 
     # The algorithm looks for a word in the replay buffer's type, even if that is a class.
     searches_buffer_type = Behaviour("2.43-")
+    # APPO and IMPALA refuse to learn on the CPU of the main process.
+    needs_remote_cpu_learner = Behaviour("2.41-2.42")
     # APPO and IMPALA cut their 32 trial rows into fragments, which must therefore divide 32.
     fragments_trial_batch = Behaviour("-1.13")
 
@@ -86,7 +84,7 @@ class Profile:
     # The specs are named RLModuleSpec and MultiRLModuleSpec.
     short_spec_names = Behaviour("2.35-")
     # An LSTM trains with a value network of its own.
-    separate_recurrent_critic = Behaviour("2.11-")
+    separate_recurrent_critic = Behaviour("2.24-")
     # Dict and Tuple actions train.
     nested_actions = Behaviour("2.20-")
     # SAC takes Discrete actions.
@@ -94,14 +92,12 @@ class Profile:
     # Replay buffers and double Q take nested observations.
     replays_nested_observations = Behaviour("2.54-")
     # DQN and SAC learn from a buffer without priorities.
-    uniform_replay = Behaviour("2.41-")
-    # The MeanStdFilter connector trains.
-    filter_connector_works = Behaviour("2.10-")
+    uniform_replay = Behaviour("2.48-")
 
     # Samplers
 
     # The new stack's PPO fills a batch by sampling repeatedly, and counts those steps rightly.
-    samples_repeatedly = Behaviour("2.45-")
+    samples_repeatedly = Behaviour("2.11-2.39, 2.41-2.42, 2.53-")
     # They are `env_runner_group` and `eval_env_runner_group`, not `workers`.
     env_runner_groups = Behaviour("2.34-")
     # The method is foreach_env_runner, not foreach_worker.
@@ -109,7 +105,20 @@ class Profile:
     # The new stack evaluates only with `enable_async_evaluation`.
     evaluates_only_async = Behaviour("2.10")
     # The new stack's evaluation fails without a remote runner.
-    evaluates_only_remotely = Behaviour("2.10")
+    evaluates_only_remotely = Behaviour("2.10-2.12, 2.23-2.24")
+
+    # Checkpoints
+
+    # Restoring takes the path of a file, not of its folder.
+    restores_from_file = Behaviour("-1.13")
+    # A checkpoint holds the algorithm's class and config, and a policy can be loaded alone.
+    checkpoint_holds_config = Behaviour("2.1-")
+    # A policy cannot load an optimizer state that holds None, as torch 1.12 writes it.
+    trips_on_optimizer_none = Behaviour("1.13")
+    # The step counters are not in the checkpoint.
+    restore_drops_counters = Behaviour("1.13-2.1")
+    # Simplex refuses its own concentration, so it cannot be read back from a checkpoint.
+    simplex_refuses_concentration = Behaviour("2.0-2.37")
 
     # Tune
 

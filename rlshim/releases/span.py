@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from typing import Tuple
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
+
+from rlshim.errors import ConfigError
 
 Minor = Tuple[int, int]
 
@@ -26,3 +30,23 @@ class Span:
 
     def __contains__(self, minor: Minor) -> bool:
         return any(first <= minor <= last for first, last in self._runs)
+
+
+def user_span(text: str) -> Span:
+    """A span that a user typed, also with comparisons: `">=2.10"`, `">=2.10,<=2.40"`."""
+    if not isinstance(text, str):
+        raise ConfigError(f"Releases are given as {text!r}. Write text, or 2.10 would be 2.1.")
+    try:
+        return _Comparisons(text) if set(text) & set("<>=") else Span(re.sub("ray|v", "", text))
+    except ValueError:
+        raise ConfigError(
+            f'{text!r} is no range of releases. Write "2.6", "2.10-2.40", "2.41-" or ">=2.41".'
+        ) from None
+
+
+class _Comparisons(Span):
+    def __init__(self, text: str) -> None:
+        self._specifiers = SpecifierSet(text)
+
+    def __contains__(self, minor: Minor) -> bool:
+        return "{}.{}".format(*minor) in self._specifiers

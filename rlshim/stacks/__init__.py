@@ -8,6 +8,8 @@ from rlshim.stacks.base import Stack
 from rlshim.stacks.new import NewStack
 from rlshim.stacks.old import OldStack
 
+__all__ = ["STACKS", "Stack", "stack_of"]
+
 STACKS: dict[str, Stack] = {"old": OldStack(), "new": NewStack()}
 
 

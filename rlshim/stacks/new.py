@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import Any, Callable, Iterator
 
 from rlshim.releases.installed import installed_profile
-from rlshim.stacks.base import DEFAULT_POLICY, Brain, Stack
+from rlshim.stacks.base import DEFAULT_POLICY, Brain, Row, Stack, unwrap_scalars
 
 _PROFILE = installed_profile()
 SPEC_MODEL_KEY = "model_config" if _PROFILE.default_model_config else "model_config_dict"
@@ -28,6 +28,16 @@ def modules_in(module: Any) -> dict[str, Any]:
     if hasattr(module, "_rl_modules"):
         return {name: module[name].unwrapped() for name in module.keys()}  # noqa: SIM118
     return {DEFAULT_POLICY: module}
+
+
+def connector_named(sampler: Any, name: str) -> Any:
+    return next((c for c in sampler._env_to_module.connectors if type(c).__name__ == name), None)
+
+
+def agents_of(sampler: Any, policy_id: str, agents: Any) -> list[Any]:
+    """Those of these agents that the policy serves. A single agent is None."""
+    mapping = sampler.config.policy_mapping_fn
+    return [agent for agent in agents if agent is None or mapping(agent, None) == policy_id]
 
 
 class NewStack(Stack):
@@ -57,4 +67,53 @@ class NewStack(Stack):
     def brain(self, algo: Any, policy_id: str) -> Brain:
         from rlshim.stacks.new_brain import ModuleBrain
 
-        return ModuleBrain(self.local_sampler(algo), policy_id)
+        return ModuleBrain(self, self.local_sampler(algo), policy_id)
+
+    def spaces(self, sampler: Any, policy_id: str) -> tuple[Any, Any, bool]:
+        module = modules_in(sampler.module)[policy_id]
+        described = module if getattr(module, "action_space", None) is not None else module.config
+        flatten = connector_named(sampler, "FlattenObservations")
+        first = flatten or connector_named(sampler, "MeanStdFilter")
+        space = first.input_observation_space if first else described.observation_space
+        if first and getattr(first, "_multi_agent", False):
+            space = space[agents_of(sampler, policy_id, space.spaces)[0]]
+        return space, described.action_space, flatten is not None
+
+    def filters(self, sampler: Any, policy_id: str) -> dict[Any, Any]:
+        connector = connector_named(sampler, "MeanStdFilter")
+        if connector is None:
+            return {}
+        if connector._filters is None:
+            connector._init_new_filters()
+        return {a: connector._filters[a] for a in agents_of(sampler, policy_id, connector._filters)}
+
+    def sampler_networks(self, sampler: Any, policy_id: str) -> list[Any]:
+        return [modules_in(sampler.module)[policy_id]]
+
+    def on_learners(self, algo: Any, policy_id: str, function: Callable[[Any], Any]) -> list[Any]:
+        return _each_learner(algo, lambda learner: function(modules_in(learner.module)[policy_id]))
+
+    def steps_sampled(self, algo: Any) -> int | None:
+        return None  # its checkpoints have the count
+
+    def resume(self, algo: Any, iteration: int | None, steps: int | None) -> None:
+        super().resume(algo, iteration, steps)
+        _each_learner(algo, lambda learner: [unwrap_scalars(o) for o in learner._named_optimizers.values()])
+
+    def sample_rows(self, sampler: Any) -> Iterator[Row]:
+        for episode in sampler.sample():
+            for agent, part in getattr(episode, "agent_episodes", {None: episode}).items():
+                for i in range(len(part)):
+                    ends = part.is_done and i == len(part) - 1
+                    yield Row(episode.id_, agent, float(part.get_rewards(i)), ends)
+
+
+def _each_learner(algo: Any, function: Callable[[Any], Any]) -> list[Any]:
+    group = algo.learner_group
+    if group.is_local:
+        return [function(group._learner)]
+    results = [answer.get() for answer in group.foreach_learner(function)]
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return results

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -11,36 +12,19 @@ from ray.rllib.utils.numpy import flatten_inputs_to_1d_tensor
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, unbatch
 
 from rlshim.errors import ConfigError, UnsupportedError
-from rlshim.stacks.base import Brain
+from rlshim.stacks.base import Brain, Stack
 from rlshim.stacks.new import modules_in
 
 # Connectors that only move data between episodes and batches, which `decide` does itself.
 _PLUMBING = ("Add", "AgentToModuleMapping", "BatchIndividualItems", "NumpyToTensor", "Write")
 
 
-def filter_connector(sampler: Any) -> Any:
-    connectors = sampler._env_to_module.connectors
-    return next((c for c in connectors if type(c).__name__ == "MeanStdFilter"), None)
-
-
-def filters_by_agent(connector: Any) -> dict[Any, Any]:
-    connector.get_state()  # makes the filters, if no observation has yet
-    return connector._filters
-
-
-def agents_of(sampler: Any, policy_id: str, agents: Any) -> list[Any]:
-    """Those of these agents that the policy serves. A single agent is None."""
-    mapping = sampler.config.policy_mapping_fn
-    return [agent for agent in agents if agent is None or mapping(agent, None) == policy_id]
-
-
 class ModuleBrain(Brain):
-    def __init__(self, sampler: Any, policy_id: str) -> None:
-        self._sampler, self._policy_id = sampler, policy_id
+    def __init__(self, stack: Stack, sampler: Any, policy_id: str) -> None:
+        self._policy_id = policy_id
+        self._filters = functools.partial(stack.filters, sampler, policy_id)
         self._module = module = modules_in(sampler.module)[policy_id]
-        described = module if hasattr(module, "action_space") else module.config
-        self.observation_space = described.observation_space
-        self.action_space = described.action_space
+        self.observation_space, self.action_space, _ = stack.spaces(sampler, policy_id)
         self.is_recurrent = bool(module.is_stateful())
         self._device = next(module.parameters(), torch.zeros(0)).device
         self._on_cpu = self._device.type == "cpu"
@@ -48,10 +32,9 @@ class ModuleBrain(Brain):
         for connector in sampler._env_to_module.connectors:
             name = type(connector).__name__
             if name == "MeanStdFilter":
-                self._filter = connector
                 self._steps.append(self._normalise)
             elif name == "FlattenObservations":
-                self._take_input_of(connector)
+                self._struct = get_base_struct_from_space(self.observation_space)
                 self._steps.append(self._flatten)
             elif not (name.startswith(_PLUMBING) and type(connector).__module__.startswith("ray.")):
                 raise UnsupportedError(
@@ -61,19 +44,13 @@ class ModuleBrain(Brain):
         distribution = module.get_inference_action_dist_cls()
         self._shortcut = getattr(distribution, "__name__", None)
 
-    def _take_input_of(self, connector: Any) -> None:
-        space = connector.input_observation_space
-        if getattr(connector, "_multi_agent", False):
-            space = space[agents_of(self._sampler, self._policy_id, space.spaces)[0]]
-        self.observation_space, self._struct = space, get_base_struct_from_space(space)
-
     def _flatten(self, observation: Any, agent: Any) -> Any:
         return flatten_inputs_to_1d_tensor(observation, self._struct, batch_axis=False)
 
     def _normalise(self, observation: Any, agent: Any) -> Any:
-        filters = self._filter._filters or filters_by_agent(self._filter)
+        filters = self._filters()  # a restore may replace them
         if agent not in filters:
-            served = agents_of(self._sampler, self._policy_id, filters)
+            served = list(filters)
             if len(served) != 1:
                 raise ConfigError(
                     "The new API stack keeps an observation filter for each agent, and policy "

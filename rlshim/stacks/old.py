@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable, Iterator
 
-from rlshim.stacks.base import Brain, Stack
+from rlshim.releases.installed import installed_profile
+from rlshim.stacks.base import Brain, Row, Stack, unwrap_scalars
+
+_PROFILE = installed_profile()
+_STEPS = "num_env_steps_sampled"
 
 
 class OldStack(Stack):
@@ -28,11 +32,48 @@ class OldStack(Stack):
 
         return PolicyBrain(self.local_sampler(algo), policy_id)
 
+    def spaces(self, sampler: Any, policy_id: str) -> tuple[Any, Any, bool]:
+        policy = sampler.policy_map[policy_id]
+        flat = policy.observation_space
+        return getattr(flat, "original_space", flat), policy.action_space, False
+
+    def filters(self, sampler: Any, policy_id: str) -> dict[Any, Any]:
+        found = sampler.filters.get(policy_id)
+        return {} if found is None or type(found).__name__ == "NoFilter" else {None: found}
+
+    def sampler_networks(self, sampler: Any, policy_id: str) -> list[Any]:
+        policy = sampler.policy_map[policy_id]
+        targets = getattr(policy, "target_models", {}).values()
+        return [getattr(policy, "model", None), *getattr(policy, "model_gpu_towers", ()), *targets]
+
+    def on_learners(self, algo: Any, policy_id: str, function: Callable[[Any], Any]) -> list[Any]:
+        return [function(algo.get_policy(policy_id).model)]
+
+    def steps_sampled(self, algo: Any) -> int | None:
+        return getattr(algo, "_counters", {}).get(_STEPS) or algo._timesteps_total
+
+    def resume(self, algo: Any, iteration: int | None, steps: int | None) -> None:
+        super().resume(algo, iteration, steps)
+        if steps and _PROFILE.restore_drops_counters:
+            algo._counters[_STEPS] = steps
+        for policy_id in self.policy_ids(algo):
+            for optimizer in getattr(algo.get_policy(policy_id), "_optimizers", ()):
+                unwrap_scalars(optimizer)
+
     def missing_losses(self, algo: Any) -> dict[str, float]:
         losses = {}
         for policy_id in self.policy_ids(algo):
             towers = getattr(algo.get_policy(policy_id), "model_gpu_towers", ())
-            q_loss = getattr(towers[0], "tower_stats", {}).get("q_loss") if towers else None
-            if hasattr(q_loss, "loss"):  # DQN's
-                losses[policy_id] = float(q_loss.loss.detach())  # type: ignore[union-attr]
+            stats = getattr(towers[0], "tower_stats", {}) if towers else {}
+            loss = stats.get("total_loss", getattr(stats.get("q_loss"), "loss", None))
+            if loss is not None:
+                losses[policy_id] = float(loss.detach())
         return losses
+
+    def sample_rows(self, sampler: Any) -> Iterator[Row]:
+        batch = sampler.sample()
+        for part in getattr(batch, "policy_batches", {None: batch}).values():
+            flags = ("terminateds", "truncateds") if _PROFILE.five_value_step else ("dones",)
+            for i, reward in enumerate(part["rewards"]):
+                ends = any(part[flag][i] for flag in flags)
+                yield Row(str(part["eps_id"][i]), int(part["agent_index"][i]), float(reward), ends)

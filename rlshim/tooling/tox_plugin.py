@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from importlib.metadata import Distribution, distributions
 from typing import TYPE_CHECKING, Any, Iterable
@@ -15,7 +16,8 @@ from tox.tox_env.errors import Fail, Recreate
 from rlshim.errors import RlshimError
 from rlshim.releases import dependencies
 from rlshim.releases.span import Span, minor_of
-from rlshim.releases.table import BOUNDARIES, RELEASES, Release, select
+from rlshim.releases.table import RELEASES, Release, select
+from rlshim.tooling import records
 from rlshim.tooling.constraints import constraints_for
 from rlshim.tooling.gym_wheel import ensure_gym_wheel
 from rlshim.tooling.uv import find_python
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from tox.config.sets import EnvConfigSet
 
 _RAY_FACTOR = re.compile(r"(?:^|-)ray(\d[^-]*)")
+_BUILD_ENV = re.compile(r"\..*-cpython3(\d+)")
 _PYTHON_FACTOR = re.compile(r"(?:^|-)py3\.?(\d+)(?:-|$)")
 
 
@@ -39,13 +42,16 @@ def tox_add_env_config(env_conf: EnvConfigSet) -> None:
     except Fail:
         return  # reported if that environment is run
     if release is None:
+        builder = _BUILD_ENV.fullmatch(env_conf.name)
+        python = builder and find_python(f"3.{builder[1]}")
+        if python and os.path.isabs(python):  # builds the wheel for a Python that only we can see
+            env_conf.loaders.insert(0, MemoryLoader(base_python=[python]))
         return
     env_conf.add_config("rlshim_locked", bool, False, "pin every package as rlshim's own tests do")
     env_conf.add_config("rlshim_torch", bool, False, "install a torch that fits this Ray")
     defaults: dict[str, Any] = {
         "default_base_python": [find_python(dependencies.python_for(release))],
         "description": f"run on Ray {release.version}",
-        "labels": {"ray", "ray-boundaries"} if release.minor in BOUNDARIES else {"ray"},
     }
     python = _PYTHON_FACTOR.search(env_conf.name)
     if python:
@@ -75,6 +81,16 @@ def tox_before_run_commands(tox_env: Any) -> None:
             f"{'none' if ray is None else ray.version}. Remove whatever installs another Ray, "
             "and run tox again with -r."
         )
+    record = tox_env.env_dir / records.NAME
+    records.write(record, {"env": tox_env.name, "ray": ray.version, "python": tox_env.base_python.version_dot})
+    tox_env.environment_variables[records.VARIABLE] = str(record)
+    tox_env.conf["set_env"].update({records.VARIABLE: str(record)})
+
+
+@impl
+def tox_after_run_commands(tox_env: Any, exit_code: int) -> None:
+    if _release_of(tox_env.name) is not None:
+        records.update(tox_env.env_dir / records.NAME, {"passed": exit_code == 0})
 
 
 def _release_of(env_name: str) -> Release | None:

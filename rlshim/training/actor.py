@@ -18,7 +18,7 @@ from rlshim.spaces.library import kind_of
 from rlshim.stacks import stack_of
 from rlshim.stacks.base import Brain
 from rlshim.training.env_entry import plan_of
-from rlshim.training.policies import PolicyMapping
+from rlshim.training.policies import mapping_of
 
 
 class Actor:
@@ -131,8 +131,7 @@ def _codecs_from_env(algo: Any, brain: Brain, policy_id: str) -> list[Codec]:
         if not envs and hasattr(env, "close"):
             env.close()
     if len(found) > 1:  # they may still differ, as Discrete spaces do by `start`
-        mapping = config["multiagent"]["policy_mapping_fn"] if isinstance(config, dict) else config.policy_mapping_fn
-        served = PolicyMapping(mapping, [policy_id], by_id_alone=False)
+        served = mapping_of(algo)
         found = {a: codecs for a, codecs in found.items() if served(a) == policy_id} or found
     plain = [plain_codec(wanted[0]), plain_codec(wanted[1], action=True)]
     return next(iter(found.values()), plain)

@@ -52,7 +52,6 @@ class Recorder:
         self._episodes: dict[int, Episode] = {}  # by the env's index
         self._window: list[Summary] = []
         self.steps_before = 0  # lifetime steps at the last result
-        self.step_offset = 0  # what a restore made RLlib's own count miss
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recorder, (self._setup,)
@@ -97,8 +96,10 @@ class Recorder:
         if self._setup.target.is_new and self._setup.sees_envs:  # several releases miscount
             steps = self.steps_before + counted
         else:  # the old stack steps the env ahead of its own count, which is right
-            steps = int(lifetime_steps(result) or 0) + self.step_offset
+            steps = int(lifetime_steps(result) or 0)
         losses = native_losses(result)
+        if list(losses) == [DEFAULT_POLICY]:  # Ray 1.x files all of APPO's and IMPALA's there
+            losses = {name: losses.get(name) for name in self._setup.plan.needs}
         missing = self._stack.missing_losses(algorithm) if None in losses.values() else {}
         section: dict[str, Any] = {
             "env_steps_lifetime": steps,
@@ -117,6 +118,11 @@ class Recorder:
         result[SECTION] = section
         for function in self._hooks["on_train_result"]:
             function(algorithm=algorithm, result=result, metrics=metrics(result))
+
+    def resume(self, algorithm: Any, steps: int) -> None:
+        """After a restore: count on from the checkpoint, and forget what came before."""
+        self._collect(algorithm)
+        self.steps_before, self._window = steps, []
 
     def _collect(self, algorithm: Any, evaluation: bool = False) -> tuple[list[Summary], int]:
         take = functools.partial(_take_news, self._stack.name)

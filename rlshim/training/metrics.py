@@ -12,6 +12,7 @@ from typing import Any, Dict, Optional
 from rlshim.errors import ConfigError
 from rlshim.training.summaries import SECTION
 
+_RENAMED = {"env_runner_results": "env_runners", "evaluation_results": "evaluation"}
 _SAC_LOSSES = ("actor_loss", "critic_loss", "alpha_loss")
 
 
@@ -47,6 +48,7 @@ def metrics(result: Mapping[str, Any]) -> Metrics:
         raise ConfigError(f"metrics() got {result!r:.80}; it needs the dict that train() returns.")
     if list(result) == ["evaluation"]:  # how some releases' evaluate() wraps it
         result = result["evaluation"]
+    result = {_RENAMED.get(key, key): value for key, value in result.items()}
     own = result.get(SECTION) or {}
     return Metrics(
         **_episode_figures(own if "episodes_this_iter" in own else _native_episodes(result)),
@@ -87,7 +89,8 @@ def _episode_figures(section: Mapping[str, Any]) -> dict[str, Any]:
 
 def _native_episodes(result: Mapping[str, Any]) -> dict[str, Any]:
     """For results of algorithms that RLlib's own config built."""
-    stats = result.get("env_runners") or result.get("sampler_results") or result
+    sections = ("env_runners", "env_runner_results", "sampler_results")
+    stats = next(filter(None, map(result.get, sections)), result)
     fresh = _count(stats.get("episodes_this_iter", stats.get("num_episodes")))
     if not fresh:
         return {"episodes_this_iter": 0}
@@ -132,8 +135,8 @@ def _iteration_steps(result: Mapping[str, Any]) -> Any:
 
 def native_losses(result: Mapping[str, Any]) -> dict[str, Any]:
     losses = {}
-    by_policy = result.get("learners") or (result.get("info") or {}).get("learner") or {}
-    for policy_id, stats in by_policy.items():
+    by_policy = result.get("learners") or result.get("learner_results")
+    for policy_id, stats in (by_policy or (result.get("info") or {}).get("learner") or {}).items():
         if isinstance(stats, Mapping) and not policy_id.startswith("__all"):
             stats = stats.get("learner_stats", stats)
             parts = [_number(stats.get(name)) for name in _SAC_LOSSES]

@@ -72,6 +72,7 @@ def _checked(model: dict[str, Any], target: Target, is_users: bool) -> dict[str,
 def _settle_lstm(model: dict[str, Any], target: Target) -> None:
     if target.algorithm in ("DQN", "SAC"):
         raise target.ignores("use_lstm", True, "Use PPO, APPO or IMPALA for a recurrent policy")
+    model.setdefault("max_seq_len", 20)  # the new stack has no default unless given a dataclass
     if model.setdefault("vf_share_layers", True):
         return
     if not target.is_new:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import math
 from typing import Any
 
 from rlshim.errors import UnsupportedError
@@ -121,14 +122,14 @@ class _WithMeanStdFilter:
 
         made = self.users(*args) if self.users else []
         connectors = list(made) if isinstance(made, (list, tuple)) else [made]
-        return [*connectors, MeanStdFilter(multi_agent=self.multi_agent)]
+        # Unclipped, as `observation_filter` has always been.
+        return [*connectors, MeanStdFilter(multi_agent=self.multi_agent, clip_by_value=math.inf)]
 
 
 def filter_as_connector(settings: dict[str, Any], target: Target) -> None:
     """The new stack does not read `observation_filter`."""
     name = settings.pop("observation_filter", "NoFilter")
     if name in ("MeanStdFilter", "ConcurrentMeanStdFilter"):
-        target.require("observation_filter")
         users = settings.get("env_to_module_connector")
         settings["env_to_module_connector"] = _WithMeanStdFilter(target.multi_agent, users)
     elif name != "NoFilter":

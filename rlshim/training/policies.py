@@ -10,6 +10,7 @@ from typing import Any, Callable, NamedTuple
 from rlshim.envs.declarations import AgentID, in_order
 from rlshim.errors import ConfigError
 from rlshim.releases.settings import PER_POLICY
+from rlshim.stacks import stack_of
 from rlshim.stacks.base import DEFAULT_POLICY
 from rlshim.training import names
 from rlshim.training.target import Target
@@ -153,3 +154,10 @@ class PolicyMapping:
 def _takes_context(parameter: inspect.Parameter) -> bool:
     """Not so for a default that binds a value, as in `lambda agent_id, name=name: name`."""
     return parameter.default is parameter.empty or parameter.default is None
+
+
+def mapping_of(algo: Any) -> PolicyMapping:
+    """The mapping of any built algorithm, callable with an agent id alone."""
+    stack, config = stack_of(algo), algo.config
+    given = config["multiagent"] if isinstance(config, dict) else vars(config)
+    return PolicyMapping(given["policy_mapping_fn"], stack.policy_ids(algo), by_id_alone=False)

@@ -59,6 +59,8 @@ def _learners(todo: dict[str, Any], keys: dict[str, Any], target: Target) -> Non
         if total and not each and not learners and total > 1:
             learners = count = int(total)  # a learner drives one GPU
         each = each or (total or 0) / count
+        if target.algorithm in ("APPO", "IMPALA") and PROFILE.needs_remote_cpu_learner and not each:
+            learners = count
         todo.update(num_learners=learners, num_gpus_per_learner=each and _whole(each), num_gpus=0)
     elif learners > 1:
         raise target.other_stack_only("num_learners", learners)

@@ -12,6 +12,7 @@ from typing import Any, Callable, Iterator
 from ray import tune as ray_tune
 
 from rlshim.errors import ConfigError
+from rlshim.stacks.recipe import write_recipe
 from rlshim.training import names
 from rlshim.training.config import AlgorithmConfig
 from rlshim.training.metrics import Metrics, metrics
@@ -146,12 +147,18 @@ def _trainable(
         for key in values.keys() - searched:  # what Tune adds for its own use
             if isinstance(config, dict):
                 config[key] = values[key]
+            else:
+                setattr(config, key, values[key])
         return config
 
     class Trial(algo_class):  # type: ignore[misc]
         def __init__(self, config: Any = None, *args: Any, **kwargs: Any) -> None:
             given_values = isinstance(config, dict) and "env" not in config.keys() - searched
             super().__init__(native(config) if given_values else config, *args, **kwargs)
+
+        def save_checkpoint(self, checkpoint_dir: Any) -> Any:
+            write_recipe(self, checkpoint_dir)
+            return super().save_checkpoint(checkpoint_dir)
 
         @classmethod
         def default_resource_request(cls, config: Any) -> Any:

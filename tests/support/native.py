@@ -76,6 +76,9 @@ def stopping(algo):
     try:
         yield algo
     finally:
+        learner = getattr(getattr(algo, "learner_group", None), "_learner", None)
+        if hasattr(learner, "_learner_thread"):  # RLlib leaves it spinning, which slows all else
+            learner._learner_thread.stopped = True
         algo.stop()
 
 
@@ -89,5 +92,5 @@ def sampler(algo):
 
 
 def mean_return(result):
-    stats = result.get("env_runners") or result
+    stats = result.get("env_runners") or result.get("env_runner_results") or result
     return stats.get("episode_return_mean", stats.get("episode_reward_mean"))

@@ -1,0 +1,5 @@
+"""`python -m rlshim`."""
+
+from rlshim.tooling.cli import main
+
+raise SystemExit(main())

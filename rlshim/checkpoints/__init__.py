@@ -1,0 +1,1 @@
+"""Saving and restoring, and weights that outlive their release."""

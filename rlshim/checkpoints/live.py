@@ -1,0 +1,159 @@
+"""Takes snapshots of a built algorithm, and puts them into its learner and every sampler."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable
+
+import numpy as np
+
+from rlshim.checkpoints.architecture import followed_by, portable_names
+from rlshim.checkpoints.descriptions import (
+    activation_name,
+    agent_key,
+    describe_filter,
+    describe_space,
+    running_stat,
+)
+from rlshim.checkpoints.snapshot import Snapshot
+from rlshim.envs.declarations import ROLES
+from rlshim.errors import CheckpointError, SpaceError
+from rlshim.spaces.codecs import plain_codec
+from rlshim.spaces.convert import convert
+from rlshim.spaces.flat_observations import FlatCodec
+from rlshim.stacks import STACKS, Stack, stack_of
+from rlshim.training.env_entry import plan_of
+
+
+def has_torch_network(algo: Any, policy_id: str) -> bool:
+    stack = stack_of(algo)
+    return hasattr(stack.sampler_networks(stack.local_sampler(algo), policy_id)[0], "state_dict")
+
+
+def take_snapshot(algo: Any, policy_id: str) -> Snapshot:
+    stack = stack_of(algo)
+    if not has_torch_network(algo, policy_id):
+        raise CheckpointError(f"Policy {policy_id!r} has no torch network, and only those can move.")
+    state, activations = stack.on_learners(algo, policy_id, _read_network)[0]
+    family, names = portable_names(state, stack.name)
+    layers = {native.rpartition(".")[0]: name.rpartition(".")[0] for native, name in names.items()}
+    filters = stack.filters(stack.local_sampler(algo), policy_id)
+    try:
+        described = [[agent_key(agent), describe_filter(f)] for agent, f in filters.items()]
+    except ValueError as error:
+        raise CheckpointError(f"Policy {policy_id!r} cannot move: {error}.") from None
+    return Snapshot(
+        stack.name,
+        family,
+        {name: state[native] for native, name in names.items()},
+        {layers[layer]: name for layer, name in activations.items() if layer in layers},
+        _spaces(algo, stack, policy_id),
+        bool(algo.config["normalize_actions"]),
+        described,
+    )
+
+
+def _read_network(network: Any) -> tuple[dict[str, Any], dict[str, str]]:
+    """Its state, and what follows each linear layer in a Sequential."""
+    import torch
+
+    state = {name: value.detach().cpu().numpy().copy() for name, value in network.state_dict().items()}
+    activations = {}
+    for prefix, module in network.named_modules():
+        if isinstance(module, torch.nn.Sequential):
+            children = list(module.named_children())
+            for (name, layer), (_, after) in zip(children, [*children[1:], ("", None)]):
+                if isinstance(layer, torch.nn.Linear):
+                    is_plain = after is None or isinstance(after, torch.nn.Linear)
+                    kind = "linear" if is_plain else type(after).__name__
+                    activations[f"{prefix}.{name}"] = activation_name(kind)
+    return state, activations
+
+
+def _spaces(algo: Any, stack: Stack, policy_id: str) -> dict[str, list[Any]]:
+    plan, sorts = plan_of(algo), False
+    if plan and policy_id in plan.own_spaces:
+        own = plan.own_spaces[policy_id]
+        forms = {r: [own[r], plan.policy_codec(r, own[r], policy_id).space] for r in ROLES}
+    else:
+        *spaces, sorts = stack.spaces(stack.local_sampler(algo), policy_id)
+        forms = {role: [convert(space)] for role, space in zip(ROLES, spaces)}
+    observation = forms["observation"][0]
+    forms["observation"].append(plain_codec(observation).space)
+    try:
+        forms["observation"] += [] if sorts else [FlatCodec(observation).space]
+    except SpaceError:
+        pass  # it has no flat form
+    described: dict[str, list[Any]] = {role: [] for role in ROLES}
+    for role in ROLES:
+        for form in forms[role]:
+            description = describe_space(form, sort_keys=sorts and role == "observation")
+            if description not in described[role]:
+                described[role].append(description)
+    return described
+
+
+def filters_for(source: Snapshot, target: Snapshot, serves: Callable[[str], bool]) -> list[list[Any]]:
+    """The saved statistics for each of the target's filters.
+
+    The old stack keeps one for each policy, and the new stack one for each agent.
+    """
+    if not source.filters or not target.filters:
+        return []
+    saved = {agent: state for agent, state in source.filters}
+    candidates = [state for agent, state in saved.items() if len(saved) == 1 or serves(agent)]
+    chosen = []
+    for agent, built in target.filters:
+        if agent not in saved and (not candidates or any(s != candidates[0] for s in candidates)):
+            raise CheckpointError(
+                f"The saved observation filters of the agents {list(saved)} differ, and the built "
+                "policy has one filter for all of its agents or other agents. Give each agent its "
+                "own policy, or stay on the new API stack with the same agents."
+            )
+        state = saved[agent] if agent in saved else candidates[0]
+        if np.shape(state["mean"]) != np.shape(built["mean"]):
+            raise CheckpointError("The saved observation filter has another shape than the built one.")
+        chosen.append([agent, state])
+    return chosen
+
+
+def put(algo: Any, policy_id: str, tensors: dict[str, Any], filters: list[list[Any]]) -> None:
+    """The tensors must fit, as `mismatches` checks."""
+    stack = stack_of(algo)
+    native = stack.on_learners(algo, policy_id, _parameter_names)[0]
+    state = {name: tensors[new] for name, new in portable_names(native, stack.name)[1].items()}
+    stack.on_learners(algo, policy_id, functools.partial(_load, state, stack.name))
+    into_sampler = functools.partial(_load_sampler, stack.name, policy_id, state, dict(filters))  # type: ignore[arg-type]
+    for evaluation in (False, True):
+        stack.on_samplers(algo, into_sampler, evaluation=evaluation)
+
+
+def _parameter_names(network: Any) -> list[str]:
+    return list(network.state_dict())
+
+
+def _load(state: dict[str, Any], stack: str, network: Any) -> None:
+    import torch
+
+    for name, tensor in network.state_dict().items():
+        # Some samplers drop the critic and move the actor's encoder up a level.
+        lifted = name.replace("encoder.", "encoder.actor_encoder.", 1)
+        for source in (name, followed_by(name, stack), lifted):
+            if source in state:
+                tensor.copy_(torch.from_numpy(np.array(state[source])))
+                break
+
+
+def _load_sampler(
+    stack_name: str, policy_id: str, state: dict[str, Any], filters: dict[Any, Any], sampler: Any
+) -> None:
+    stack = STACKS[stack_name]
+    for network in stack.sampler_networks(sampler, policy_id):
+        _load(state, stack_name, network)
+    for agent, holder in stack.filters(sampler, policy_id).items():
+        saved = filters.get(agent_key(agent))
+        if saved:
+            stat, (count, mean, squares) = running_stat(holder)
+            setattr(stat, count, saved["count"])
+            setattr(stat, mean, np.array(saved["mean"]))
+            setattr(stat, squares, np.array(saved["squares"]))

@@ -1,0 +1,181 @@
+"""`save`, `restore` and `from_checkpoint`: RLlib's own checkpoints, within one release."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import platform
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from rlshim.checkpoints import live, manifest
+from rlshim.checkpoints.location import as_path, locate, numbered, read_inert, reading, single_file
+from rlshim.checkpoints.portable import fitted
+from rlshim.checkpoints.repairs import readable_simplex, restorable_path
+from rlshim.checkpoints.stored import Stored
+from rlshim.errors import CheckpointError, RlshimError
+from rlshim.releases.installed import installed_profile
+from rlshim.releases.span import minor_of
+from rlshim.stacks import stack_of
+from rlshim.stacks.recipe import RECIPE, read_recipe, rebuilt_recipe, write_recipe
+from rlshim.training.env_entry import plan_of
+
+_PROFILE = installed_profile()
+_INSTEAD = "Build the algorithm here, and move the weights with rlshim.import_weights(algo, path)."
+
+
+def save(algo: Any, folder: str | os.PathLike[str]) -> str:
+    """Write a new checkpoint inside `folder` and return its path. Earlier ones are never touched."""
+    parent = as_path(folder)
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".saving-", dir=parent) as scratch:
+            staging = Path(scratch, "checkpoint")
+            staging.mkdir()
+            algo.save(str(staging))
+            written = locate(staging)
+            write_recipe(algo, written)
+            manifest.write(written, _contents(algo))
+            for file in filter(Path.is_file, written.rglob("*")):
+                with file.open("r+b") as stream:
+                    os.fsync(stream.fileno())
+            number = max([algo.iteration, *(number + 1 for number, _ in numbered(parent))])
+            return str(written.rename(parent / f"checkpoint_{number:06d}"))
+    except OSError as error:
+        raise CheckpointError(
+            f"Saving to {parent} failed ({error}). Earlier checkpoints there are whole."
+        ) from error
+
+
+def _contents(algo: Any) -> dict[str, Any]:
+    stack, plan, recorder = stack_of(algo), plan_of(algo), _recorder(algo)
+    policies = {}
+    for policy_id in stack.policy_ids(algo):
+        try:
+            policies[policy_id] = live.take_snapshot(algo, policy_id).description()
+        except RlshimError:
+            continue  # it cannot move between releases, but RLlib can still restore it
+    codecs = {
+        policy_id: {r: type(plan.policy_codec(r, s, policy_id)).__name__ for r, s in spaces.items()}
+        for policy_id, spaces in (plan.own_spaces if plan else {}).items()
+        if plan
+    }
+    return {
+        **{"stack": stack.name, "codecs": codecs, "policies": policies},
+        "iteration": algo.iteration,
+        "env_steps": recorder.steps_before if recorder else stack.steps_sampled(algo),
+    }
+
+
+def _recorder(algo: Any) -> Any:
+    return getattr(algo.callbacks, "rlshim_recorder", None)
+
+
+def restore(algo: Any, path: Any) -> None:
+    """Continue from a checkpoint of this release and stack. It runs pickles: trust the file."""
+    _restore(algo, _of_this_release(path))
+
+
+def _restore(algo: Any, stored: Stored) -> None:
+    stack = stack_of(algo)
+    if stored.stack != stack.name:
+        raise CheckpointError(
+            f"{stored.folder} is of the {stored.stack} API stack and the algorithm of the "
+            f"{stack.name}, so RLlib would load no weights. {_INSTEAD}"
+        )
+    if not stored.is_whole:
+        raise CheckpointError(f"{stored.folder} holds one policy, not an algorithm. {_INSTEAD}")
+    movable = [name for name in stack.policy_ids(algo) if live.has_torch_network(algo, name)]
+    missing = [name for name in movable if name not in stored.snapshots]
+    if missing and not algo.config.get("checkpoint_trainable_policies_only"):
+        raise CheckpointError(
+            f"{stored.folder} has the policies {list(stored.snapshots)} and lacks {missing}. "
+            "To load some policies only, use rlshim.import_weights(algo, path, policies=[...])."
+        )
+    movable = [name for name in movable if name not in missing]
+    loads = {name: fitted(algo, name, stored.snapshots[name]) for name in movable}
+    before = {name: live.take_snapshot(algo, name) for name in movable}
+    try:
+        with reading(stored.folder), readable_simplex(algo), restorable_path(stored.folder) as path:
+            algo.restore(path)
+    except RlshimError:
+        for name, snapshot in before.items():
+            live.put(algo, name, snapshot.tensors, snapshot.filters or [])
+        raise
+    for name, load in loads.items():  # some releases leave samplers or filters as they were
+        live.put(algo, name, *load)
+    stack.resume(algo, stored.iteration, stored.steps)
+    if _recorder(algo):
+        _recorder(algo).resume(algo, stored.steps or 0)
+
+
+def from_checkpoint(path: Any, policy_id: str | None = None) -> Any:
+    """The saved algorithm, built and restored. It runs pickles: trust the file.
+
+    With `policy_id`, or for one policy's own folder, that Policy or RLModule alone.
+    """
+    stored = _of_this_release(path)
+    if policy_id is not None and policy_id not in stored.snapshots:
+        raise CheckpointError(f"{stored.folder} has no policy {policy_id!r}: {list(stored.snapshots)}.")
+    if not stored.is_whole:
+        with reading(stored.folder), readable_simplex():
+            return _policy_class(stored.stack).from_checkpoint(str(stored.folder))
+    if policy_id is not None and (stored.folder / "policies" / policy_id).is_dir():
+        return from_checkpoint(stored.folder / "policies" / policy_id)
+    with reading(stored.folder), readable_simplex():
+        cls, config = _class_and_config(stored.folder)
+    algo = cls(config=config)
+    try:
+        _restore(algo, stored)
+        if policy_id is None:
+            return algo
+        policy = algo.get_policy(policy_id) if stored.stack == "old" else None
+        policy = policy or stack_of(algo).sampler_networks(stack_of(algo).local_sampler(algo), policy_id)[0]
+    except BaseException:
+        algo.stop()
+        raise
+    algo.stop()
+    return policy
+
+
+def _policy_class(stack: str) -> Any:
+    if stack == "old":
+        from ray.rllib.policy.policy import Policy
+
+        return Policy
+    from ray.rllib.core.rl_module.rl_module import RLModule
+
+    return RLModule
+
+
+def _class_and_config(folder: Path) -> tuple[Any, Any]:
+    if (folder / RECIPE).is_file():
+        return read_recipe(folder)
+    if (folder / "class_and_ctor_args.pkl").is_file():
+        saved = pickle.loads((folder / "class_and_ctor_args.pkl").read_bytes())
+        return saved["class"], saved["ctor_args_and_kwargs"][0][0]
+    if not _PROFILE.checkpoint_holds_config:
+        return rebuilt_recipe(single_file(folder))
+    state = pickle.loads((folder / "algorithm_state.pkl").read_bytes())
+    return state["algorithm_class"], state["config"]
+
+
+def _of_this_release(path: Any) -> Stored:
+    stored = Stored(path)
+    with reading(stored.folder):
+        if stored.ray is not None and minor_of(stored.ray) != minor_of(_PROFILE.version):
+            raise CheckpointError(
+                f"{stored.folder} was written by Ray {stored.ray}, and Ray {_PROFILE.version} "
+                f"cannot be trusted to restore it. {_INSTEAD}"
+            )
+        python = stored.manifest["python"] if stored.manifest else platform.python_version()
+        if minor_of(python) != minor_of(platform.python_version()):
+            raise CheckpointError(
+                f"{stored.folder} holds code pickled by Python {python}, which Python "
+                f"{platform.python_version()} cannot run. {_INSTEAD}"
+            )
+    if not stored.manifest:  # no checksums, so see that each pickle is whole before any is run
+        for file in (*stored.folder.rglob("*.pkl"), *stored.folder.rglob("*.pt")):
+            read_inert(file)
+    return stored

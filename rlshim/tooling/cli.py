@@ -1,0 +1,150 @@
+"""The `rlshim` command. Exit codes: 0 all is well, 1 a fault was found, 2 it could not run."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import sys
+from pathlib import Path
+from typing import Any, Sequence
+
+import rlshim
+from rlshim.errors import EnvCheckError, RlshimError, ToolingError
+from rlshim.releases import dependencies
+from rlshim.releases.table import NEWEST, select
+from rlshim.tooling import doctor, records, scaffold
+from rlshim.tooling.constraints import constraints_for
+from rlshim.tooling.env_loading import load_env, load_env_config
+from rlshim.tooling.gym_wheel import ensure_gym_wheel
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        return options.run(options)
+    except (RlshimError, OSError) as error:
+        print(f"rlshim: {error}", file=sys.stderr)
+        return 2
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="rlshim", description=__doc__)
+    parser.add_argument("--version", action="version", version=f"rlshim {rlshim.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: Any, *, has_report: bool = True) -> argparse.ArgumentParser:
+        sub = commands.add_parser(run.__name__[1:], help=run.__doc__, description=run.__doc__)
+        sub.set_defaults(run=run)
+        if has_report:
+            sub.add_argument("--json", action="store_true", help="print the report as JSON")
+        return sub
+
+    command(_doctor)
+    check = command(_check)
+    check.add_argument("env", help="package.module:Env or file.py:Env")
+    check.add_argument("--env-config", "--config", metavar="JSON", help="a JSON object or its file")
+    check.add_argument("--episodes", type=int, default=3)
+    check.add_argument("--max-steps", type=int, default=10_000, help="of one episode")
+    check.add_argument("--seed", type=int, default=0)
+    check.add_argument("--train", action="store_true", help="also train briefly on each API stack")
+    constraints = command(_constraints, has_report=False)
+    constraints.add_argument("release", help="such as 2.6, 2.6.3, ray2.6 or v2.6.3")
+    constraints.add_argument("--locked", action="store_true", help="pin every package")
+    constraints.add_argument("-o", "--output", type=Path, metavar="FILE", help="instead of printing")
+    constraints.add_argument(
+        "--wheels", type=Path, default=Path(".rlshim-wheels"), metavar="DIR",
+        help="where Ray 1.x's gym wheel is built (default: %(default)s)",
+    )  # fmt: skip
+    init = command(_init, has_report=False)
+    init.add_argument("env", nargs="?", help="package.module:Env, for the first test")
+    init.add_argument("--ray", nargs="+", default=["1.13", "2.6", "2.40", NEWEST.name], metavar="RELEASE")
+    init.add_argument("--source", help="rlshim's checkout, wheel or git URL (default: this one's)")
+    init.add_argument("--folder", type=Path, default=Path(), help="the repository (default: here)")
+    matrix = command(_matrix)
+    matrix.add_argument("work_dir", nargs="?", type=Path, default=Path(".tox"), help="default: .tox")
+    return parser
+
+
+def _show(options: argparse.Namespace, report: Any, text: str) -> None:
+    print(json.dumps(report, indent=2, default=repr) if options.json else text)
+
+
+def _doctor(options: argparse.Namespace) -> int:
+    """Report on the installed Ray, and on each dependency that is known to break it."""
+    report = doctor.diagnose()
+    _show(options, report, doctor.as_text(report))
+    return 0 if report["ok"] else 1
+
+
+def _check(options: argparse.Namespace) -> int:
+    """Play an env and report its faults."""
+    env_config = load_env_config(options.env_config)
+    training: dict[str, str] = {}
+    with contextlib.redirect_stdout(sys.stderr):  # envs and Ray print too
+        check_env, env = rlshim.check_env, load_env(options.env)
+        limits = {name: getattr(options, name) for name in ("episodes", "max_steps", "seed")}
+        try:
+            report = check_env(env, env_config, **limits)
+        except EnvCheckError as error:
+            report = error.report
+        if options.train and not report.errors:
+            training = _train(env, env_config)
+    ok = not report.errors and all(outcome == "passed" for outcome in training.values())
+    lines = [f"Training on the {stack} API stack: {outcome}" for stack, outcome in training.items()]
+    _show(options, {**dataclasses.asdict(report), "training": training, "ok": ok}, "\n".join([str(report), *lines]))
+    return 0 if ok else 1
+
+
+def _train(env: Any, env_config: dict[str, Any]) -> dict[str, str]:
+    from rlshim.stacks.local import local_cluster
+    from rlshim.training.audit import audit_training
+
+    outcomes = {}
+    with local_cluster():
+        for stack in (name for name in ("old", "new") if rlshim.supports(f"{name}_stack")):
+            try:
+                audit_training(env, env_config, stack)
+                outcomes[stack] = "passed"
+            except Exception as error:  # of the env, of RLlib or ours: each is a finding
+                outcomes[stack] = f"failed: {type(error).__name__}: {error.__cause__ or error}"
+    return outcomes
+
+
+def _constraints(options: argparse.Namespace) -> int:
+    """Print constraints under which a release installs with pip or uv."""
+    release = select(options.release)
+    wanted = " ".join(f'"{text}"' for text in dependencies.requirements_for(release))
+    lines = [
+        f"# For Ray {release.version}, on Python {release.pythons}. Install with:",
+        f"#   pip install -c THIS_FILE {wanted}",
+        f"# A torch that fits, on Python {dependencies.python_for(release)}: {dependencies.torch_for(release)}",
+    ]
+    if dependencies.needs_gym_wheel(release):
+        lines.append(f"--find-links {ensure_gym_wheel(options.wheels.resolve()).as_uri()}")
+    text = "\n".join([*lines, *constraints_for(release, locked=options.locked)])
+    if options.output:
+        options.output.write_text(text + "\n")
+    else:
+        print(text)
+    return 0
+
+
+def _init(options: argparse.Namespace) -> int:
+    """Write a tox configuration, a first test and a GitHub Actions matrix. Overwrites nothing."""
+    releases = [select(name) for names in options.ray for name in names.split(",") if name.strip()]
+    source = options.source or scaffold.installed_source()
+    files = scaffold.files_for(options.folder, options.env, releases, source)
+    for name, written in scaffold.write_new(options.folder, files).items():
+        print(f"wrote {name}" if written else f"kept what you have; {name} would hold:\n\n{files[name]}")
+    return 0
+
+
+def _matrix(options: argparse.Namespace) -> int:
+    """Turn the results of tox's last runs into a Markdown table."""
+    found = records.in_order(map(records.read, options.work_dir.glob(f"*/{records.NAME}")))
+    if not found:
+        raise ToolingError(f"{options.work_dir} holds no results. Run tox with rlshim's plugin first.")
+    _show(options, found, records.table(found))
+    return 0 if all(record.get("passed") for record in found) else 1

@@ -1,0 +1,112 @@
+"""Says what is wrong with the installed Ray. It reads metadata, so Ray need not import."""
+
+from __future__ import annotations
+
+import platform
+import shlex
+import subprocess
+import sys
+from importlib import metadata
+from typing import Any, Iterator
+
+from packaging.requirements import Requirement
+
+from rlshim.errors import UnsupportedError
+from rlshim.releases import dependencies
+from rlshim.releases.features import FEATURES, STACKS, support_in
+from rlshim.releases.profile import Profile, profile_for
+from rlshim.releases.span import minor_of
+from rlshim.releases.table import NEWEST, Release
+
+_IMPORT_TIMEOUT = 300
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _problem(package: str, found: str | None, needed: str, symptom: str) -> dict[str, Any]:
+    fix = f"pip install {shlex.quote(needed)}"
+    if needed == dependencies.MALFORMED_GYM:
+        fix = f"rlshim constraints {_version('ray')} -o constraints.txt && {fix} -c constraints.txt"
+    return {"package": package, "found": found, "needed": needed, "symptom": symptom, "fix": fix}
+
+
+def _problems(release: Release) -> Iterator[dict[str, Any]]:
+    for bound in dependencies.bounds_for(release):
+        found, specifier = _version(bound.package), Requirement(bound.requirement).specifier
+        if bound.undeclared if found is None else not specifier.contains(found, prereleases=True):
+            yield _problem(bound.package, found, bound.requirement, bound.symptom)
+    bounded = {bound.package for bound in dependencies.bounds_for(release)}
+    for requirement in map(Requirement, metadata.requires("ray") or ()):
+        if requirement.marker is None or requirement.marker.evaluate({"extra": "rllib"}):
+            found = _version(requirement.name)
+            fits = found is not None and requirement.specifier.contains(found, prereleases=True)
+            if not fits and (found is None or requirement.name not in bounded):
+                bounded.add(requirement.name)
+                needed = f"{requirement.name}{requirement.specifier}"
+                needed = next((b.requirement for b in dependencies.bounds_for(release) if b.package == requirement.name), needed)
+                yield _problem(requirement.name, found, needed, "ray[rllib] requires it")
+
+
+def _import_error() -> str | None:
+    command = [sys.executable, "-c", "import ray.rllib"]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=_IMPORT_TIMEOUT)
+    except subprocess.TimeoutExpired:
+        return f"it did not finish in {_IMPORT_TIMEOUT} s"
+    lines = [line for line in done.stderr.splitlines() if "Error" in line and line[:1].isalpha()]
+    return (lines or [f"exit code {done.returncode}"])[-1] if done.returncode else None
+
+
+def _quirks(profile: Profile) -> list[str]:
+    stacks = [stack for stack in STACKS if support_in(profile, f"{stack}_stack")]
+    common = [name for name in FEATURES if name.islower()] + ["APPO", "IMPALA", "DQN", "SAC"]
+    answers = (support_in(profile, feature, stack) for stack in stacks for feature in common)
+    quirks = list(dict.fromkeys(answer.reason for answer in answers if not answer))
+    if minor_of(profile.version) > NEWEST.minor:
+        quirks.append(f"It is newer than any release that rlshim knows, and is treated as {NEWEST.name}.")
+    return quirks
+
+
+def diagnose() -> dict[str, Any]:
+    ray = _version("ray")
+    report: dict[str, Any] = {"python": platform.python_version(), "ray": ray, "torch": _version("torch")}
+    report.update(stacks=[], quirks=[], import_error=None)
+    try:
+        profile = profile_for(ray or "0")
+    except UnsupportedError:
+        problem = _problem("ray", ray, "ray[rllib]>=1.11", "rlshim needs Ray 1.11 or later")
+        return {**report, "problems": [problem], "ok": False}
+    problems = list({problem["package"]: problem for problem in _problems(profile.release)}.values())
+    error = _import_error()
+    return {
+        **report,
+        "stacks": [stack for stack in STACKS if support_in(profile, f"{stack}_stack")],
+        "quirks": _quirks(profile),
+        "problems": problems,
+        "import_error": error,
+        "ok": not problems and error is None,
+    }
+
+
+def as_text(report: dict[str, Any]) -> str:
+    lines = [f"Ray {report['ray'] or 'is not installed'}, Python {report['python']}"]
+    if report["stacks"]:
+        lines.append(f"API stacks: {', '.join(report['stacks'])}")
+        lines.append(f"torch: {report['torch'] or 'not installed; training needs it'}")
+        lines.append(f"import ray.rllib: {report['import_error'] or 'works'}")
+    lines += [f"Quirk: {quirk}" for quirk in report["quirks"]]
+    for problem in report["problems"]:
+        found = problem["found"] or "is missing"
+        lines.append(f"Problem: {problem['package']} {found}; needs {problem['needed']}")
+        lines += [f"  why: {problem['symptom']}", f"  fix: {problem['fix']}"]
+    if report["import_error"] and not report["problems"]:
+        lines.append(
+            "No known cause fits. Reinstall under the constraints that "
+            f"`rlshim constraints {report['ray']} --locked` prints."
+        )
+    return "\n".join([*lines, "OK" if report["ok"] else "Not OK"])

@@ -1,0 +1,98 @@
+"""The examples, Tune, and the code in the manual."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import rlshim
+from rlshim.errors import ConfigError
+from tests.support import native
+from tests.support.configs import tiny
+from tests.support.envs import Pair
+
+ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.usefixtures("local_ray")
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / name))
+
+
+def test_quickstart_learns(capsys):
+    example("quickstart.py")["main"]()
+    returns = [float(x) for x in re.findall(r"iteration \d+: return (\S+)", capsys.readouterr().out)]
+    assert returns[0] < 9 and returns[-1] > 17
+
+
+@pytest.mark.boundary
+def test_full_training(stack, capsys):
+    example("full_training.py")["main"](stack)
+    printed = capsys.readouterr().out
+    assert [x == "None" for x in re.findall(r"evaluation (\S+)\n", printed)] == [True, False] * 2
+    assert re.search(r"acted: return [012]\.0", printed)
+    assert sorted(re.findall(r"tuned: lr (\S+), steps 256", printed)) == ["0.001", "0.01"]
+
+
+def test_tune_stops_on_a_metric_and_its_checkpoint_loads(tmp_path):
+    config = tiny(Pair, native.STACKS[-1], train_batch_size=24, rollout_fragment_length=24)
+    analysis = rlshim.tune(
+        config,
+        stop={"timesteps_total": 48, "training_iteration": 5},
+        param_space={"model": {"fcnet_hiddens": [{"grid_search": [6]}]}},
+        storage_path=tmp_path / "with space",
+        metric="policy_return_mean/shared_policy",
+        checkpoint_at_end=True,
+        verbose=0,
+    )
+    assert rlshim.metrics(analysis.best_result).training_iteration == 2
+    assert str(tmp_path) in str(analysis.best_trial.logdir) or any(tmp_path.rglob("checkpoint_*"))
+    with native.stopping(rlshim.from_checkpoint(analysis.best_trial.checkpoint)) as algo:
+        assert rlshim.metrics(algo.train()).env_steps_lifetime == 72
+
+
+@pytest.mark.parametrize(
+    ("stop", "complaint"),
+    [
+        ({"episode_retrun_mean": 1}, "Did you mean 'episode_return_mean'"),
+        ({"evaluation/episode_return_mean": 1}, "needs evaluation"),
+        ({"losses/typo": 1}, "names no policy"),
+        ({"custom/hits": 1}, "needs a callback"),
+        ({"training_iteration": "3"}, "give a number"),
+        ({}, "is empty"),
+    ],
+)
+def test_a_limit_that_could_never_be_reached_is_refused(stop, complaint):
+    with pytest.raises(ConfigError, match=complaint):
+        rlshim.tune(tiny(Pair, "old"), stop=stop)
+
+
+@pytest.mark.boundary
+@pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))])
+def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
+    """A page's `python` blocks run in order, and each page asserts something of its own."""
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    names = {"__name__": "manual", "NameTheColour": example("quickstart.py")["NameTheColour"]}
+    for block in blocks:
+        exec(compile(block, page, "exec"), names)
+    assert len(names) > 2 or not blocks
+    if "algo" in names:
+        names["algo"].stop()
+
+
+def test_the_downstream_example_conforms(assert_conforms):
+    assert assert_conforms(example("downstream/nim_game.py")["Nim"]) is None
+
+
+def test_conformance_fails_for_an_env_that_loses_a_reward(api_stack):
+    from rlshim.training.audit import audit_training
+
+    class PaysNobody(Pair):
+        def step(self, actions):
+            observations, rewards, *rest = super().step(actions)
+            return observations, {**rewards, "ghost": 1}, *rest
+
+    with pytest.raises(rlshim.errors.EnvError, match="'ghost'.*never acted"):
+        audit_training(PaysNobody, None, api_stack)

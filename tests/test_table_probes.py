@@ -1,0 +1,116 @@
+"""The table of behaviours against the real Ray of this environment.
+
+Behaviours that only training can show are held by the tests that need their cures; `PROBED_BY_TRAINING`
+names them, so that a new row cannot go without either.
+"""
+
+import importlib
+import os
+from importlib import metadata
+
+import numpy as np
+import pytest
+import ray
+from packaging.version import Version
+
+from rlshim.releases import settings
+from rlshim.releases.algorithms import ALGORITHMS, default_stack
+from rlshim.releases.installed import installed_profile
+from rlshim.releases.profile import Behaviour, Profile
+from rlshim.releases.span import Span
+from rlshim.releases.table import select
+from rlshim.stacks.algorithms import algorithm_class, defaults_of
+from tests.support import native
+
+PROFILE = installed_profile()
+RLLIB = os.path.dirname(importlib.import_module("ray.rllib").__file__)
+
+
+def has(path, text=""):
+    """Whether a file of RLlib's exists and holds this text."""
+    file = os.path.join(RLLIB, path)
+    if not os.path.exists(file):
+        return False
+    with open(file, encoding="utf-8") as source:
+        return text in source.read()
+
+
+def simplex_refuses_concentration():
+    from ray.rllib.utils.spaces.simplex import Simplex
+
+    try:
+        Simplex((3,), np.ones(3))
+    except AssertionError:
+        return True
+    return False
+
+
+CONFIG, ALGORITHM = "algorithms/algorithm_config.py", "algorithms/algorithm.py"
+NEW = has("env/multi_agent_env_runner.py")
+PROBES = {
+    "five_value_step": lambda: has("env/multi_agent_env.py", "import gymnasium"),
+    "common_info": lambda: has("env/multi_agent_env.py", '{"__common__"}'),
+    "floats_agent_ids": lambda: has("connectors/agent/view_requirement.py", "float(agent_id)")
+    and not has("evaluation/env_runner_v2.py", "SampleBatch.AGENT_INDEX: episode.agent_index(agent_id),\n                    },"),
+    "cut_keeps_idle_agents": lambda: has("env/multi_agent_episode.py", "orig_len_lb"),
+    "cut_trips_on_idle_ending": lambda: has("env/multi_agent_episode.py", "orig_len_lb")
+    and has("connectors/module_to_env/unbatch_to_individual_items.py", "agent_episodes[agent_id].is_done"),
+    "vectorizes_multi_agent": lambda: NEW and not has(CONFIG, "env vectorization"),
+    "new_stack": lambda: NEW,
+    "hybrid_by_default": lambda: defaults_of("PPO").get("_enable_rl_module_api") is True,
+    "api_stack_method": lambda: has(CONFIG, "def api_stack("),
+    "algorithms_package": lambda: has(ALGORITHM),
+    "config_objects": lambda: not isinstance(algorithm_class("PPO").get_default_config(), dict),
+    "buffer_delays_learning": lambda: has(ALGORITHM) and "learning_starts" in defaults_of("SAC")["replay_buffer_config"],
+    "sac_rate_settings": lambda: "actor_lr" in defaults_of("SAC"),
+    "searches_buffer_type": lambda: has(ALGORITHM, '"EpisodeReplayBuffer" in'),
+    "module_model_config": lambda: bool({"_model_config", "_model_config_dict"} & set(defaults_of("PPO"))),
+    "default_model_config": lambda: has("core/rl_module/default_model_config.py"),
+    "short_spec_names": lambda: has("core/rl_module/rl_module.py", "class RLModuleSpec"),
+    "discrete_sac": lambda: has("algorithms/sac/sac_catalog.py", "Discrete"),
+    "env_runner_groups": lambda: has(ALGORITHM, "eval_env_runner_group"),
+    "foreach_env_runner": lambda: has("env/env_runner_group.py", "def foreach_env_runner("),
+    "evaluates_only_async": lambda: NEW and "enable_async_evaluation" in defaults_of("PPO"),
+    "checkpoint_holds_config": lambda: has(ALGORITHM, "def from_checkpoint("),
+    "simplex_refuses_concentration": simplex_refuses_concentration,
+}
+PROBED_BY_TRAINING = {
+    *("needs_remote_cpu_learner", "fragments_trial_batch", "uniform_replay"),  # test_algorithms
+    *("samples_repeatedly", "evaluates_only_remotely"),  # test_results
+    *("separate_recurrent_critic", "nested_actions"),  # test_any_space
+    "replays_nested_observations",  # test_reported_faults
+    *("restores_from_file", "trips_on_optimizer_none", "restore_drops_counters"),  # test_checkpoints
+    "tune_storage_path",  # test_examples
+}
+
+
+def test_this_environment_holds_the_ray_of_its_name():
+    name = os.environ.get("TOX_ENV_NAME", "")
+    if "ray" not in name:
+        pytest.skip("not run by tox")
+    assert Version(ray.__version__) == Version(select(name[name.index("ray") :]).version)
+    if native.RAY < (2, 0):
+        assert metadata.version("gym") == "0.21.0"
+
+
+def test_every_behaviour_is_as_the_table_says():
+    named = {name for name, value in vars(Profile).items() if isinstance(value, Behaviour)}
+    assert named == set(PROBES) | PROBED_BY_TRAINING
+    assert {name: bool(probe()) for name, probe in PROBES.items()} == {n: getattr(PROFILE, n) for n in PROBES}
+
+
+def test_every_spelling_is_the_one_that_this_release_has():
+    keys = {key for name in ("PPO", "IMPALA", "DQN", "SAC") for key in defaults_of(name)}
+    for name, spellings in settings.SPELLINGS.items():
+        if {name, *spellings.values()} & keys and name not in ("learner_class", "rl_module_spec", "is_atari"):
+            assert settings.native_key(PROFILE, name) in keys or name == "num_steps_sampled_before_learning_starts", name
+
+
+def test_algorithms_and_default_stacks():
+    package = "algorithms" if has(ALGORITHM) else "agents"
+    registered = importlib.import_module(f"ray.rllib.{package}.registry").ALGORITHMS
+    claimed = {name for name, spans in ALGORITHMS.items() if native.RAY in Span(f"{spans.old},{spans.new}")}
+    assert claimed <= set(registered)
+    for name in ("PPO", "APPO", "IMPALA", "DQN", "SAC"):
+        is_new = bool(defaults_of(name).get("enable_env_runner_and_connector_v2"))
+        assert default_stack(PROFILE, name) == ("new" if is_new else "old")
