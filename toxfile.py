@@ -9,9 +9,8 @@ from tox.config.loader.memory import MemoryLoader
 from tox.plugin import impl
 from tox.plugin.manager import MANAGER
 
-from rlshim.tooling import tox_plugin
-
 from rlshim.releases.table import BOUNDARIES, RELEASES
+from rlshim.tooling import tox_plugin
 
 if not MANAGER.manager.is_registered(tox_plugin):
     MANAGER.manager.register(tox_plugin)

@@ -51,7 +51,9 @@ def main(stack=None):
         .multi_agent(
             policies={
                 "scout": None,
-                "keeper": {"model_config": {"use_lstm": True, "lstm_cell_size": 16, "max_seq_len": 4}},
+                "keeper": {
+                    "model_config": {"use_lstm": True, "lstm_cell_size": 16, "max_seq_len": 4}
+                },
             },
             policy_mapping_fn=lambda agent_id: agent_id,
         )

@@ -16,7 +16,14 @@ if TYPE_CHECKING:
     from rlshim.releases.features import supports
     from rlshim.training.actor import Actor
     from rlshim.training.callbacks import Callbacks
-    from rlshim.training.config import AlgorithmConfig, APPOConfig, DQNConfig, IMPALAConfig, PPOConfig, SACConfig
+    from rlshim.training.config import (
+        AlgorithmConfig,
+        APPOConfig,
+        DQNConfig,
+        IMPALAConfig,
+        PPOConfig,
+        SACConfig,
+    )
     from rlshim.training.metrics import metrics
     from rlshim.training.tuning import tune
 
@@ -48,7 +55,31 @@ _HOMES = {
 _MODULES = ("errors", "spaces")
 _WORK_WITHOUT_RAY = ("errors", "metrics")
 
-__all__ = ['APPOConfig', 'Actor', 'AlgorithmConfig', 'Callbacks', 'DQNConfig', 'Env', 'IMPALAConfig', 'MultiAgentEnv', 'PPOConfig', 'SACConfig', 'adapt', 'check_env', 'errors', 'export_weights', 'from_checkpoint', 'import_weights', 'metrics', 'register_env', 'restore', 'save', 'spaces', 'supports', 'tune']
+__all__ = [
+    "APPOConfig",
+    "Actor",
+    "AlgorithmConfig",
+    "Callbacks",
+    "DQNConfig",
+    "Env",
+    "IMPALAConfig",
+    "MultiAgentEnv",
+    "PPOConfig",
+    "SACConfig",
+    "adapt",
+    "check_env",
+    "errors",
+    "export_weights",
+    "from_checkpoint",
+    "import_weights",
+    "metrics",
+    "register_env",
+    "restore",
+    "save",
+    "spaces",
+    "supports",
+    "tune",
+]
 
 
 def __dir__() -> "list[str]":

@@ -26,7 +26,9 @@ def quick_stack_inspection():
         frame, frames = sys._getframe(1), []
         while frame:
             code = frame.f_code
-            frames.append(inspect.FrameInfo(frame, code.co_filename, frame.f_lineno, code.co_name, None, None))
+            frames.append(
+                inspect.FrameInfo(frame, code.co_filename, frame.f_lineno, code.co_name, None, None)
+            )
             frame = frame.f_back
         return frames
 

@@ -32,7 +32,9 @@ def replay(actor, log, batched):
             np.testing.assert_allclose(mine[agent], action, rtol=0, atol=2e-5)
 
 
-@pytest.mark.parametrize("model", [{}, {"use_lstm": True, "lstm_cell_size": 4, "max_seq_len": 2}], ids=["mlp", "lstm"])
+@pytest.mark.parametrize(
+    "model", [{}, {"use_lstm": True, "lstm_cell_size": 4, "max_seq_len": 2}], ids=["mlp", "lstm"]
+)
 def test_greedy_actions_equal_the_samplers(stack, model):
     env_class = oracle.recorded(Varied)
     with built(tiny(env_class, stack, explore=False, model_config=model)) as algo:

@@ -22,7 +22,9 @@ SHAPES = st.sampled_from([(), (1,), (3,), (2, 2), (2, 1, 2)])
 CHOICES = st.one_of(
     st.builds(spaces.Discrete, st.integers(1, 4), start=st.integers(-2, 5)),
     st.builds(spaces.MultiBinary, st.integers(1, 3)),
-    st.sampled_from([spaces.MultiDiscrete([[2, 3], [1, 2]]), spaces.MultiDiscrete([2, 3], start=[4, -1])]),
+    st.sampled_from(
+        [spaces.MultiDiscrete([[2, 3], [1, 2]]), spaces.MultiDiscrete([2, 3], start=[4, -1])]
+    ),
     st.builds(lambda shape: spaces.Box(-1, 2, shape, np.int32), SHAPES),
 )
 REALS = st.one_of(
@@ -34,7 +36,10 @@ REALS = st.one_of(
 def nested(leaves):
     def containers(parts):
         lists = st.lists(parts, min_size=1, max_size=2)
-        keyed = [lists.map(lambda p, k=keys: spaces.Dict(list(zip(k, p)))) for keys in ("za", (Move, Attack))]
+        keyed = [
+            lists.map(lambda p, k=keys: spaces.Dict(list(zip(k, p))))
+            for keys in ("za", (Move, Attack))
+        ]
         return st.one_of(lists.map(spaces.Tuple), *keyed)
 
     return st.recursive(leaves, containers, max_leaves=3)
@@ -75,13 +80,19 @@ def test_decoding_undoes_encoding_of_observations(space, seed):
 def test_actions_survive_encoding_and_whatever_is_emitted_decodes_into_the_space(drawn, seed):
     (space, head), rng = drawn, np.random.default_rng(seed)
     codec, value = action_codec(space, head), random_action(space, None, rng)
-    np.testing.assert_allclose(flat(space, codec.decode(codec.encode(value))), flat(space, value), atol=1e-6)
+    np.testing.assert_allclose(
+        flat(space, codec.decode(codec.encode(value))), flat(space, value), atol=1e-6
+    )
 
     def emitted(part):  # a Gaussian knows no bounds
         children = children_of(part)
         if children is None:
             is_real = isinstance(part, spaces.Box)
-            return np.float32(rng.normal(0, 5, part.shape)) if is_real else random_action(part, None, rng)
+            return (
+                np.float32(rng.normal(0, 5, part.shape))
+                if is_real
+                else random_action(part, None, rng)
+            )
         parts = {key: emitted(child) for key, child in children.items()}
         return tuple(parts.values()) if isinstance(part, spaces.Tuple) else parts
 
@@ -103,7 +114,14 @@ def env_with(observation_space, action_space):
 
 @pytest.mark.parametrize(
     "name",
-    ["int_box_action", "multibinary_action", "multidiscrete_obs", "nested_dict_obs", "per_agent_dict_spaces", "small_image_obs"],
+    [
+        "int_box_action",
+        "multibinary_action",
+        "multidiscrete_obs",
+        "nested_dict_obs",
+        "per_agent_dict_spaces",
+        "small_image_obs",
+    ],
 )
 def test_case_trains_and_loses_nothing(name, stack, local_ray):
     module, env_class = case(name)
@@ -113,15 +131,29 @@ def test_case_trains_and_loses_nothing(name, stack, local_ray):
         config.multi_agent(policies={"a", "b"})
     one_hot = name in ("multidiscrete_obs", "nested_dict_obs")
     with built(config) as algo:
-        oracle.assert_nothing_lost(algo, stack, env_class, episodes=3, compare_observations=not one_hot)
+        oracle.assert_nothing_lost(
+            algo, stack, env_class, episodes=3, compare_observations=not one_hot
+        )
         assert metrics(algo.train()).episode_return_mean == module.EPISODE_RETURN
 
 
 PIXELS = spaces.Box(0, 255, (42, 42, 1), np.uint8)
 ODD = {
-    "ranks": ("PPO", spaces.Tuple([spaces.Box(0, 1, (2, 3)), spaces.Box(0, 1, ())]), spaces.Box(0, 1, (2, 2))),
-    "classes": ("PPO", spaces.Discrete(3, start=2), spaces.Dict([(Move, spaces.Dict([(Attack, TWO)])), (Attack, TWO)])),
-    "mixed": ("PPO", spaces.MultiBinary(3), spaces.Dict({"buy": Simplex((3,)), "go": spaces.MultiDiscrete([[2, 3]])})),
+    "ranks": (
+        "PPO",
+        spaces.Tuple([spaces.Box(0, 1, (2, 3)), spaces.Box(0, 1, ())]),
+        spaces.Box(0, 1, (2, 2)),
+    ),
+    "classes": (
+        "PPO",
+        spaces.Discrete(3, start=2),
+        spaces.Dict([(Move, spaces.Dict([(Attack, TWO)])), (Attack, TWO)]),
+    ),
+    "mixed": (
+        "PPO",
+        spaces.MultiBinary(3),
+        spaces.Dict({"buy": Simplex((3,)), "go": spaces.MultiDiscrete([[2, 3]])}),
+    ),
     "pixels": ("PPO", PIXELS, TWO),
     "switches": ("DQN", spaces.Tuple([BOX, TWO]), spaces.MultiBinary(2)),
     "shares": ("SAC", spaces.Dict({"x": BOX, "n": TWO}), Simplex((3,))),
@@ -142,7 +174,9 @@ def test_odd_spaces_train_and_act(name, stack, local_ray):
 
 
 def test_an_lstm_with_its_own_critic_trains_or_is_refused(stack, local_ray):
-    config = tiny(Pair, stack, model_config={"use_lstm": True, "vf_share_layers": False, "lstm_cell_size": 4})
+    config = tiny(
+        Pair, stack, model_config={"use_lstm": True, "vf_share_layers": False, "lstm_cell_size": 4}
+    )
     if stack == "old" or native.RAY < (2, 24):
         with pytest.raises(RlshimError, match="vf_share_layers"):
             config.to_native()
@@ -156,7 +190,9 @@ def test_codecs_are_inserted_only_where_needed_and_said(stack):
     told = [note for note in tiny(nested_env, stack).adjustments if "encoded" in note]
     assert len(told) == (stack == "new")
     assert not any("encoded" in note for note in tiny(Pair, stack).adjustments)
-    own_model = tiny(env_with(spaces.Box(0, 1, (7, 7, 2)), TWO), "old", model={"custom_model": "mine"})
+    own_model = tiny(
+        env_with(spaces.Box(0, 1, (7, 7, 2)), TWO), "old", model={"custom_model": "mine"}
+    )
     assert own_model.adjustments == []
 
 
@@ -170,7 +206,9 @@ def test_a_space_without_a_faithful_encoding_is_refused_with_its_path(stack):
 
 
 def test_adapt_flattens_on_request():
-    env = env_with(spaces.Tuple([BOX, TWO]), spaces.Dict({"a1": TWO, "a2": spaces.MultiBinary(2)}))()
+    env = env_with(
+        spaces.Tuple([BOX, TWO]), spaces.Dict({"a1": TWO, "a2": spaces.MultiBinary(2)})
+    )()
     view = adapt(adapt(env, flatten_observations=True), flatten_actions=True)
     assert view.env is env
     assert view.get_action_space("a") == spaces.MultiDiscrete([2, 2, 2])

@@ -59,7 +59,9 @@ def test_all_faults_are_reported_at_once_with_their_place():
         ("wrong observation", "a", 3, "observation['turn']"),
         ("wrong observation", "b", 3, "observation['turn']"),
     }
-    with pytest.raises(EnvCheckError, match=r"expected a value from 0.0 to 9.0; found 10.0 at \[0\]"):
+    with pytest.raises(
+        EnvCheckError, match=r"expected a value from 0.0 to 9.0; found 10.0 at \[0\]"
+    ):
         check_env(Faulty)
 
 
@@ -105,5 +107,9 @@ def test_a_single_agent_env():
     class Leaves(Walk):
         observation_space = spaces.Box(0.0, 2.0, (2,), np.float32)
 
-    assert {finding.kind for finding in check_env(Walk).repairs} == {"dtype", "reused array", "reward type"}
+    assert {finding.kind for finding in check_env(Walk).repairs} == {
+        "dtype",
+        "reused array",
+        "reward type",
+    }
     assert errors_of(lambda config: Leaves()) == [("out of range", None, 3, "observation")]

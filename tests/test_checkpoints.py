@@ -59,9 +59,15 @@ def test_restore_reaches_all_samplers_and_counts_carry_on(trained, stack, worker
         np.testing.assert_allclose(actions(algo), actions(source), atol=1e-6)
         held = STACKS[stack].on_samplers(algo, lambda s: sampler_weights(s, stack, POLICY))
         assert held == [sampler_weights(native.sampler(source), stack, POLICY)] * (1 + workers)
-        assert configs.updates_made(algo, stack, POLICY) == configs.updates_made(source, stack, POLICY)
+        assert configs.updates_made(algo, stack, POLICY) == configs.updates_made(
+            source, stack, POLICY
+        )
         figures = metrics(algo.train())
-    assert (figures.env_steps_lifetime, figures.env_steps_this_iter, figures.training_iteration) == (72, 24, 3)
+    assert (
+        figures.env_steps_lifetime,
+        figures.env_steps_this_iter,
+        figures.training_iteration,
+    ) == (72, 24, 3)
 
 
 def test_from_checkpoint(trained, stack):
@@ -88,7 +94,9 @@ def rewritten(path, tmp_path, **changes):
     copy = Path(shutil.copytree(path, tmp_path / "copy"))
     contents = {**json.loads((copy / manifest.NAME).read_text()), **changes}
     del contents["checksum"]
-    (copy / manifest.NAME).write_text(json.dumps({**contents, "checksum": manifest.checksum(contents)}))
+    (copy / manifest.NAME).write_text(
+        json.dumps({**contents, "checksum": manifest.checksum(contents)})
+    )
     return copy
 
 
@@ -118,7 +126,10 @@ def test_another_stack_is_refused(trained, stack):
 def test_a_failed_save_leaves_the_earlier_one_whole(trained, monkeypatch):
     source, path, _ = trained
     listing = sorted(path.parent.rglob("*"))
-    for fault, raised in ((OSError(errno.ENOSPC, "full"), CheckpointError), (KeyboardInterrupt(), KeyboardInterrupt)):
+    for fault, raised in (
+        (OSError(errno.ENOSPC, "full"), CheckpointError),
+        (KeyboardInterrupt(), KeyboardInterrupt),
+    ):
 
         def fail(*args, fault=fault):
             raise fault

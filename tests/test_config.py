@@ -15,12 +15,16 @@ from tests.support import configs, native
 from tests.support.configs import built, tiny
 from tests.support.envs import BOX, Pair, Walk, case
 
-RAY_1_DEFAULTS = ast.literal_eval(Path(__file__).with_name("fixtures").joinpath("ray1_defaults.txt").read_text())
+RAY_1_DEFAULTS = ast.literal_eval(
+    Path(__file__).with_name("fixtures").joinpath("ray1_defaults.txt").read_text()
+)
 
 
 def test_a_typo_raises_with_the_nearest_name_and_changes_nothing():
     config = PPOConfig().training(lr=0.1)
-    with pytest.raises(ConfigError, match="no setting minibatch_sise. Did you mean 'minibatch_size'"):
+    with pytest.raises(
+        ConfigError, match="no setting minibatch_sise. Did you mean 'minibatch_size'"
+    ):
         config.training(lr=0.2, minibatch_sise=4)
     assert config.to_dict() == {"lr": 0.1}
     with pytest.raises(ConfigError, match="Did you mean 'fcnet_hiddens'"):
@@ -39,7 +43,10 @@ def test_copies_are_independent():
     config = PPOConfig().rl_module(model_config={"fcnet_hiddens": [4]})
     for twin in (config.copy(), copy.deepcopy(config), pickle.loads(pickle.dumps(config))):
         twin.rl_module(model_config={"use_lstm": True}).lr = 0.5
-        assert twin.to_dict() == {"model_config": {"fcnet_hiddens": [4], "use_lstm": True}, "lr": 0.5}
+        assert twin.to_dict() == {
+            "model_config": {"fcnet_hiddens": [4], "use_lstm": True},
+            "lr": 0.5,
+        }
     assert config.to_dict() == {"model_config": {"fcnet_hiddens": [4]}}
 
 
@@ -48,13 +55,27 @@ def test_a_whole_ray_1_config_is_accepted(algorithm, stack):
     configs.need(algorithm, stack)
     env = type("Env", (Walk,), {"action_space": BOX} if algorithm == "SAC" else {})
     whole = RAY_1_DEFAULTS[algorithm]
-    config = AlgorithmConfig(algorithm).update_from_dict({**whole, "env": env, "framework": "torch", "gamma": 0.5})
+    config = AlgorithmConfig(algorithm).update_from_dict(
+        {**whole, "env": env, "framework": "torch", "gamma": 0.5}
+    )
     assert config.api_stack(stack == "new").to_native()["gamma"] == 0.5
 
 
 def test_a_whole_ray_1_config_trains(local_ray):
-    whole = {**RAY_1_DEFAULTS["PPO"], "env": Pair, "framework": "torch", "num_workers": 0, "horizon": 2}
-    whole.update(train_batch_size=20, rollout_fragment_length=20, sgd_minibatch_size=10, num_sgd_iter=1, log_sys_usage=False)
+    whole = {
+        **RAY_1_DEFAULTS["PPO"],
+        "env": Pair,
+        "framework": "torch",
+        "num_workers": 0,
+        "horizon": 2,
+    }
+    whole.update(
+        train_batch_size=20,
+        rollout_fragment_length=20,
+        sgd_minibatch_size=10,
+        num_sgd_iter=1,
+        log_sys_usage=False,
+    )
     with built(PPOConfig().update_from_dict(whole)) as algo:
         assert metrics(algo.train()).episode_return_mean == 4
         assert stack_of(algo).name == ("new" if native.RAY >= (2, 39) else "old")
@@ -106,7 +127,9 @@ def test_native_options_pass_unchecked_and_adjustments_are_shown(stack):
     config = tiny(Pair, stack).native_options(gamma=0.25)
     assert config.to_native()["gamma"] == 0.25
     assert bool(config.adjustments) == bool(native.idle_safe(stack))
-    assert config.to_native()["batch_mode"] == native.idle_safe(stack).get("batch_mode", "truncate_episodes")
+    assert config.to_native()["batch_mode"] == native.idle_safe(stack).get(
+        "batch_mode", "truncate_episodes"
+    )
 
 
 def test_the_model_dataclass_means_what_it_says(stack, local_ray):

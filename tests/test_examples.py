@@ -22,7 +22,9 @@ def example(name):
 
 def test_quickstart_learns(capsys):
     example("quickstart.py")["main"]()
-    returns = [float(x) for x in re.findall(r"iteration \d+: return (\S+)", capsys.readouterr().out)]
+    returns = [
+        float(x) for x in re.findall(r"iteration \d+: return (\S+)", capsys.readouterr().out)
+    ]
     assert returns[0] < 9 and returns[-1] > 17
 
 
@@ -47,7 +49,7 @@ def test_tune_stops_on_a_metric_and_its_checkpoint_loads(tmp_path):
         verbose=0,
     )
     assert rlshim.metrics(analysis.best_result).training_iteration == 2
-    assert str(tmp_path) in str(analysis.best_trial.logdir) or any(tmp_path.rglob("checkpoint_*"))
+    assert any(tmp_path.rglob("checkpoint_*"))
     with native.stopping(rlshim.from_checkpoint(analysis.best_trial.checkpoint)) as algo:
         assert rlshim.metrics(algo.train()).env_steps_lifetime == 72
 
@@ -69,7 +71,9 @@ def test_a_limit_that_could_never_be_reached_is_refused(stop, complaint):
 
 
 @pytest.mark.boundary
-@pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))])
+@pytest.mark.parametrize(
+    "page", ["README.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
+)
 def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
     """A page's `python` blocks run in order, and each page asserts something of its own."""
     monkeypatch.chdir(tmp_path)

@@ -81,7 +81,9 @@ def test_cartpole_with_its_time_limit():
     assert oracle.numbers(starts[0]) == oracle.numbers(starts[1])
     view.step(0)
     step = view.step(1)
-    assert step[2:4] == ((False, True) if native.RAY >= (2, 3) else (True, {"TimeLimit.truncated": True}))
+    assert step[2:4] == (
+        (False, True) if native.RAY >= (2, 3) else (True, {"TimeLimit.truncated": True})
+    )
 
 
 def test_adapting_twice_is_harmless_and_the_env_stays_reachable():

@@ -48,9 +48,9 @@ def test_case_trains_and_loses_nothing(name, stack):
 def play(stack, local_ray):
     """Plays schedules through one real sampler, and checks the rows of each."""
     env_class, sampled = oracle.recorded(Scripted), {}
-    logs = env_class.episodes
 
     def play(schedule, lead=0, cut=5):
+        logs = env_class.episodes
         first = len(logs)
         Scripted.queue[:] = [FILLER] * lead + [schedule]
         while len(logs) < first + lead + 4:
@@ -201,7 +201,7 @@ def test_agent_groups(stack):
 
     grouped = lambda config: env_class().with_agent_groups({"team": ["a", "b"]})  # noqa: E731
     ray.tune.register_env("grouped", grouped if stack == "old" else Flat)
-    with native.ppo("grouped", stack) as algo:
+    with native.ppo("grouped", stack, fragment=20) as algo:
         assert native.mean_return(algo.train()) == module.EPISODE_RETURN
 
 

@@ -8,7 +8,16 @@ import torch
 from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
 from ray.rllib.utils.spaces.simplex import Simplex
 
-from rlshim import Actor, AlgorithmConfig, MultiAgentEnv, adapt, from_checkpoint, metrics, restore, spaces
+from rlshim import (
+    Actor,
+    AlgorithmConfig,
+    MultiAgentEnv,
+    adapt,
+    from_checkpoint,
+    metrics,
+    restore,
+    spaces,
+)
 from rlshim.errors import UnsupportedError
 from rlshim.spaces.library import gym
 from rlshim.stacks.new import spec_classes
@@ -37,12 +46,16 @@ def test_slateq_exists_or_its_error_says_where_it_went():
             AlgorithmConfig("SlateQ")
 
 
-Move, Heading, Attack, Style, West = (type(n, (), {}) for n in "Move Heading Attack Style West".split())
+Move, Heading, Attack, Style, West = (
+    type(n, (), {}) for n in ["Move", "Heading", "Attack", "Style", "West"]
+)
 
 
 def test_a_scripted_policy_with_partial_class_keyed_actions_plays_beside_a_learner(stack):
     class Arena(Pair):
-        action_space = spaces.Dict([(Move, spaces.Dict([(Heading, TWO)])), (Attack, spaces.Dict([(Style, TWO)]))])
+        action_space = spaces.Dict(
+            [(Move, spaces.Dict([(Heading, TWO)])), (Attack, spaces.Dict([(Style, TWO)]))]
+        )
 
         def step(self, actions):
             assert actions["b"] == {Move: {Heading: West}, "saw": self.t}
@@ -100,9 +113,15 @@ def structured_dqn_or_sac(stack, algorithm, env=TwoSensors):
     """With a catalog whose encoder reads the Dict, and fails on anything else."""
     need(algorithm, "new")
     stock = importlib.import_module(f"ray.rllib.algorithms.{algorithm.lower()}")
-    name = "dqn_rainbow_catalog" if algorithm == "DQN" and native.RAY < (2, 41) else f"{algorithm.lower()}_catalog"
+    name = (
+        "dqn_rainbow_catalog"
+        if algorithm == "DQN" and native.RAY < (2, 41)
+        else f"{algorithm.lower()}_catalog"
+    )
     module = importlib.import_module(f"{stock.__name__}.{name}")
-    base = next(cls for key, cls in vars(module).items() if key.startswith(algorithm) and "Catalog" in key)
+    base = next(
+        cls for key, cls in vars(module).items() if key.startswith(algorithm) and "Catalog" in key
+    )
 
     def join(encoder, arguments):
         seen = arguments[0]["obs"]
@@ -142,7 +161,9 @@ class Shares(gym.Env):
         return (point(0), {}) if native.RAY >= (2, 3) else point(0)
 
     def step(self, action):
-        return (point(0), 1.0, True, False, {}) if native.RAY >= (2, 3) else (point(0), 1.0, True, {})
+        return (
+            (point(0), 1.0, True, False, {}) if native.RAY >= (2, 3) else (point(0), 1.0, True, {})
+        )
 
 
 def test_simplex_checkpoints_of_plain_rllib_restore(tmp_path):
@@ -155,7 +176,9 @@ def test_simplex_checkpoints_of_plain_rllib_restore(tmp_path):
     ModelCatalog.register_custom_action_dist("dirichlet", TorchDirichlet)
     settings = {"multi": False, "model": {"custom_action_dist": "dirichlet"}, "kl_coeff": 0.0}
     constructor = Simplex.__init__
-    with native.ppo(Shares, "old", **settings) as source, native.ppo(Shares, "old", **settings) as target:
+    with native.ppo(Shares, "old", **settings) as source, native.ppo(
+        Shares, "old", **settings
+    ) as target:
         source.save(str(tmp_path))
         (policy_folder,) = tmp_path.rglob("default_policy")
         if native.RAY < (2, 38):
@@ -163,7 +186,11 @@ def test_simplex_checkpoints_of_plain_rllib_restore(tmp_path):
                 Policy.from_checkpoint(str(policy_folder))
         restore(target, tmp_path)
         with native.stopping(from_checkpoint(tmp_path)) as rebuilt:
-            policies = [target.get_policy(), rebuilt.get_policy(), from_checkpoint(tmp_path, "default_policy")]
+            policies = [
+                target.get_policy(),
+                rebuilt.get_policy(),
+                from_checkpoint(tmp_path, "default_policy"),
+            ]
         saved = source.get_policy().get_weights()
     for policy in policies:
         assert list(policy.action_space.concentration) == [0.5, 2.0, 7.0]

@@ -13,7 +13,13 @@ from tests.support.envs import BOX, TWO, Pair
 def test_discrete_has_a_start():
     space = pickle.loads(pickle.dumps(spaces.Discrete(3, start=5, seed=1)))
     assert {int(space.sample()) for _ in range(60)} == {5, 6, 7}
-    assert [space.contains(x) for x in (4, 5, np.int32(7), 8, 5.0)] == [False, True, True, False, False]
+    assert [space.contains(x) for x in (4, 5, np.int32(7), 8, 5.0)] == [
+        False,
+        True,
+        True,
+        False,
+        False,
+    ]
     assert space.sample(mask=np.int8([0, 0, 1])) == 7
     assert space == spaces.Discrete(3, start=5) != spaces.Discrete(3)
     assert list(spaces.flatten(space, 6)) == [0, 1, 0]

@@ -50,21 +50,35 @@ NEW = has("env/multi_agent_env_runner.py")
 PROBES = {
     "five_value_step": lambda: has("env/multi_agent_env.py", "import gymnasium"),
     "common_info": lambda: has("env/multi_agent_env.py", '{"__common__"}'),
-    "floats_agent_ids": lambda: has("connectors/agent/view_requirement.py", "float(agent_id)")
-    and not has("evaluation/env_runner_v2.py", "SampleBatch.AGENT_INDEX: episode.agent_index(agent_id),\n                    },"),
+    "floats_agent_ids": lambda: (
+        has("connectors/agent/view_requirement.py", "float(agent_id)")
+        and not has(
+            "evaluation/env_runner_v2.py",
+            "SampleBatch.AGENT_INDEX: episode.agent_index(agent_id),\n                    },",
+        )
+    ),
     "cut_keeps_idle_agents": lambda: has("env/multi_agent_episode.py", "orig_len_lb"),
-    "cut_trips_on_idle_ending": lambda: has("env/multi_agent_episode.py", "orig_len_lb")
-    and has("connectors/module_to_env/unbatch_to_individual_items.py", "agent_episodes[agent_id].is_done"),
+    "cut_trips_on_idle_ending": lambda: (
+        has("env/multi_agent_episode.py", "orig_len_lb")
+        and has(
+            "connectors/module_to_env/unbatch_to_individual_items.py",
+            "agent_episodes[agent_id].is_done",
+        )
+    ),
     "vectorizes_multi_agent": lambda: NEW and not has(CONFIG, "env vectorization"),
     "new_stack": lambda: NEW,
     "hybrid_by_default": lambda: defaults_of("PPO").get("_enable_rl_module_api") is True,
     "api_stack_method": lambda: has(CONFIG, "def api_stack("),
     "algorithms_package": lambda: has(ALGORITHM),
     "config_objects": lambda: not isinstance(algorithm_class("PPO").get_default_config(), dict),
-    "buffer_delays_learning": lambda: has(ALGORITHM) and "learning_starts" in defaults_of("SAC")["replay_buffer_config"],
+    "buffer_delays_learning": lambda: (
+        has(ALGORITHM) and "learning_starts" in defaults_of("SAC")["replay_buffer_config"]
+    ),
     "sac_rate_settings": lambda: "actor_lr" in defaults_of("SAC"),
     "searches_buffer_type": lambda: has(ALGORITHM, '"EpisodeReplayBuffer" in'),
-    "module_model_config": lambda: bool({"_model_config", "_model_config_dict"} & set(defaults_of("PPO"))),
+    "module_model_config": lambda: bool(
+        {"_model_config", "_model_config_dict"} & set(defaults_of("PPO"))
+    ),
     "default_model_config": lambda: has("core/rl_module/default_model_config.py"),
     "short_spec_names": lambda: has("core/rl_module/rl_module.py", "class RLModuleSpec"),
     "discrete_sac": lambda: has("algorithms/sac/sac_catalog.py", "Discrete"),
@@ -79,7 +93,7 @@ PROBED_BY_TRAINING = {
     *("samples_repeatedly", "evaluates_only_remotely"),  # test_results
     *("separate_recurrent_critic", "nested_actions"),  # test_any_space
     "replays_nested_observations",  # test_reported_faults
-    *("restores_from_file", "trips_on_optimizer_none", "restore_drops_counters"),  # test_checkpoints
+    *("restores_from_file", "restore_drops_counters"),  # test_checkpoints
     "tune_storage_path",  # test_examples
 }
 
@@ -96,20 +110,31 @@ def test_this_environment_holds_the_ray_of_its_name():
 def test_every_behaviour_is_as_the_table_says():
     named = {name for name, value in vars(Profile).items() if isinstance(value, Behaviour)}
     assert named == set(PROBES) | PROBED_BY_TRAINING
-    assert {name: bool(probe()) for name, probe in PROBES.items()} == {n: getattr(PROFILE, n) for n in PROBES}
+    assert {name: bool(probe()) for name, probe in PROBES.items()} == {
+        n: getattr(PROFILE, n) for n in PROBES
+    }
 
 
 def test_every_spelling_is_the_one_that_this_release_has():
     keys = {key for name in ("PPO", "IMPALA", "DQN", "SAC") for key in defaults_of(name)}
     for name, spellings in settings.SPELLINGS.items():
-        if {name, *spellings.values()} & keys and name not in ("learner_class", "rl_module_spec", "is_atari"):
-            assert settings.native_key(PROFILE, name) in keys or name == "num_steps_sampled_before_learning_starts", name
+        if {name, *spellings.values()} & keys and name not in (
+            "learner_class",
+            "rl_module_spec",
+            "is_atari",
+        ):
+            assert (
+                settings.native_key(PROFILE, name) in keys
+                or name == "num_steps_sampled_before_learning_starts"
+            ), name
 
 
 def test_algorithms_and_default_stacks():
     package = "algorithms" if has(ALGORITHM) else "agents"
     registered = importlib.import_module(f"ray.rllib.{package}.registry").ALGORITHMS
-    claimed = {name for name, spans in ALGORITHMS.items() if native.RAY in Span(f"{spans.old},{spans.new}")}
+    claimed = {
+        name for name, spans in ALGORITHMS.items() if native.RAY in Span(f"{spans.old},{spans.new}")
+    }
     assert claimed <= set(registered)
     for name in ("PPO", "APPO", "IMPALA", "DQN", "SAC"):
         is_new = bool(defaults_of(name).get("enable_env_runner_and_connector_v2"))

@@ -47,7 +47,9 @@ def test_a_respawn_raises():
 
 
 def test_an_agent_flagged_done_before_it_joins_is_no_respawn():
-    steps = play(Beat("a"), Beat("a", {}, {"b": True}), Beat("b", {}, {"b": False}), Beat("", {"b": 1}, END))
+    steps = play(
+        Beat("a"), Beat("a", {}, {"b": True}), Beat("b", {}, {"b": False}), Beat("", {"b": 1}, END)
+    )
     assert steps[-1][1] == {"a": 0, "b": 1}
 
 
@@ -109,7 +111,10 @@ def test_an_observation_that_would_be_misread_raises(value, complaint):
 def test_actions_arrive_inside_their_space():
     class Env(Pair):
         action_space = spaces.Dict(
-            {"box": spaces.Box(0.0, 1.0, (2,), np.float64), "pick": spaces.MultiDiscrete([2, 2], start=[5, -1])}
+            {
+                "box": spaces.Box(0.0, 1.0, (2,), np.float64),
+                "pick": spaces.MultiDiscrete([2, 2], start=[5, -1]),
+            }
         )
 
         def step(self, actions):
@@ -133,7 +138,12 @@ class Crowd(MultiAgentEnv):
         return dict.fromkeys(self.possible_agents, point(0))
 
     def step(self, actions):
-        return self.reset(), dict.fromkeys(actions, 1.0), GO_ON, {agent: {"x": 1} for agent in actions}
+        return (
+            self.reset(),
+            dict.fromkeys(actions, 1.0),
+            GO_ON,
+            {agent: {"x": 1} for agent in actions},
+        )
 
 
 def stepper(size):

@@ -14,7 +14,7 @@ from rlshim.checkpoints import inert, weights_file
 from rlshim.errors import CheckpointError
 from tests.support import configs, native
 from tests.support.configs import built, tiny
-from tests.support.outputs import Mixed, Steering, outputs
+from tests.support.outputs import FlatSteering, Mixed, Steering, outputs
 from tests.test_checkpoints import damaged
 
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -28,7 +28,7 @@ FIXTURES = Path(__file__).with_name("fixtures")
         ("PPO", Steering, {"vf_share_layers": True, "fcnet_hiddens": [8, 5], "free_log_std": True}),
         ("APPO", Mixed, {"vf_share_layers": False}),
         ("DQN", Mixed, {"head_fcnet_hiddens": [5]}),
-        ("SAC", Steering, {"fcnet_activation": "relu"}),
+        ("SAC", FlatSteering, {"fcnet_activation": "relu"}),
     ],
     ids=["PPO", "APPO", "DQN", "SAC"],
 )
@@ -39,14 +39,19 @@ def test_weights_cross_between_the_stacks(algorithm, env, model, tmp_path):
     old_config, new_config = (tiny(env, s, algorithm, model_config=model) for s in ("old", "new"))
     with built(old_config) as old, built(new_config.debugging(seed=1)) as new:
         file = export_weights(old, tmp_path / "old.safetensors")
-        if algorithm == "SAC" and hasattr(configs.network(new, "new", POLICY).qf_encoder, "fusion_layers"):
+        if algorithm == "SAC" and hasattr(
+            configs.network(new, "new", POLICY).qf_encoder, "fusion_layers"
+        ):
             with pytest.raises(CheckpointError, match="only default MLPs are equivalent"):
                 import_weights(new, file)
             return
         export_weights(new, tmp_path / "new.safetensors")
         if not configs.learner_of(new):
             pytest.skip("the learner is remote on this release, so its outputs cannot be read here")
-        before = {"old": outputs(old, "old", POLICY, algorithm), "new": outputs(new, "new", POLICY, algorithm)}
+        before = {
+            "old": outputs(old, "old", POLICY, algorithm),
+            "new": outputs(new, "new", POLICY, algorithm),
+        }
         assert not np.allclose(before["old"], before["new"], atol=1e-4)
         import_weights(new, file)
         import_weights(old, tmp_path / "new.safetensors")
@@ -72,20 +77,35 @@ def change_space(snapshot):
     snapshot.spaces["observation"][0]["parts"].reverse()
 
 
-FILTER = {"count": 1, "mean": [0] * 6, "squares": [0] * 6, "clip": None, "demean": True, "destd": True}
+FILTER = {
+    "count": 1,
+    "mean": [0] * 6,
+    "squares": [0] * 6,
+    "clip": None,
+    "demean": True,
+    "destd": True,
+}
 
 
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        (lambda s: s.tensors.update({"logits.0.bias": np.zeros(9)}), r"shape of logits.0.bias: saved \(9,\)"),
+        (
+            lambda s: s.tensors.update({"logits.0.bias": np.zeros(9)}),
+            r"shape of logits.0.bias: saved \(9,\)",
+        ),
         (lambda s: s.tensors.pop("critic.0.bias"), "shape of critic.0.bias: saved nothing"),
-        (lambda s: s.activations.update({"actor.0": "relu"}), "activation after actor.0: saved relu, built tanh"),
+        (
+            lambda s: s.activations.update({"actor.0": "relu"}),
+            "activation after actor.0: saved relu, built tanh",
+        ),
         (change_space, "observation space"),
         (lambda s: s.filters.append([None, FILTER]), "filter: saved MeanStdFilter, built none"),
     ],
 )
-def test_a_mismatch_is_refused_by_name_and_nothing_loads(two_policies, stack, tmp_path, change, complaint):
+def test_a_mismatch_is_refused_by_name_and_nothing_loads(
+    two_policies, stack, tmp_path, change, complaint
+):
     file = Path(export_weights(two_policies, tmp_path / "weights"))
     snapshots = weights_file.read(file)
     snapshots["a"].tensors["logits.0.bias"] = np.ones(3, np.float32)
@@ -102,7 +122,9 @@ def test_policies_must_be_chosen_when_the_sets_differ(two_policies, stack, tmp_p
     with pytest.raises(CheckpointError, match="Choose with policies"):
         import_weights(two_policies, file)
     import_weights(two_policies, file, policies={"a": "b"})
-    np.testing.assert_array_equal(outputs(two_policies, stack, "a"), outputs(two_policies, stack, "b"))
+    np.testing.assert_array_equal(
+        outputs(two_policies, stack, "a"), outputs(two_policies, stack, "b")
+    )
 
 
 def test_other_networks_move_by_name(stack, tmp_path):
@@ -133,7 +155,10 @@ class Trap:
 
 def test_a_pickle_that_would_create_a_file_does_not(tmp_path):
     weights = {"head": np.arange(3.0)}
-    worker = {"state": {"p": {"weights": weights, "extra": Trap(tmp_path / "inner")}}, "filters": {}}
+    worker = {
+        "state": {"p": {"weights": weights, "extra": Trap(tmp_path / "inner")}},
+        "filters": {},
+    }
     state = {"worker": pickle.dumps(worker), "extra": Trap(tmp_path / "outer")}
     (tmp_path / "checkpoint-1").write_bytes(pickle.dumps(state))
     file = Path(export_weights(tmp_path, tmp_path / "weights"))

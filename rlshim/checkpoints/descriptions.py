@@ -47,11 +47,18 @@ def describe_space(space: Any, *, sort_keys: bool = False) -> Any:
         return {"type": kind, "shape": list(np.shape(numbers(parts["low"]))), **bounds}
     if kind in ("Discrete", "MultiDiscrete"):
         sizes = numbers(parts["n" if kind == "Discrete" else "nvec"])
-        return {"type": kind, "n": sizes.tolist(), "start": _compact(numbers(parts.get("start", 0)))}
+        return {
+            "type": kind,
+            "n": sizes.tolist(),
+            "start": _compact(numbers(parts.get("start", 0))),
+        }
     if kind == "MultiBinary":
         return {"type": kind, "n": np.ravel(numbers(parts["n"])).tolist()}
     if kind == "Tuple":
-        return {"type": kind, "parts": [describe_space(p, sort_keys=sort_keys) for p in parts["spaces"]]}
+        return {
+            "type": kind,
+            "parts": [describe_space(p, sort_keys=sort_keys) for p in parts["spaces"]],
+        }
     if kind == "Dict":
         spaces = inert.fields(parts["spaces"])
         keys = sorted(spaces) if sort_keys else spaces

@@ -33,7 +33,9 @@ def has_torch_network(algo: Any, policy_id: str) -> bool:
 def take_snapshot(algo: Any, policy_id: str) -> Snapshot:
     stack = stack_of(algo)
     if not has_torch_network(algo, policy_id):
-        raise CheckpointError(f"Policy {policy_id!r} has no torch network, and only those can move.")
+        raise CheckpointError(
+            f"Policy {policy_id!r} has no torch network, and only those can move."
+        )
     state, activations = stack.on_learners(algo, policy_id, _read_network)[0]
     family, names = portable_names(state, stack.name)
     layers = {native.rpartition(".")[0]: name.rpartition(".")[0] for native, name in names.items()}
@@ -57,7 +59,9 @@ def _read_network(network: Any) -> tuple[dict[str, Any], dict[str, str]]:
     """Its state, and what follows each linear layer in a Sequential."""
     import torch
 
-    state = {name: value.detach().cpu().numpy().copy() for name, value in network.state_dict().items()}
+    state = {
+        name: value.detach().cpu().numpy().copy() for name, value in network.state_dict().items()
+    }
     activations = {}
     for prefix, module in network.named_modules():
         if isinstance(module, torch.nn.Sequential):
@@ -93,14 +97,16 @@ def _spaces(algo: Any, stack: Stack, policy_id: str) -> dict[str, list[Any]]:
     return described
 
 
-def filters_for(source: Snapshot, target: Snapshot, serves: Callable[[str], bool]) -> list[list[Any]]:
+def filters_for(
+    source: Snapshot, target: Snapshot, serves: Callable[[str], bool]
+) -> list[list[Any]]:
     """The saved statistics for each of the target's filters.
 
     The old stack keeps one for each policy, and the new stack one for each agent.
     """
     if not source.filters or not target.filters:
         return []
-    saved = {agent: state for agent, state in source.filters}
+    saved = dict(source.filters)
     candidates = [state for agent, state in saved.items() if len(saved) == 1 or serves(agent)]
     chosen = []
     for agent, built in target.filters:
@@ -112,7 +118,9 @@ def filters_for(source: Snapshot, target: Snapshot, serves: Callable[[str], bool
             )
         state = saved[agent] if agent in saved else candidates[0]
         if np.shape(state["mean"]) != np.shape(built["mean"]):
-            raise CheckpointError("The saved observation filter has another shape than the built one.")
+            raise CheckpointError(
+                "The saved observation filter has another shape than the built one."
+            )
         chosen.append([agent, state])
     return chosen
 

@@ -17,7 +17,11 @@ FORMAT = 1
 
 
 def origin() -> dict[str, Any]:
-    return {"format": FORMAT, "ray": installed_profile().version, "python": platform.python_version()}
+    return {
+        "format": FORMAT,
+        "ray": installed_profile().version,
+        "python": platform.python_version(),
+    }
 
 
 def check_format(header: Any, path: Path) -> None:

@@ -117,7 +117,9 @@ def from_checkpoint(path: Any, policy_id: str | None = None) -> Any:
     """
     stored = _of_this_release(path)
     if policy_id is not None and policy_id not in stored.snapshots:
-        raise CheckpointError(f"{stored.folder} has no policy {policy_id!r}: {list(stored.snapshots)}.")
+        raise CheckpointError(
+            f"{stored.folder} has no policy {policy_id!r}: {list(stored.snapshots)}."
+        )
     if not stored.is_whole:
         with reading(stored.folder), readable_simplex():
             return _policy_class(stored.stack).from_checkpoint(str(stored.folder))
@@ -131,7 +133,10 @@ def from_checkpoint(path: Any, policy_id: str | None = None) -> Any:
         if policy_id is None:
             return algo
         policy = algo.get_policy(policy_id) if stored.stack == "old" else None
-        policy = policy or stack_of(algo).sampler_networks(stack_of(algo).local_sampler(algo), policy_id)[0]
+        policy = (
+            policy
+            or stack_of(algo).sampler_networks(stack_of(algo).local_sampler(algo), policy_id)[0]
+        )
     except BaseException:
         algo.stop()
         raise

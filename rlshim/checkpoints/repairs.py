@@ -60,14 +60,12 @@ def restorable_path(folder: Path) -> Iterator[str]:
     file = single_file(folder)
     if file is None or not _PROFILE.restores_from_file:
         yield str(folder)
-    elif not _PROFILE.trips_on_optimizer_none:
-        yield str(file)
     else:
         state = pickle.loads(file.read_bytes())
         worker = pickle.loads(state["worker"])
         for policy in worker["state"].values():
             for optimizer in policy.get("_optimizer_variables", ()):
-                for group in optimizer["param_groups"] if "param_groups" in optimizer else ():
+                for group in optimizer.get("param_groups", ()):
                     for key in [key for key, value in group.items() if value is None]:
                         del group[key]  # torch puts the None back
         with tempfile.TemporaryDirectory() as scratch:

@@ -101,7 +101,9 @@ class Stored:
         for file in sorted(self.folder.glob(pattern)):
             state = fields(read_inert(file))
             spec = fields(state.get("policy_spec"))
-            self._add_policy(file.parent.name, state, spec, [fields(spec.get("config"))], worker.get("filters"))
+            self._add_policy(
+                file.parent.name, state, spec, [fields(spec.get("config"))], worker.get("filters")
+            )
 
     def _add_policy(
         self, policy_id: str, state: Any, spec: Any, configs: list[Any], filters: Any

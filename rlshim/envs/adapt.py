@@ -10,8 +10,8 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
 from rlshim.envs.dialects import MultiAgentDialect, SingleAgentDialect
 from rlshim.envs.multi_view import MultiAgentView
 from rlshim.envs.pettingzoo import AecDialect, ParallelDialect
-from rlshim.envs.single_view import SingleAgentView
 from rlshim.envs.plan import ViewPlan
+from rlshim.envs.single_view import SingleAgentView
 from rlshim.envs.view import View
 from rlshim.errors import EnvError
 
@@ -67,7 +67,9 @@ def dialect_of(env: Any) -> MultiAgentDialect | SingleAgentDialect:
             "function, use rlshim.register_env."
         )
     # By name, so that PettingZoo need not be installed.
-    bases = {base.__name__ for base in type(env).__mro__ if base.__module__.startswith("pettingzoo")}
+    bases = {
+        base.__name__ for base in type(env).__mro__ if base.__module__.startswith("pettingzoo")
+    }
     if "ParallelEnv" in bases:
         return ParallelDialect(env)
     if "AECEnv" in bases:
@@ -75,6 +77,8 @@ def dialect_of(env: Any) -> MultiAgentDialect | SingleAgentDialect:
     inner = getattr(env, "unwrapped", env)
     if isinstance(env, RLlibMultiAgentEnv) or isinstance(inner, RLlibMultiAgentEnv):
         return MultiAgentDialect(env)
-    if not hasattr(env, "unwrapped") and any(hasattr(env, n) for n in ("possible_agents", "_agent_ids")):
+    if not hasattr(env, "unwrapped") and any(
+        hasattr(env, n) for n in ("possible_agents", "_agent_ids")
+    ):
         return MultiAgentDialect(env)
     return SingleAgentDialect(env)

@@ -149,7 +149,10 @@ class MultiAgentEnv(_EnvBase, RLlibMultiAgentEnv):
         return all(self.get_action_space(agent).contains(x[agent]) for agent in x)
 
     def with_agent_groups(
-        self, groups: Mapping[AgentID, Sequence[AgentID]], obs_space: Any = None, act_space: Any = None
+        self,
+        groups: Mapping[AgentID, Sequence[AgentID]],
+        obs_space: Any = None,
+        act_space: Any = None,
     ) -> MultiAgentEnv:
         """An env in which each group is one agent, with Tuple spaces and its members' rewards."""
         from rlshim.envs.groups import GroupedAgents

@@ -93,7 +93,9 @@ class SingleAgentDialect(Dialect):
 class MultiAgentDialect(Dialect):
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
         result = self.call_reset(seed, options)
-        observations, infos = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+        observations, infos = (
+            result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+        )
         if observations is None:
             raise EnvError(f"{self.name}.reset() returned None. Return (observations, infos).")
         return self._dict(observations, "observations"), self._dict(infos, "infos")
@@ -126,7 +128,9 @@ class MultiAgentDialect(Dialect):
 
 
 def _split_dones(dones: ByAgent, infos: ByAgent) -> tuple[ByAgent, ByAgent]:
-    marked = {key for key, info in infos.items() if isinstance(info, Mapping) and info.get(TIME_LIMIT)}
+    marked = {
+        key for key, info in infos.items() if isinstance(info, Mapping) and info.get(TIME_LIMIT)
+    }
     over = bool(dones.get(ALL))
     if infos.get(TIME_LIMIT) or COMMON in marked:
         marked.update(dones)

@@ -23,7 +23,9 @@ class GroupedAgents(MultiAgentEnv):
         self._dialect = MultiAgentDialect(env)
         self._members = [member for members in self.groups.values() for member in members]
         if len(set(self._members)) < len(self._members):
-            raise EnvError(f"The groups {self.groups} overlap. Put each agent in one group at most.")
+            raise EnvError(
+                f"The groups {self.groups} overlap. Put each agent in one group at most."
+            )
         roster = Roster(env, lambda: self._dialect.reset()[0])
         loners = [agent for agent in roster.agents if agent not in self._members]
         self.possible_agents = [*self.groups, *loners]

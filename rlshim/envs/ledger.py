@@ -172,14 +172,19 @@ class Ledger:
 
     def _report_late_reward(self, agent: AgentID, value: float) -> None:
         found = f"a reward of {value} came after its ending was sent, and cannot be trained on"
-        fix = "Pay it in the step that ends the agent, or leave the agent unflagged until it is paid"
+        fix = (
+            "Pay it in the step that ends the agent, or leave the agent unflagged until it is paid"
+        )
         self._report(Problem("late reward", agent, self.step, found, fix))
 
     def _report_comeback(self, agent: AgentID, flagged_alive: bool) -> None:
         if flagged_alive:
             kind, found = "respawn", "it had ended, and is now observed and flagged as not done"
         else:
-            kind, found = "comeback", "it had ended, and is observed with no flag; it gets no action"
+            kind, found = (
+                "comeback",
+                "it had ended, and is observed with no flag; it gets no action",
+            )
         fix = (
             "RLlib cannot restart an agent within an episode: give each life its own id, or, if "
             "the agent stays done, keep its flag set"
@@ -191,4 +196,6 @@ class Ledger:
             if agent not in self.held:
                 found = f"it was paid {value} but never acted, so the reward cannot be trained on"
                 fix = "Give it an observation before the episode ends, or pay an agent that acts"
-                self._report(Problem("unclaimed reward", agent, self._first_paid[agent], found, fix))
+                self._report(
+                    Problem("unclaimed reward", agent, self._first_paid[agent], found, fix)
+                )

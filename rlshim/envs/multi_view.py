@@ -104,7 +104,9 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
         acting = dict(actions)  # an env may empty the dict that it is given
         step = self._dialect.step(actions)
         time_is_up = ledger.step + 1 == self._plan.max_steps
-        ledger.record(self._scripted.take_out(step) if self._scripted else step, time_is_up=time_is_up)
+        ledger.record(
+            self._scripted.take_out(step) if self._scripted else step, time_is_up=time_is_up
+        )
         self._tally.add(acting, step[1], step[4])
 
     def _play_until_asked(self, ledger: Ledger) -> None:

@@ -33,7 +33,11 @@ BOUNDS = (
     Bound("-2.2", "numpy<1.24", "AttributeError: module 'numpy' has no attribute 'bool'"),
     Bound("2.3-2.51", "numpy<2", "AttributeError: `np.float_` was removed in NumPy 2.0"),
     Bound("-2.9", "setuptools<70", "ImportError from pkg_resources", undeclared=True),
-    Bound("2.3-2.51", "pyarrow<21", "AttributeError: module 'pyarrow' has no attribute 'PyExtensionType'"),
+    Bound(
+        "2.3-2.51",
+        "pyarrow<21",
+        "AttributeError: module 'pyarrow' has no attribute 'PyExtensionType'",
+    ),
     Bound("2.0-2.2", "pygame", "CartPole cannot be imported", undeclared=True),
     Bound("2.51", "pydantic", "ImportError: Ray Train v2 needs pydantic", undeclared=True),
 )

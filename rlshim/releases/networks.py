@@ -25,7 +25,11 @@ FAMILIES: dict[str, dict[str, dict[str, tuple[str, ...]]]] = {
             "advantage": ("advantage_module",),
             "value": ("value_module",),
         },
-        "new": {"trunk": ("encoder.net.mlp",), "advantage": ("af.net.mlp",), "value": ("vf.net.mlp",)},
+        "new": {
+            "trunk": ("encoder.net.mlp",),
+            "advantage": ("af.net.mlp",),
+            "value": ("vf.net.mlp",),
+        },
     },
     "soft_actor_critic": {
         "old": {

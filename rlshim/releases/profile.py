@@ -109,12 +109,10 @@ class Profile:
 
     # Checkpoints
 
-    # Restoring takes the path of a file, not of its folder.
+    # Restoring takes the path of a file, and fails on the None in torch 1.12's optimizer state.
     restores_from_file = Behaviour("-1.13")
     # A checkpoint holds the algorithm's class and config, and a policy can be loaded alone.
     checkpoint_holds_config = Behaviour("2.1-")
-    # A policy cannot load an optimizer state that holds None, as torch 1.12 writes it.
-    trips_on_optimizer_none = Behaviour("1.13")
     # The step counters are not in the checkpoint.
     restore_drops_counters = Behaviour("1.13-2.1")
     # Simplex refuses its own concentration, so it cannot be read back from a checkpoint.

@@ -15,7 +15,10 @@ SPELLINGS = {
     "num_gpus_per_env_runner": {"-2.22": "num_gpus_per_worker"},
     "custom_resources_per_env_runner": {"-2.22": "custom_resources_per_worker"},
     "create_env_on_local_worker": {"-2.1": "create_env_on_driver"},
-    "num_cpus_for_main_process": {"-2.1": "num_cpus_for_driver", "2.2-2.22": "num_cpus_for_local_worker"},
+    "num_cpus_for_main_process": {
+        "-2.1": "num_cpus_for_driver",
+        "2.2-2.22": "num_cpus_for_local_worker",
+    },
     "num_learners": {"-2.22": "num_learner_workers"},
     "num_cpus_per_learner": {"-2.22": "num_cpus_per_learner_worker"},
     "num_gpus_per_learner": {"-2.22": "num_gpus_per_learner_worker"},
@@ -48,10 +51,15 @@ SPELLINGS = {
         "2.0-2.37": "max_requests_in_flight_per_sampler_worker",
     },
     "ignore_env_runner_failures": {"-2.12": "ignore_worker_failures"},
-    "restart_failed_env_runners": {"-2.12": "recreate_failed_workers", "2.20-2.38": "recreate_failed_env_runners"},
+    "restart_failed_env_runners": {
+        "-2.12": "recreate_failed_workers",
+        "2.20-2.38": "recreate_failed_env_runners",
+    },
     "max_num_env_runner_restarts": {"-2.12": "max_num_worker_restarts"},
     "delay_between_env_runner_restarts_s": {"-2.12": "delay_between_worker_restarts_s"},
-    "num_consecutive_env_runner_failures_tolerance": {"-2.12": "num_consecutive_worker_failures_tolerance"},
+    "num_consecutive_env_runner_failures_tolerance": {
+        "-2.12": "num_consecutive_worker_failures_tolerance"
+    },
     "env_runner_health_probe_timeout_s": {"-2.12": "worker_health_probe_timeout_s"},
     "env_runner_restore_timeout_s": {"-2.12": "worker_restore_timeout_s"},
     "validate_env_runners_after_construction": {"-2.12": "validate_workers_after_construction"},
@@ -166,16 +174,15 @@ NEW_STACK_ONLY: dict[str, tuple[Any, ...]] = {
 # Settings that some releases lack, each with the values that ask for nothing there.
 SOMETIMES_ABSENT: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(
-        "after_train_step env_task_fn logger_config logger_creator policy_map_cache".split(), (None,)
+        ["after_train_step", "env_task_fn", "logger_config", "logger_creator", "policy_map_cache"],
+        (None,),
     ),
     **dict.fromkeys(
-        "always_attach_evaluation_results no_done_at_end record_env restart_failed_env_runners "
-        "restart_failed_sub_environments sample_async soft_horizon worker_side_prioritization".split(),
+        ["always_attach_evaluation_results", "no_done_at_end", "record_env", "restart_failed_env_runners", "restart_failed_sub_environments", "sample_async", "soft_horizon", "worker_side_prioritization"],
         (False,),
     ),
     **dict.fromkeys(
-        "monitor num_data_loader_buffers replay_batch_size simple_optimizer "
-        "use_state_preprocessor".split(),
+        ["monitor", "num_data_loader_buffers", "replay_batch_size", "simple_optimizer", "use_state_preprocessor"],
         (),  # only ever -1, RLlib's mark for a deprecated key
     ),
     "_disable_execution_plan_api": (ANY,),
@@ -208,23 +215,16 @@ PER_POLICY = {
 }
 
 # Keys of the model config that both stacks read, by today's names.
-MODEL_KEYS = (
-    "conv_activation conv_filters fcnet_activation fcnet_hiddens free_log_std head_fcnet_activation "
-    "head_fcnet_hiddens lstm_cell_size max_seq_len use_lstm vf_share_layers"
-).split()
+MODEL_KEYS = ["conv_activation", "conv_filters", "fcnet_activation", "fcnet_hiddens", "free_log_std", "head_fcnet_activation", "head_fcnet_hiddens", "lstm_cell_size", "max_seq_len", "use_lstm", "vf_share_layers"]
 # Keys that only the old stack reads, with the values that ask for nothing.
 OLD_MODEL_KEYS: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(
-        "_disable_action_flattening _time_major _use_default_native_models grayscale "
-        "lstm_use_prev_action lstm_use_prev_reward no_final_linear use_attention".split(),
+        ["_disable_action_flattening", "_time_major", "_use_default_native_models", "grayscale", "lstm_use_prev_action", "lstm_use_prev_reward", "no_final_linear", "use_attention"],
         (False,),
     ),
-    **dict.fromkeys("custom_action_dist custom_model custom_preprocessor".split(), (None,)),
+    **dict.fromkeys(["custom_action_dist", "custom_model", "custom_preprocessor"], (None,)),
     **dict.fromkeys(
-        "_disable_preprocessor_api attention_dim attention_head_dim attention_init_gru_gate_bias "
-        "attention_memory_inference attention_memory_training attention_num_heads "
-        "attention_num_transformer_units attention_position_wise_mlp_dim "
-        "attention_use_n_prev_actions attention_use_n_prev_rewards".split(),
+        ["_disable_preprocessor_api", "attention_dim", "attention_head_dim", "attention_init_gru_gate_bias", "attention_memory_inference", "attention_memory_training", "attention_num_heads", "attention_num_transformer_units", "attention_position_wise_mlp_dim", "attention_use_n_prev_actions", "attention_use_n_prev_rewards"],
         (ANY,),
     ),
     "custom_model_config": ({},),

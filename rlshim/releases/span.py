@@ -26,7 +26,9 @@ class Span:
         self._runs: list[tuple[Minor, Minor]] = []
         for run in filter(None, text.replace(" ", "").split(",")):
             first, dash, last = run.partition("-")
-            self._runs.append((minor_of(first or "0"), minor_of((last or "999") if dash else first)))
+            self._runs.append(
+                (minor_of(first or "0"), minor_of((last or "999") if dash else first))
+            )
 
     def __contains__(self, minor: Minor) -> bool:
         return any(first <= minor <= last for first, last in self._runs)

@@ -12,7 +12,9 @@ from rlshim.spaces.convert import Box
 from rlshim.spaces.library import kind_of
 
 
-def leaf_codecs(codec: Codec, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Codec]]:
+def leaf_codecs(
+    codec: Codec, path: tuple[Any, ...] = ()
+) -> Iterator[tuple[tuple[Any, ...], Codec]]:
     if isinstance(codec, NestedCodec):
         for key, part in codec.parts.items():
             yield from leaf_codecs(part, (*path, key))

@@ -51,7 +51,11 @@ class NewStack(Stack):
         if sampler.env is None:
             return []
         inner = sampler.env.unwrapped
-        return [env.unwrapped for env in inner.envs] if hasattr(type(inner), "close_extras") else [inner]
+        return (
+            [env.unwrapped for env in inner.envs]
+            if hasattr(type(inner), "close_extras")
+            else [inner]
+        )
 
     def episode_id(self, episode: Any) -> Any:
         return episode.id_
@@ -98,7 +102,9 @@ class NewStack(Stack):
 
     def resume(self, algo: Any, iteration: int | None, steps: int | None) -> None:
         super().resume(algo, iteration, steps)
-        _each_learner(algo, lambda learner: [unwrap_scalars(o) for o in learner._named_optimizers.values()])
+        _each_learner(
+            algo, lambda learner: [unwrap_scalars(o) for o in learner._named_optimizers.values()]
+        )
 
     def sample_rows(self, sampler: Any) -> Iterator[Row]:
         for episode in sampler.sample():

@@ -30,13 +30,22 @@ class PolicyBrain(Brain):
             )
         self._preprocessor = None
         if not config.get("_disable_preprocessor_api"):
-            self._preprocessor = ModelCatalog.get_preprocessor_for_space(self.observation_space, model)
+            self._preprocessor = ModelCatalog.get_preprocessor_for_space(
+                self.observation_space, model
+            )
         self._is_filtered = config.get("observation_filter", "NoFilter") != "NoFilter"
         self._wants_history = self.is_recurrent and bool(
             model.get("lstm_use_prev_action") or model.get("lstm_use_prev_reward")
         )
         # These compute a greedy action by model and distribution alone, so the rest can be skipped.
-        stock = type(policy).__name__.partition("Torch")[0] in ("PPO", "AsyncPPO", "APPO", "VTrace", "Impala", "IMPALA")
+        stock = type(policy).__name__.partition("Torch")[0] in (
+            "PPO",
+            "AsyncPPO",
+            "APPO",
+            "VTrace",
+            "Impala",
+            "IMPALA",
+        )
         self._is_plain = (
             stock
             and config["framework"] == "torch"
@@ -89,7 +98,9 @@ def _greedy(policy: Any, batch: Any, states: list[Any]) -> tuple[Any, list[Any]]
     lengths = torch.ones(len(states[0]), dtype=torch.long) if states else None
     with torch.no_grad():
         logits, states = model({"obs": inputs}, [to_torch(state) for state in states], lengths)
-        if getattr(policy.dist_class, "__name__", None) == "TorchCategorical":  # building it costs as much as the model
+        if (
+            getattr(policy.dist_class, "__name__", None) == "TorchCategorical"
+        ):  # building it costs as much as the model
             actions = logits.argmax(-1)
         else:
             actions = policy.dist_class(logits, model).deterministic_sample()

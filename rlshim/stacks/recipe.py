@@ -36,7 +36,9 @@ def rebuilt_recipe(file: Any) -> tuple[Any, Any]:
     """For a checkpoint without a recipe: Tune's copy of the config, or the worker's."""
     worker = cloudpickle.loads(cloudpickle.loads(file.read_bytes())["worker"])
     beside = file.parents[1] / "params.pkl"
-    config = cloudpickle.loads(beside.read_bytes()) if beside.is_file() else worker.get("policy_config")
+    config = (
+        cloudpickle.loads(beside.read_bytes()) if beside.is_file() else worker.get("policy_config")
+    )
     policy = next(iter(worker["policy_specs"].values())).policy_class.__name__
     name = _ALGORITHM_OF_POLICY.get(re.split("Torch|TF", policy)[0])
     if config is None or name is None:
@@ -49,5 +51,7 @@ def rebuilt_recipe(file: Any) -> tuple[Any, Any]:
 
 def _as_given(config: dict[str, Any]) -> dict[str, Any]:
     """A trainer fills in its evaluation config, with one key that it then refuses."""
-    evaluation = {k: v for k, v in config.get("evaluation_config", {}).items() if k != "in_evaluation"}
+    evaluation = {
+        k: v for k, v in config.get("evaluation_config", {}).items() if k != "in_evaluation"
+    }
     return {**config, "evaluation_config": evaluation}

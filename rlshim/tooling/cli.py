@@ -52,18 +52,24 @@ def _parser() -> argparse.ArgumentParser:
     constraints = command(_constraints, has_report=False)
     constraints.add_argument("release", help="such as 2.6, 2.6.3, ray2.6 or v2.6.3")
     constraints.add_argument("--locked", action="store_true", help="pin every package")
-    constraints.add_argument("-o", "--output", type=Path, metavar="FILE", help="instead of printing")
+    constraints.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="instead of printing"
+    )
     constraints.add_argument(
         "--wheels", type=Path, default=Path(".rlshim-wheels"), metavar="DIR",
         help="where Ray 1.x's gym wheel is built (default: %(default)s)",
     )  # fmt: skip
     init = command(_init, has_report=False)
     init.add_argument("env", nargs="?", help="package.module:Env, for the first test")
-    init.add_argument("--ray", nargs="+", default=["1.13", "2.6", "2.40", NEWEST.name], metavar="RELEASE")
+    init.add_argument(
+        "--ray", nargs="+", default=["1.13", "2.6", "2.40", NEWEST.name], metavar="RELEASE"
+    )
     init.add_argument("--source", help="rlshim's checkout, wheel or git URL (default: this one's)")
     init.add_argument("--folder", type=Path, default=Path(), help="the repository (default: here)")
     matrix = command(_matrix)
-    matrix.add_argument("work_dir", nargs="?", type=Path, default=Path(".tox"), help="default: .tox")
+    matrix.add_argument(
+        "work_dir", nargs="?", type=Path, default=Path(".tox"), help="default: .tox"
+    )
     return parser
 
 
@@ -93,7 +99,11 @@ def _check(options: argparse.Namespace) -> int:
             training = _train(env, env_config)
     ok = not report.errors and all(outcome == "passed" for outcome in training.values())
     lines = [f"Training on the {stack} API stack: {outcome}" for stack, outcome in training.items()]
-    _show(options, {**dataclasses.asdict(report), "training": training, "ok": ok}, "\n".join([str(report), *lines]))
+    _show(
+        options,
+        {**dataclasses.asdict(report), "training": training, "ok": ok},
+        "\n".join([str(report), *lines]),
+    )
     return 0 if ok else 1
 
 
@@ -137,7 +147,11 @@ def _init(options: argparse.Namespace) -> int:
     source = options.source or scaffold.installed_source()
     files = scaffold.files_for(options.folder, options.env, releases, source)
     for name, written in scaffold.write_new(options.folder, files).items():
-        print(f"wrote {name}" if written else f"kept what you have; {name} would hold:\n\n{files[name]}")
+        print(
+            f"wrote {name}"
+            if written
+            else f"kept what you have; {name} would hold:\n\n{files[name]}"
+        )
     return 0
 
 
@@ -145,6 +159,8 @@ def _matrix(options: argparse.Namespace) -> int:
     """Turn the results of tox's last runs into a Markdown table."""
     found = records.in_order(map(records.read, options.work_dir.glob(f"*/{records.NAME}")))
     if not found:
-        raise ToolingError(f"{options.work_dir} holds no results. Run tox with rlshim's plugin first.")
+        raise ToolingError(
+            f"{options.work_dir} holds no results. Run tox with rlshim's plugin first."
+        )
     _show(options, found, records.table(found))
     return 0 if all(record.get("passed") for record in found) else 1

@@ -48,7 +48,14 @@ def _problems(release: Release) -> Iterator[dict[str, Any]]:
             if not fits and (found is None or requirement.name not in bounded):
                 bounded.add(requirement.name)
                 needed = f"{requirement.name}{requirement.specifier}"
-                needed = next((b.requirement for b in dependencies.bounds_for(release) if b.package == requirement.name), needed)
+                needed = next(
+                    (
+                        b.requirement
+                        for b in dependencies.bounds_for(release)
+                        if b.package == requirement.name
+                    ),
+                    needed,
+                )
                 yield _problem(requirement.name, found, needed, "ray[rllib] requires it")
 
 
@@ -68,20 +75,28 @@ def _quirks(profile: Profile) -> list[str]:
     answers = (support_in(profile, feature, stack) for stack in stacks for feature in common)
     quirks = list(dict.fromkeys(answer.reason for answer in answers if not answer))
     if minor_of(profile.version) > NEWEST.minor:
-        quirks.append(f"It is newer than any release that rlshim knows, and is treated as {NEWEST.name}.")
+        quirks.append(
+            f"It is newer than any release that rlshim knows, and is treated as {NEWEST.name}."
+        )
     return quirks
 
 
 def diagnose() -> dict[str, Any]:
     ray = _version("ray")
-    report: dict[str, Any] = {"python": platform.python_version(), "ray": ray, "torch": _version("torch")}
+    report: dict[str, Any] = {
+        "python": platform.python_version(),
+        "ray": ray,
+        "torch": _version("torch"),
+    }
     report.update(stacks=[], quirks=[], import_error=None)
     try:
         profile = profile_for(ray or "0")
     except UnsupportedError:
         problem = _problem("ray", ray, "ray[rllib]>=1.11", "rlshim needs Ray 1.11 or later")
         return {**report, "problems": [problem], "ok": False}
-    problems = list({problem["package"]: problem for problem in _problems(profile.release)}.values())
+    problems = list(
+        {problem["package"]: problem for problem in _problems(profile.release)}.values()
+    )
     error = _import_error()
     return {
         **report,

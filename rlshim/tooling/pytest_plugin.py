@@ -25,7 +25,9 @@ def pytest_generate_tests(metafunc: Any) -> None:
     if "api_stack" in metafunc.fixturenames:
         from rlshim.releases.features import STACKS, supports
 
-        metafunc.parametrize("api_stack", [s for s in STACKS if supports(f"{s}_stack")], indirect=True)
+        metafunc.parametrize(
+            "api_stack", [s for s in STACKS if supports(f"{s}_stack")], indirect=True
+        )
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -55,7 +55,14 @@ def table(records: Iterable[dict[str, Any]]) -> str:
     return markdown(
         ("Environment", "Ray", "Python", "Result", "Old API stack", "New API stack"),
         (
-            (r["env"], r["ray"], r["python"], verdict(r), stack_cell(r, "old"), stack_cell(r, "new"))
+            (
+                r["env"],
+                r["ray"],
+                r["python"],
+                verdict(r),
+                stack_cell(r, "old"),
+                stack_cell(r, "new"),
+            )
             for r in in_order(records)
         ),
     )

@@ -69,7 +69,9 @@ def _first_test(target: str | None) -> str:
     return _TEST.format(module=module, name=attribute.partition(".")[0], attribute=attribute)
 
 
-def files_for(folder: Path, target: str | None, releases: list[Release], source: str) -> dict[str, str]:
+def files_for(
+    folder: Path, target: str | None, releases: list[Release], source: str
+) -> dict[str, str]:
     envs = list(dict.fromkeys(f"ray{_env_version(release)}" for release in releases))
     is_package = any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
     unpackaged = "package = skip\nset_env = PYTHONPATH = {tox_root}\n"
@@ -115,7 +117,9 @@ def write_new(folder: Path, files: dict[str, str]) -> dict[str, bool]:
     written = {}
     for name, text in files.items():
         path = folder / name
-        written[name] = not (path.exists() or path.is_symlink() or (name == "tox.ini" and _has_tox(folder)))
+        written[name] = not (
+            path.exists() or path.is_symlink() or (name == "tox.ini" and _has_tox(folder))
+        )
         if written[name]:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, encoding="utf-8")
@@ -125,4 +129,6 @@ def write_new(folder: Path, files: dict[str, str]) -> dict[str, bool]:
 def _has_tox(folder: Path) -> bool:
     """Whether a new tox.ini would hide the tox settings of another file."""
     sections = {"tox.toml": b"", "pyproject.toml": b"[tool.tox", "setup.cfg": b"[tox:tox]"}
-    return any((folder / n).is_file() and mark in (folder / n).read_bytes() for n, mark in sections.items())
+    return any(
+        (folder / n).is_file() and mark in (folder / n).read_bytes() for n, mark in sections.items()
+    )

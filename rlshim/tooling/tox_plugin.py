@@ -82,7 +82,9 @@ def tox_before_run_commands(tox_env: Any) -> None:
             "and run tox again with -r."
         )
     record = tox_env.env_dir / records.NAME
-    records.write(record, {"env": tox_env.name, "ray": ray.version, "python": tox_env.base_python.version_dot})
+    records.write(
+        record, {"env": tox_env.name, "ray": ray.version, "python": tox_env.base_python.version_dot}
+    )
     tox_env.environment_variables[records.VARIABLE] = str(record)
     tox_env.conf["set_env"].update({records.VARIABLE: str(record)})
 

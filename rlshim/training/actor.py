@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Hashable, Iterable, Mapping
 
 from ray.rllib.env.env_context import EnvContext
-from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, unsquash_action
+from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 
 from rlshim.envs.adapt import view_of
 from rlshim.envs.declarations import ROLES
@@ -50,7 +50,10 @@ class Actor:
             codecs = _codecs_from_env(algo, self._brain, policy_id)
         self._encode, self._decode = codecs[0].encode, codecs[1].decode
         space = self._brain.action_space
-        squashed = algo.config["normalize_actions"] and kind_of(space) not in ("Discrete", "MultiDiscrete")
+        squashed = algo.config["normalize_actions"] and kind_of(space) not in (
+            "Discrete",
+            "MultiDiscrete",
+        )
         self._bounds = get_base_struct_from_space(space) if squashed else None
 
     def act(
@@ -102,7 +105,7 @@ class Actor:
                 memory["reward"] = reward
         actions = self._brain.decide(rows, agents, memories, explore)
         if self._bounds is not None:
-            actions = [unsquash_action(action, self._bounds) for action in actions]
+            actions = [_unsquash(action, self._bounds) for action in actions]
         try:
             return [self._decode(action) for action in actions]
         except Misfit as misfit:
@@ -110,6 +113,17 @@ class Actor:
                 f"Policy {self.policy_id!r} gave action{misfit.path} with {misfit.found}. "
                 "Its training has diverged, or the observation is not finite."
             ) from None
+
+
+def _unsquash(action: Any, spaces: Any) -> Any:
+    """Guided by the spaces, because a greedy MultiDiscrete action comes as a list."""
+    if isinstance(spaces, dict):
+        return {key: _unsquash(action[key], part) for key, part in spaces.items()}
+    if isinstance(spaces, tuple):
+        return tuple(map(_unsquash, action, spaces))
+    if kind_of(spaces) != "Box" or spaces.dtype.kind != "f" or not spaces.is_bounded():
+        return action
+    return spaces.low + (action + 1.0) * (spaces.high - spaces.low) / 2.0  # the codec clips
 
 
 def _codecs_from_env(algo: Any, brain: Brain, policy_id: str) -> list[Codec]:

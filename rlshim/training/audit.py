@@ -33,7 +33,9 @@ def audit_training(
     def on_episode_end(episode: Episode) -> None:
         played[episode.id_] = episode
 
-    config = (config or _tiny_ppo(env, env_config)).copy().environment(env, env_config=env_config or {})
+    config = (
+        (config or _tiny_ppo(env, env_config)).copy().environment(env, env_config=env_config or {})
+    )
     config.api_stack(stack == "new", stack == "new").env_runners(num_env_runners=0)
     config.callbacks(on_episode_end=on_episode_end)
     with warnings.catch_warnings():
@@ -54,7 +56,9 @@ def audit_training(
 def _tiny_ppo(env: Any, env_config: dict[str, Any] | None) -> AlgorithmConfig:
     """One policy for each kind of agent. The odd fragment length makes batches cut episodes."""
     config = PPOConfig().rl_module(model_config={"fcnet_hiddens": [8]}).debugging(seed=0)
-    config.training(train_batch_size=74, minibatch_size=37, num_epochs=1, rollout_fragment_length=37)
+    config.training(
+        train_batch_size=74, minibatch_size=37, num_epochs=1, rollout_fragment_length=37
+    )
     view = adapt(make_sample_env(env, env_config, workers=0))
     try:
         if isinstance(view, MultiAgentView):
@@ -85,10 +89,15 @@ def _compare(algo: Any, played: dict[str, Episode]) -> int:
         raise EnvError(f"No episode ended in {_MOST_BATCHES} batches. Audit with shorter episodes.")
     for episode in played.values():
         tally = episode._tally
-        paid = sorted((steps, tally.returns.get(agent, 0.0)) for agent, steps in tally.acted.items())
+        paid = sorted(
+            (steps, tally.returns.get(agent, 0.0)) for agent, steps in tally.acted.items()
+        )
         trajectories = list(sampled[episode.id_].values())
         kept = sorted((len(rows), sum(row.reward for row in rows)) for rows in trajectories)
-        whole = all([row.ends for row in rows] == [False] * (len(rows) - 1) + [True] for rows in trajectories)
+        whole = all(
+            [row.ends for row in rows] == [False] * (len(rows) - 1) + [True]
+            for rows in trajectories
+        )
         agree = len(paid) == len(kept) and all(
             mine[0] == theirs[0] and math.isclose(mine[1], theirs[1], rel_tol=1e-4, abs_tol=1e-3)
             for mine, theirs in zip(paid, kept)
@@ -101,5 +110,7 @@ def _compare(algo: Any, played: dict[str, Episode]) -> int:
             )
     compared = len(played)
     if not metrics(algo.train()).losses:
-        raise EnvError("One training iteration reported no loss. Check that some policy is trained.")
+        raise EnvError(
+            "One training iteration reported no loss. Check that some policy is trained."
+        )
     return compared

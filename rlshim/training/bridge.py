@@ -126,7 +126,11 @@ class Recorder:
 
     def _collect(self, algorithm: Any, evaluation: bool = False) -> tuple[list[Summary], int]:
         take = functools.partial(_take_news, self._stack.name)
-        parts = self._stack.on_samplers(algorithm, take, evaluation=evaluation) if self._setup.sees_envs else []
+        parts = (
+            self._stack.on_samplers(algorithm, take, evaluation=evaluation)
+            if self._setup.sees_envs
+            else []
+        )
         return [summary for part, _ in parts for summary in part], sum(steps for _, steps in parts)
 
 
@@ -144,7 +148,9 @@ class _Setup:
                     f"callbacks() got {cls!r}. Pass a class, not an instance: each sampler makes "
                     "its own."
                 )
-        self.classes = [cls for cls in given if isinstance(cls, type) and issubclass(cls, Callbacks)]
+        self.classes = [
+            cls for cls in given if isinstance(cls, type) and issubclass(cls, Callbacks)
+        ]
         self.natives = [cls for cls in given if cls not in self.classes]
         self.functions = {name: settings[name] for name in HOOK_FUNCTIONS if settings.get(name)}
         self.target, self.plan = target, plan
@@ -160,7 +166,9 @@ class _Setup:
     def recorded_hooks(self) -> list[str]:
         if not self.sees_envs:
             if any(map(self.uses, HOOK_FUNCTIONS[:3])):
-                raise self.target.ignores("episode callbacks", "...", "They need envs in the sampler's own process")
+                raise self.target.ignores(
+                    "episode callbacks", "...", "They need envs in the sampler's own process"
+                )
             return ["on_train_result"]
         hooks = ["on_episode_start", "on_episode_end", "on_evaluate_start", "on_train_result"]
         return [*hooks, "on_episode_step"] if self.uses("on_episode_step") else hooks
@@ -171,7 +179,9 @@ def _native_hooks(cls: Any, target: Target) -> list[str]:
     base = default_callbacks()
     if not isinstance(cls, type):  # such as MultiCallbacks, which is called like a class
         return [name for name in dir(base) if name.startswith("on_")]
-    hooks = [n for n in dir(cls) if n.startswith("on_") and getattr(cls, n) is not getattr(base, n, None)]
+    hooks = [
+        n for n in dir(cls) if n.startswith("on_") and getattr(cls, n) is not getattr(base, n, None)
+    ]
     for name in hooks:
         is_rllibs = getattr(getattr(cls, name), "__module__", "").startswith("ray.")
         if not is_rllibs and (name in STACKS[target.stack].silent_hooks or not hasattr(base, name)):

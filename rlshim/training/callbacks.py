@@ -56,7 +56,9 @@ class Episode:
         except (TypeError, ValueError):
             number = math.nan
         if not math.isfinite(number):
-            raise ConfigError(f"episode.log({name!r}, ...) got {value!r}; it needs a finite number.")
+            raise ConfigError(
+                f"episode.log({name!r}, ...) got {value!r}; it needs a finite number."
+            )
         total, count = self._logged.get(name, (0.0, 0))
         self._logged[name] = total + number, count + 1
 

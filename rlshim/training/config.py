@@ -146,7 +146,9 @@ class AlgorithmConfig:
         try:
             return self[name]
         except KeyError:
-            raise AttributeError(f"{type(self).__name__} has no method or setting {name!r}") from None
+            raise AttributeError(
+                f"{type(self).__name__} has no method or setting {name!r}"
+            ) from None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {self.algorithm}: {self._settings}>"

@@ -68,4 +68,6 @@ def _make_gym_env(name: str, env_config: Any) -> Any:
 
 def make_sample_env(env: Any, env_config: Any, workers: int) -> Any:
     """One env in this process, to learn its agents and spaces from."""
-    return create(creator_for(env), EnvContext(env_config or {}, worker_index=0, num_workers=workers))
+    return create(
+        creator_for(env), EnvContext(env_config or {}, worker_index=0, num_workers=workers)
+    )

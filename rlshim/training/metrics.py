@@ -113,10 +113,10 @@ def _native_episodes(result: Mapping[str, Any]) -> dict[str, Any]:
 def _native_policy_returns(stats: Mapping[str, Any]) -> Mapping[str, Any]:
     if "policy_reward_mean" in stats:
         return stats["policy_reward_mean"]
-    # The new stack sums over a policy's agents, and does not say how many each has.
+    # Some releases of the new stack sum over a policy's agents; none says who serves whom.
     sums, agents = (stats.get(f"{k}_episode_returns_mean") or {} for k in ("module", "agent"))
     if len(sums) == 1 and agents:
-        return {name: total / len(agents) for name, total in sums.items()}
+        return dict.fromkeys(sums, fmean(agents.values()))
     return sums if len(sums) == len(agents) else {}
 
 

@@ -91,7 +91,9 @@ def _settle_dqn_head(model: dict[str, Any], todo: dict[str, Any], target: Target
         raise target.ignores("hiddens", hiddens, "head_fcnet_hiddens says the same thing; keep one")
     sizes = head if hiddens is None else hiddens
     if sizes is not None:
-        (model if target.is_new else todo)["head_fcnet_hiddens" if target.is_new else "hiddens"] = sizes
+        (model if target.is_new else todo)["head_fcnet_hiddens" if target.is_new else "hiddens"] = (
+            sizes
+        )
 
 
 def _settle_sac_networks(model: dict[str, Any], todo: dict[str, Any], target: Target) -> None:

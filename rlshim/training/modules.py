@@ -59,16 +59,24 @@ def add_module_specs(
             stated = dataclasses.asdict(stated) if dataclasses.is_dataclass(stated) else stated  # type: ignore[arg-type]
             setattr(spec, SPEC_MODEL_KEY, {**stated, **changed[_MODEL]})
         if plan.needs[policy_id].observations == "vectors":
-            codec = plan.policy_codec("observation", plan.own_spaces[policy_id]["observation"], policy_id)
+            codec = plan.policy_codec(
+                "observation", plan.own_spaces[policy_id]["observation"], policy_id
+            )
             if isinstance(codec, FlatCodec):
                 _restore_structure(spec, codec, target)
     if given is not None or any(_MODEL in changed for changed in changes.values()):
         if not target.multi_agent:
             (keys[_SPEC],) = specs.values()
         else:
-            keys[_SPEC] = copy.copy(given) if isinstance(given, multi) else multi(**{SPEC_PARTS_KEY: specs})
+            keys[_SPEC] = (
+                copy.copy(given) if isinstance(given, multi) else multi(**{SPEC_PARTS_KEY: specs})
+            )
             others = getattr(keys[_SPEC], SPEC_PARTS_KEY)  # such as a shared encoder
-            setattr(keys[_SPEC], SPEC_PARTS_KEY, {**(others if isinstance(others, dict) else {}), **specs})
+            setattr(
+                keys[_SPEC],
+                SPEC_PARTS_KEY,
+                {**(others if isinstance(others, dict) else {}), **specs},
+            )
     overrides = {name: {k: v for k, v in c.items() if k != _MODEL} for name, c in changes.items()}
     if any(overrides.values()):
         keys["algorithm_config_overrides_per_module"] = {k: v for k, v in overrides.items() if v}

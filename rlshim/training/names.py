@@ -30,7 +30,7 @@ _BRIDGED = {
     *HOOK_FUNCTIONS,
     *table.NEW_STACK_ONLY,
     *table.SOMETIMES_ABSENT,
-    "keep_per_episode_custom_metrics",
+    *table.OLD_STACK_ONLY,
 }
 _BRIDGED_FOR = {"DQN": {"epsilon"}, "SAC": set(table.SAC_RATES)}
 _LEARNS_LATE = "num_steps_sampled_before_learning_starts"

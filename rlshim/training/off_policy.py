@@ -51,7 +51,9 @@ def _searchable(kind: Any) -> Any:
     if isinstance(kind, str):
         module, _, name = kind.rpartition(".")
         kind = getattr(importlib.import_module(module or "ray.rllib.utils.replay_buffers"), name)
-    contains = {"__contains__": lambda cls, text: any(text in base.__name__ for base in cls.__mro__)}
+    contains = {
+        "__contains__": lambda cls, text: any(text in base.__name__ for base in cls.__mro__)
+    }
     return type("Searchable", (type(kind),), contains)(kind.__name__, (kind,), {})
 
 
@@ -80,7 +82,9 @@ def _stock_buffer(
         name = f"{'MultiAgent' if target.multi_agent else ''}{priority}EpisodeReplayBuffer"
         weights = {"alpha": alpha, "beta": beta} if prioritized else {}
         return {"type": name, "capacity": capacity, **weights}
-    weights = {f"prioritized_replay_{k}": v for k, v in (("alpha", alpha), ("beta", beta), ("eps", floor))}
+    weights = {
+        f"prioritized_replay_{k}": v for k, v in (("alpha", alpha), ("beta", beta), ("eps", floor))
+    }
     if target.has("prioritized_replay"):  # the top level decides, whatever the class
         keys.update(weights, prioritized_replay=prioritized)
         if target.has("final_prioritized_replay_beta"):

@@ -45,7 +45,9 @@ def read_policies(settings: Mapping[str, Any], target: Target) -> dict[str, Poli
     learners = [name for name in given if name not in scripts]
     for name in (*per_module, *(() if callable(to_train) else to_train or ())):
         if name not in learners:
-            raise ConfigError(f"The config names the policy {name!r}; those that learn are {learners}.")
+            raise ConfigError(
+                f"The config names the policy {name!r}; those that learn are {learners}."
+            )
     if not learners:
         raise ConfigError("Every policy is scripted. RLlib needs at least one of its own.")
     if not target.multi_agent and list(given) != [DEFAULT_POLICY]:
@@ -80,7 +82,9 @@ def _request(name: str, spec: Any, per_module: Any, target: Target) -> PolicyReq
     allowed = f"{PER_POLICY['both']} {PER_POLICY[target.stack]}".split()
     for setting, value in overrides.items():
         if setting not in allowed:
-            raise target.ignores(f"policy {name!r}'s own {setting}", value, "Set it for all policies")
+            raise target.ignores(
+                f"policy {name!r}'s own {setting}", value, "Set it for all policies"
+            )
     return PolicyRequest(overrides, *spec[:3])
 
 

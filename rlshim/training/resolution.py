@@ -52,7 +52,9 @@ def choose_stack(algorithm: str, settings: dict[str, Any]) -> str:
     if reason:
         raise UnsupportedError(reason)
     if stack == "new" and not uses_torch:
-        raise UnsupportedError("The new API stack is for torch alone. Choose torch, or the old stack.")
+        raise UnsupportedError(
+            "The new API stack is for torch alone. Choose torch, or the old stack."
+        )
     return stack
 
 
@@ -121,10 +123,16 @@ class Resolution:
         if target.is_new and target.multi_agent and not PROFILE.cut_keeps_idle_agents:
             why = "this release loses the data of idle agents when it cuts an episode"
             self._default_to("batch_mode", "complete_episodes", why)
-        if target.is_new and settings.get("evaluation_interval") and PROFILE.evaluates_only_remotely:
+        if (
+            target.is_new
+            and settings.get("evaluation_interval")
+            and PROFILE.evaluates_only_remotely
+        ):
             if not settings.get("evaluation_num_env_runners"):
                 settings.pop("evaluation_num_env_runners", None)
-            self._default_to("evaluation_num_env_runners", 1, "this release cannot evaluate locally")
+            self._default_to(
+                "evaluation_num_env_runners", 1, "this release cannot evaluate locally"
+            )
         for policy_id, spaces in self._plan.own_spaces.items():
             for role, space in spaces.items():
                 seen = self._plan.policy_codec(role, space, policy_id).space
@@ -157,7 +165,10 @@ class Resolution:
 
         given = settings.get("evaluation_config") or {}
         overrides = names.read(target.algorithm, given)
-        evaluation = {**(target.default("evaluation_config") or {}), **self._changes(overrides, keys)}
+        evaluation = {
+            **(target.default("evaluation_config") or {}),
+            **self._changes(overrides, keys),
+        }
         if "env" in overrides:
             evaluation["env"] = self._env_key(overrides["env"])
         for name in set(overrides) & set(_SETTLED_HERE) - {"env"}:

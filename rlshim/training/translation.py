@@ -39,7 +39,9 @@ def _is_read(name: str, value: Any, target: Target) -> bool:
             raise target.ignores(name, value)
     neutral = (*table.SOMETIMES_ABSENT.get(name, ()), *table.OLD_STACK_ONLY.get(name, ()))
     if target.has(name):
-        return table.ANY not in table.SOMETIMES_ABSENT.get(name, ()) or name == "vtrace_drop_last_ts"
+        return (
+            table.ANY not in table.SOMETIMES_ABSENT.get(name, ()) or name == "vtrace_drop_last_ts"
+        )
     if asks_for_nothing(value, (*neutral, *table.NEW_STACK_ONLY.get(name, ()))):
         return False
     raise target.ignores(name, value, "This release has no such setting; remove it")
@@ -89,7 +91,10 @@ def _batch_sizes(todo: dict[str, Any], keys: dict[str, Any], target: Target) -> 
         return todo.get(name, target.default(name))
 
     on_policy = target.algorithm == "PPO"
-    if todo.get("rollout_fragment_length", on_policy and "auto") == "auto" and not PROFILE.config_objects:
+    if (
+        todo.get("rollout_fragment_length", on_policy and "auto") == "auto"
+        and not PROFILE.config_objects
+    ):
         envs = max(get("num_env_runners"), 1) * get("num_envs_per_env_runner")
         automatic = math.ceil(get("train_batch_size") / envs) if on_policy else None
         todo["rollout_fragment_length"] = automatic or target.default("rollout_fragment_length")

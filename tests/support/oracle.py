@@ -60,7 +60,11 @@ def expected_rows(log):
         if seen:
             end = ends[agent] if native.RAY >= (2, 3) else "terminated"
             rows[agent] = [
-                Row(obs, sum(r for j, r in paid[agent] if j == i), end if i == len(seen) - 1 else None)
+                Row(
+                    obs,
+                    sum(r for j, r in paid[agent] if j == i),
+                    end if i == len(seen) - 1 else None,
+                )
                 for i, obs in enumerate(seen)
             ]
     return rows

@@ -26,6 +26,15 @@ class Steering(Mixed):
     action_space = spaces.Box(-2.0, 2.0, (2,), np.float32)
 
 
+class FlatSteering(Steering):
+    """The old stack's SAC has an MLP for a Box only."""
+
+    observation_space = spaces.Box(0.0, 9.0, (6,), np.float32)
+
+    def observe(self, agent):
+        return np.full(6, self.t, np.float32)
+
+
 OBSERVATIONS = [{"turn": t % 4, "place": np.float32([t, 9 - t])} for t in range(8)]
 FLAT = torch.tensor([[*np.eye(4)[o["turn"]], *o["place"]] for o in OBSERVATIONS]).float()
 
@@ -76,5 +85,9 @@ _READERS = {
 
 def sampler_weights(sampler, stack, policy_id):
     """One number that changes with any weight of the action head."""
-    model = sampler.policy_map[policy_id].model._logits if stack == "old" else sampler.module[policy_id].pi
+    model = (
+        sampler.policy_map[policy_id].model._logits
+        if stack == "old"
+        else sampler.module[policy_id].pi
+    )
     return float(sum(parameter.double().sum() for parameter in model.parameters()))

@@ -54,7 +54,11 @@ def schedules(draw):
         stays_listed = draw(st.booleans())
         flags = draw(st.sampled_from([2, 3] if ends < length else [2, 3, None]))
         for t, beat in enumerate(beats):
-            if t == joins or (joins < t <= ends and draw(st.booleans())) or (t > ends and stays_listed):
+            if (
+                t == joins
+                or (joins < t <= ends and draw(st.booleans()))
+                or (t > ends and stays_listed)
+            ):
                 beat.seen.append(agent)
             if 0 < t <= ends and draw(st.booleans()):
                 beat.rewards[agent] = draw(pay)

@@ -50,7 +50,9 @@ def check_env(
         script: list[ByAgent] = []
         trace, finished = _play(inspector, report, seed, script, max_steps)
         for inspector.episode in range(1, episodes):
-            finished = finished and _play(inspector, report, seed + inspector.episode, [], max_steps)[1]
+            finished = (
+                finished and _play(inspector, report, seed + inspector.episode, [], max_steps)[1]
+            )
         _replay(Inspector(make(), Report(report.env), chooser), report, seed, script, trace)
     finally:
         for env in made:
@@ -99,7 +101,10 @@ def _replay(
     except Exception as error:
         found = repr(error)
     if inspector.dialect.takes_seed:
-        into, fix = report.errors, "Draw all chance from that seed, and restore all state in reset()"
+        into, fix = (
+            report.errors,
+            "Draw all chance from that seed, and restore all state in reset()",
+        )
     else:
         into, fix = report.warnings, "Give reset() a `seed` parameter, and draw all chance from it"
     expected = f"seed {seed} and the same actions to repeat the episode"

@@ -33,7 +33,13 @@ class _OneAgent:
 
     def step(self, actions: ByAgent) -> Step:
         observation, reward, terminated, truncated, info = self._dialect.step(actions.get(None))
-        return {None: observation}, {None: reward}, {ALL: terminated}, {ALL: truncated}, {None: info}
+        return (
+            {None: observation},
+            {None: reward},
+            {ALL: terminated},
+            {ALL: truncated},
+            {None: info},
+        )
 
 
 class Inspector:
