@@ -1,5 +1,6 @@
 """The examples, Tune, and the code in the manual."""
 
+import json
 import re
 import runpy
 from pathlib import Path
@@ -100,3 +101,13 @@ def test_conformance_fails_for_an_env_that_loses_a_reward(api_stack):
 
     with pytest.raises(rlshim.errors.EnvError, match="'ghost'.*never acted"):
         audit_training(PaysNobody, None, api_stack)
+
+
+def test_the_check_command(tmp_path, capsys, monkeypatch):
+    from rlshim.tooling.cli import main
+
+    monkeypatch.chdir(ROOT)
+    assert main(["check", "examples/downstream/nim_game.py:Nim", "--train", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["training"] == dict.fromkeys(native.STACKS, "passed")
+    assert main(["check", "tests.test_check_env:Faulty", "--env-config", '{"level": 1}']) == 1
+    assert "[not finite] agent 'a', episode 0, step 1" in capsys.readouterr().out

@@ -148,6 +148,7 @@ class Wrapper(MultiAgentEnv):
 
     def __init__(self, config=None):
         type(self).made += 1
+        Wrapper.latest = self
         self.inner = case("old_signatures")[1]()
 
     def __getattr__(self, name):
@@ -169,18 +170,12 @@ class Wrapper(MultiAgentEnv):
 
 
 def test_nested_envs_are_translated_once_and_stay_themselves(stack):
-    made, held = Wrapper.made, []
-
-    def on_reset(env):
-        held.append(env)
-        return env.inner.reset()
-
-    env_class = type("Held", (Wrapper,), {"reset": on_reset})
-    with native.ppo(env_class, stack) as algo:
+    made = Wrapper.made
+    with native.ppo(Wrapper, stack) as algo:
         assert native.mean_return(algo.train()) == 8
-    assert env_class.made == made + 1
-    assert len(held[0].step({"a": 0, "b": 0})) == 4
-    assert type(copy.copy(held[0])) is env_class
+    assert Wrapper.made == made + 1
+    assert len(Wrapper.latest.step({"a": 0, "b": 0})) == 4
+    assert type(copy.copy(Wrapper.latest)) is Wrapper
 
 
 def test_agent_groups(stack):

@@ -74,7 +74,9 @@ def _key_name(key: Any) -> str:
 def _compact(bound: Any) -> Any:
     """One number if all are equal. At float32's precision, with infinities as text for JSON."""
     with np.errstate(over="ignore"):
-        values = [x if math.isfinite(x) else str(x) for x in np.float32(np.ravel(bound)).tolist()]
+        values = [
+            x if math.isfinite(x) else str(x) for x in np.ravel(bound).astype(np.float32).tolist()
+        ]
     return values[0] if len(set(values)) == 1 else values
 
 

@@ -22,7 +22,7 @@ from rlshim.spaces.codecs import plain_codec
 from rlshim.spaces.convert import convert
 from rlshim.spaces.flat_observations import FlatCodec
 from rlshim.stacks import STACKS, Stack, stack_of
-from rlshim.training.env_entry import plan_of
+from rlshim.training.bridge import plan_of
 
 
 def has_torch_network(algo: Any, policy_id: str) -> bool:
@@ -131,7 +131,7 @@ def put(algo: Any, policy_id: str, tensors: dict[str, Any], filters: list[list[A
     native = stack.on_learners(algo, policy_id, _parameter_names)[0]
     state = {name: tensors[new] for name, new in portable_names(native, stack.name)[1].items()}
     stack.on_learners(algo, policy_id, functools.partial(_load, state, stack.name))
-    into_sampler = functools.partial(_load_sampler, stack.name, policy_id, state, dict(filters))  # type: ignore[arg-type]
+    into_sampler = functools.partial(_load_sampler, stack.name, policy_id, state, dict(filters))
     for evaluation in (False, True):
         stack.on_samplers(algo, into_sampler, evaluation=evaluation)
 

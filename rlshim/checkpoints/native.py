@@ -19,14 +19,14 @@ from rlshim.releases.installed import installed_profile
 from rlshim.releases.span import minor_of
 from rlshim.stacks import stack_of
 from rlshim.stacks.recipe import RECIPE, read_recipe, rebuilt_recipe, write_recipe
-from rlshim.training.env_entry import plan_of
+from rlshim.training.bridge import plan_of, recorder_of
 
 _PROFILE = installed_profile()
 _INSTEAD = "Build the algorithm here, and move the weights with rlshim.import_weights(algo, path)."
 
 
 def save(algo: Any, folder: str | os.PathLike[str]) -> str:
-    """Write a new checkpoint inside `folder` and return its path. Earlier ones are never touched."""
+    """Write a new checkpoint inside `folder` and return its path. Earlier ones stay."""
     parent = as_path(folder)
     try:
         parent.mkdir(parents=True, exist_ok=True)
@@ -49,7 +49,7 @@ def save(algo: Any, folder: str | os.PathLike[str]) -> str:
 
 
 def _contents(algo: Any) -> dict[str, Any]:
-    stack, plan, recorder = stack_of(algo), plan_of(algo), _recorder(algo)
+    stack, plan, recorder = stack_of(algo), plan_of(algo), recorder_of(algo)
     policies = {}
     for policy_id in stack.policy_ids(algo):
         try:
@@ -66,10 +66,6 @@ def _contents(algo: Any) -> dict[str, Any]:
         "iteration": algo.iteration,
         "env_steps": recorder.steps_before if recorder else stack.steps_sampled(algo),
     }
-
-
-def _recorder(algo: Any) -> Any:
-    return getattr(algo.callbacks, "rlshim_recorder", None)
 
 
 def restore(algo: Any, path: Any) -> None:
@@ -106,8 +102,9 @@ def _restore(algo: Any, stored: Stored) -> None:
     for name, load in loads.items():  # some releases leave samplers or filters as they were
         live.put(algo, name, *load)
     stack.resume(algo, stored.iteration, stored.steps)
-    if _recorder(algo):
-        _recorder(algo).resume(algo, stored.steps or 0)
+    recorder = recorder_of(algo)
+    if recorder:
+        recorder.resume(algo, stored.steps or 0, algo.iteration)
 
 
 def from_checkpoint(path: Any, policy_id: str | None = None) -> Any:

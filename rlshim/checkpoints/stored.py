@@ -25,6 +25,7 @@ from rlshim.checkpoints.location import (
 )
 from rlshim.checkpoints.snapshot import Snapshot
 from rlshim.envs.declarations import ROLES
+from rlshim.stacks.recipe import TRIAL_COUNTS
 
 _STEP_COUNTERS = ("num_env_steps_sampled", "num_steps_sampled", "num_env_steps_sampled_lifetime")
 _HIDDEN_RUNS = {"actor_critic": ("actor.", "critic."), "q_network": ("trunk.",)}
@@ -53,6 +54,8 @@ class Stored:
                 self._read_policies()
             if not self.snapshots:
                 raise ValueError("it holds no policy")
+            if self._has(TRIAL_COUNTS):
+                self.steps = read_json(self.folder / TRIAL_COUNTS)["env_steps"]
             if self.manifest:
                 self.iteration, self.steps = self.manifest["iteration"], self.manifest["env_steps"]
                 self.ray = self.manifest["ray"]
@@ -71,6 +74,7 @@ class Stored:
             metadata = fields(read_inert(file))
             self.ray = metadata.get("ray_version", self.ray)
             self.iteration = metadata.get("iteration")
+            self._count_steps(metadata.get("last_result"))
             self._count_steps({"num_steps_sampled": metadata.get("timesteps_total")})
 
     def _count_steps(self, counters: Any) -> None:

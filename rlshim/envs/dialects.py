@@ -30,7 +30,9 @@ class Dialect:
         return "seed" in self._takes or own_method(self.env, "seed") is not None
 
     def call_reset(self, seed: int | None, options: Any) -> Any:
-        keywords = {name: None for name in ("seed", "options") if name in self._named}
+        keywords: dict[str, Any] = {
+            name: None for name in ("seed", "options") if name in self._named
+        }
         if "return_info" in self._named:
             keywords["return_info"] = True
         if seed is not None:

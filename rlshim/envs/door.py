@@ -34,12 +34,12 @@ class _TwoFaced:
 
     def __get__(self, env: Any, owner: Any = None) -> Any:
         if env is None:
-            return getattr(super(self._door, owner), self._name)  # type: ignore[arg-type]
+            return getattr(super(self._door, owner), self._name)
         if _rllib_asks(env, sys._getframe(1)):
             return getattr(view_behind(env), self._name)
         if self._property is None and self._name in vars(env):
             return vars(env)[self._name]
-        return getattr(super(self._door, env), self._name)  # type: ignore[arg-type]
+        return getattr(super(self._door, env), self._name)
 
     def __set__(self, env: Any, value: Any) -> None:
         if self._property is None:

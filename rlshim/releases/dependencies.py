@@ -29,15 +29,16 @@ MALFORMED_GYM = "gym==0.21.0"
 
 BOUNDS = (
     Bound("-1.13", MALFORMED_GYM, "installers skip gym 0.21 for its malformed metadata"),
-    Bound("-2.2", "protobuf<3.21", "TypeError: Descriptors cannot be created directly"),
+    Bound("-2.4", "protobuf<3.21", "TypeError: Descriptors cannot be created directly"),
     Bound("-2.2", "numpy<1.24", "AttributeError: module 'numpy' has no attribute 'bool'"),
     Bound("2.3-2.51", "numpy<2", "AttributeError: `np.float_` was removed in NumPy 2.0"),
     Bound("-2.9", "setuptools<70", "ImportError from pkg_resources", undeclared=True),
     Bound(
-        "2.3-2.51",
+        "2.3-2.47",
         "pyarrow<21",
         "AttributeError: module 'pyarrow' has no attribute 'PyExtensionType'",
     ),
+    Bound("2.48-2.51", "pyarrow<26", "ImportError: pyarrow requires NumPy 2"),
     Bound("2.0-2.2", "pygame", "CartPole cannot be imported", undeclared=True),
     Bound("2.51", "pydantic", "ImportError: Ray Train v2 needs pydantic", undeclared=True),
 )

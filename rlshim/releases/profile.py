@@ -116,7 +116,7 @@ class Profile:
     # The step counters are not in the checkpoint.
     restore_drops_counters = Behaviour("1.13-2.1")
     # Simplex refuses its own concentration, so it cannot be read back from a checkpoint.
-    simplex_refuses_concentration = Behaviour("2.0-2.37")
+    simplex_refuses_concentration = Behaviour("-2.37")
 
     # Tune
 

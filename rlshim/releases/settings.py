@@ -178,11 +178,26 @@ SOMETIMES_ABSENT: dict[str, tuple[Any, ...]] = {
         (None,),
     ),
     **dict.fromkeys(
-        ["always_attach_evaluation_results", "no_done_at_end", "record_env", "restart_failed_env_runners", "restart_failed_sub_environments", "sample_async", "soft_horizon", "worker_side_prioritization"],
+        [
+            "always_attach_evaluation_results",
+            "no_done_at_end",
+            "record_env",
+            "restart_failed_env_runners",
+            "restart_failed_sub_environments",
+            "sample_async",
+            "soft_horizon",
+            "worker_side_prioritization",
+        ],
         (False,),
     ),
     **dict.fromkeys(
-        ["monitor", "num_data_loader_buffers", "replay_batch_size", "simple_optimizer", "use_state_preprocessor"],
+        [
+            "monitor",
+            "num_data_loader_buffers",
+            "replay_batch_size",
+            "simple_optimizer",
+            "use_state_preprocessor",
+        ],
         (),  # only ever -1, RLlib's mark for a deprecated key
     ),
     "_disable_execution_plan_api": (ANY,),
@@ -215,16 +230,49 @@ PER_POLICY = {
 }
 
 # Keys of the model config that both stacks read, by today's names.
-MODEL_KEYS = ["conv_activation", "conv_filters", "fcnet_activation", "fcnet_hiddens", "free_log_std", "head_fcnet_activation", "head_fcnet_hiddens", "lstm_cell_size", "max_seq_len", "use_lstm", "vf_share_layers"]
+MODEL_KEYS = [
+    "conv_activation",
+    "conv_filters",
+    "fcnet_activation",
+    "fcnet_hiddens",
+    "free_log_std",
+    "head_fcnet_activation",
+    "head_fcnet_hiddens",
+    "lstm_cell_size",
+    "max_seq_len",
+    "use_lstm",
+    "vf_share_layers",
+]
 # Keys that only the old stack reads, with the values that ask for nothing.
 OLD_MODEL_KEYS: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(
-        ["_disable_action_flattening", "_time_major", "_use_default_native_models", "grayscale", "lstm_use_prev_action", "lstm_use_prev_reward", "no_final_linear", "use_attention"],
+        [
+            "_disable_action_flattening",
+            "_time_major",
+            "_use_default_native_models",
+            "grayscale",
+            "lstm_use_prev_action",
+            "lstm_use_prev_reward",
+            "no_final_linear",
+            "use_attention",
+        ],
         (False,),
     ),
     **dict.fromkeys(["custom_action_dist", "custom_model", "custom_preprocessor"], (None,)),
     **dict.fromkeys(
-        ["_disable_preprocessor_api", "attention_dim", "attention_head_dim", "attention_init_gru_gate_bias", "attention_memory_inference", "attention_memory_training", "attention_num_heads", "attention_num_transformer_units", "attention_position_wise_mlp_dim", "attention_use_n_prev_actions", "attention_use_n_prev_rewards"],
+        [
+            "_disable_preprocessor_api",
+            "attention_dim",
+            "attention_head_dim",
+            "attention_init_gru_gate_bias",
+            "attention_memory_inference",
+            "attention_memory_training",
+            "attention_num_heads",
+            "attention_num_transformer_units",
+            "attention_position_wise_mlp_dim",
+            "attention_use_n_prev_actions",
+            "attention_use_n_prev_rewards",
+        ],
         (ANY,),
     ),
     "custom_model_config": ({},),

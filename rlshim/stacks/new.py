@@ -60,10 +60,9 @@ class NewStack(Stack):
     def episode_id(self, episode: Any) -> Any:
         return episode.id_
 
-    def policy_of(self, episode: Any, agent: Any) -> str:
-        if hasattr(episode, "agent_episodes"):
-            return episode.agent_to_module_mapping_fn(agent, episode)
-        return DEFAULT_POLICY
+    def policy_of(self, sampler: Any, episode: Any, agent: Any) -> str:
+        # Not by the episode: its last chunk has forgotten the agents that ended before it.
+        return sampler.config.policy_mapping_fn(agent, episode)
 
     def policy_ids(self, algo: Any) -> list[str]:
         return list(modules_in(self.local_sampler(algo).module))
@@ -102,9 +101,7 @@ class NewStack(Stack):
 
     def resume(self, algo: Any, iteration: int | None, steps: int | None) -> None:
         super().resume(algo, iteration, steps)
-        _each_learner(
-            algo, lambda learner: [unwrap_scalars(o) for o in learner._named_optimizers.values()]
-        )
+        _each_learner(algo, _unwrap_optimizers)
 
     def sample_rows(self, sampler: Any) -> Iterator[Row]:
         for episode in sampler.sample():
@@ -112,6 +109,11 @@ class NewStack(Stack):
                 for i in range(len(part)):
                     ends = part.is_done and i == len(part) - 1
                     yield Row(episode.id_, agent, float(part.get_rewards(i)), ends)
+
+
+def _unwrap_optimizers(learner: Any) -> None:
+    for optimizer in learner._named_optimizers.values():
+        unwrap_scalars(optimizer)
 
 
 def _each_learner(algo: Any, function: Callable[[Any], Any]) -> list[Any]:

@@ -21,7 +21,7 @@ class OldStack(Stack):
     def episode_id(self, episode: Any) -> Any:
         return episode.episode_id
 
-    def policy_of(self, episode: Any, agent: Any) -> str:
+    def policy_of(self, sampler: Any, episode: Any, agent: Any) -> str:
         return episode.policy_for(agent)
 
     def policy_ids(self, algo: Any) -> list[str]:

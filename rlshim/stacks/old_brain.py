@@ -82,7 +82,10 @@ class PolicyBrain(Brain):
         first = np.zeros_like(flatten_to_single_ndarray(self.action_space.sample()))
         actions = [flatten_to_single_ndarray(memory.get("action", first)) for memory in memories]
         rewards = [memory.get("reward", 0.0) for memory in memories]
-        return {"prev_action_batch": np.stack(actions), "prev_reward_batch": np.float32(rewards)}
+        return {
+            "prev_action_batch": np.stack(actions),
+            "prev_reward_batch": np.array(rewards, np.float32),
+        }
 
 
 def _greedy(policy: Any, batch: Any, states: list[Any]) -> tuple[Any, list[Any]]:

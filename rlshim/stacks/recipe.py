@@ -13,6 +13,7 @@ from rlshim.releases.installed import installed_profile
 from rlshim.stacks.algorithms import algorithm_class
 
 RECIPE = "rlshim_algorithm.pkl"
+TRIAL_COUNTS = "rlshim_counts.json"  # in the checkpoints of `tune`; several releases store none
 _ALGORITHM_OF_POLICY = {
     **{name: name for name in ("PPO", "APPO", "DQN", "SAC")},
     **{"AsyncPPO": "APPO", "VTrace": "IMPALA", "Impala": "IMPALA"},

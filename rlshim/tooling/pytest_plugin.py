@@ -110,8 +110,11 @@ class _Recorder:
         for stack in {"old", "new"} & set(report.nodeid.partition("[")[2].rstrip("]").split("-")):
             self._stacks[stack][outcome] += 1
 
-    def pytest_sessionfinish(self) -> None:
+    def pytest_sessionfinish(self, session: Any) -> None:
         from rlshim.tooling import records
 
         if self._path.exists():
-            records.update(self._path, {"files": self._files, "stacks": self._stacks})
+            options = session.config.option
+            chosen = options.keyword or options.markexpr or "::" in "".join(options.file_or_dir)
+            outcomes = {"files": self._files, "stacks": self._stacks, "whole": not chosen}
+            records.update(self._path, outcomes)

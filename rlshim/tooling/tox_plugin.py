@@ -43,9 +43,9 @@ def tox_add_env_config(env_conf: EnvConfigSet) -> None:
         return  # reported if that environment is run
     if release is None:
         builder = _BUILD_ENV.fullmatch(env_conf.name)
-        python = builder and find_python(f"3.{builder[1]}")
-        if python and os.path.isabs(python):  # builds the wheel for a Python that only we can see
-            env_conf.loaders.insert(0, MemoryLoader(base_python=[python]))
+        path = find_python(f"3.{builder[1]}") if builder else ""
+        if os.path.isabs(path):  # builds the wheel for a Python that only we can see
+            env_conf.loaders.insert(0, MemoryLoader(base_python=[path]))
         return
     env_conf.add_config("rlshim_locked", bool, False, "pin every package as rlshim's own tests do")
     env_conf.add_config("rlshim_torch", bool, False, "install a torch that fits this Ray")

@@ -17,7 +17,7 @@ from rlshim.spaces.convert import convert
 from rlshim.spaces.library import kind_of
 from rlshim.stacks import stack_of
 from rlshim.stacks.base import Brain
-from rlshim.training.env_entry import plan_of
+from rlshim.training.bridge import plan_of
 from rlshim.training.policies import mapping_of
 
 
@@ -76,7 +76,7 @@ class Actor:
     ) -> Any:
         """One forward pass for a dict by agent id, or for a list whose positions are the ids."""
         by_id = isinstance(observations, Mapping)
-        rows = dict(observations) if by_id else dict(enumerate(observations))  # type: ignore[arg-type]
+        rows = dict(observations) if by_id else dict(enumerate(observations))
         paid = [(rewards or {}).get(agent, 0.0) for agent in rows]
         actions = self._act(list(rows.values()), list(rows), paid, explore) if rows else []
         return dict(zip(rows, actions)) if by_id else actions
@@ -133,7 +133,7 @@ def _codecs_from_env(algo: Any, brain: Brain, policy_id: str) -> list[Codec]:
     envs = stack.envs_of(stack.local_sampler(algo))
     env = envs[0] if envs else algo.env_creator(EnvContext(config["env_config"], worker_index=0))
     try:
-        view = env if isinstance(env, View) else env is not None and view_of(env)
+        view: Any = env if isinstance(env, View) else env is not None and view_of(env)
         agents = [None] if isinstance(view, SingleAgentView) else view and view.possible_agents
         found: dict[Any, list[Codec]] = {}
         for agent in agents or ():

@@ -51,6 +51,7 @@ class Recorder:
         }
         self._episodes: dict[int, Episode] = {}  # by the env's index
         self._window: list[Summary] = []
+        self._iteration = 0
         self.steps_before = 0  # lifetime steps at the last result
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -76,7 +77,7 @@ class Recorder:
             elif plan.script_for(agent):
                 policy_id = plan.mapping(agent)
             else:
-                policy_id = self._stack.policy_of(episode, agent)
+                policy_id = self._stack.policy_of(_sampler_in(kwargs), episode, agent)
             total, count = policy_returns.get(policy_id, (0.0, 0))
             policy_returns[policy_id] = total + whole._tally.returns.get(agent, 0.0), count + 1
         summary = Summary(whole.length, whole.get_return(), policy_returns, whole._logged)
@@ -93,6 +94,9 @@ class Recorder:
     def on_train_result(self, *, result: dict[str, Any], **kwargs: Any) -> None:
         algorithm = kwargs.get("algorithm") or kwargs["trainer"]
         fresh, counted = self._collect(algorithm)
+        if result["training_iteration"] != self._iteration + 1:  # RLlib's own restore() was called
+            self.steps_before = max(int(lifetime_steps(result) or 0) - counted, 0)
+        self._iteration = result["training_iteration"]
         if self._setup.target.is_new and self._setup.sees_envs:  # several releases miscount
             steps = self.steps_before + counted
         else:  # the old stack steps the env ahead of its own count, which is right
@@ -119,10 +123,10 @@ class Recorder:
         for function in self._hooks["on_train_result"]:
             function(algorithm=algorithm, result=result, metrics=metrics(result))
 
-    def resume(self, algorithm: Any, steps: int) -> None:
+    def resume(self, algorithm: Any, steps: int, iteration: int) -> None:
         """After a restore: count on from the checkpoint, and forget what came before."""
         self._collect(algorithm)
-        self.steps_before, self._window = steps, []
+        self.steps_before, self._iteration, self._window = steps, iteration, []
 
     def _collect(self, algorithm: Any, evaluation: bool = False) -> tuple[list[Summary], int]:
         take = functools.partial(_take_news, self._stack.name)
@@ -202,13 +206,11 @@ def bridge_class(settings: dict[str, Any], target: Target, plan: TrainingPlan) -
     base: Any = setup.natives[0] if inherits else default_callbacks()
     recorded = setup.recorded_hooks()
 
-    class Bridge(base):  # type: ignore[misc]
+    class Bridge(base):
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             super().__init__(*args, **kwargs)
             self.rlshim_recorder = Recorder(setup)
             self.rlshim_others = [cls() for cls in setup.natives[inherits:]]
-
-        rlshim_plan = property(lambda self: setup.plan)
 
     def fan_out(name: str) -> Callable[..., None]:
         def hook(self: Any, **kwargs: Any) -> None:
@@ -224,3 +226,14 @@ def bridge_class(settings: dict[str, Any], target: Target, plan: TrainingPlan) -
     for name in {*recorded, *(name for hooks in hooks_of[inherits:] for name in hooks)}:
         setattr(Bridge, name, fan_out(name))
     return Bridge
+
+
+def recorder_of(algo: Any) -> Recorder | None:
+    """None for an algorithm that RLlib's own config built."""
+    callbacks = algo.callbacks if isinstance(algo.callbacks, list) else [algo.callbacks]
+    return next((c.rlshim_recorder for c in callbacks if hasattr(c, "rlshim_recorder")), None)
+
+
+def plan_of(algo: Any) -> TrainingPlan | None:
+    recorder = recorder_of(algo)
+    return None if recorder is None else recorder._setup.plan

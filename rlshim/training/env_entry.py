@@ -33,11 +33,6 @@ def entry_class(env: Any, plan: TrainingPlan) -> type:
     return type(name, (EnvEntry,), {"make": staticmethod(lambda: (creator, plan))})
 
 
-def plan_of(algo: Any) -> TrainingPlan | None:
-    """The plan of an algorithm that one of rlshim's configs built."""
-    return getattr(algo.callbacks, "rlshim_plan", None)
-
-
 def creator_for(env: Any) -> Callable[[Any], Any]:
     if env is None:
         raise ConfigError("The config has no env. Call .environment(YourEnvClass).")

@@ -99,7 +99,7 @@ def _restore_structure(spec: Any, codec: FlatCodec, target: Target) -> None:
         batch, *rest = arguments
         return ({**batch, "obs": codec.restructure(batch["obs"], torch.stack)}, *rest)
 
-    class Restructuring(catalog):  # type: ignore[misc]
+    class Restructuring(catalog):
         def __init__(self, observation_space: Any, *args: Any, **kwargs: Any) -> None:
             super().__init__(structured, *args, **kwargs)
 
@@ -109,11 +109,14 @@ def _restore_structure(spec: Any, codec: FlatCodec, target: Target) -> None:
             return encoder
 
         def build_qf_encoder(self, framework: str) -> Any:
-            self.observation_space = codec.space  # SAC joins this vector with the action
-            try:
-                return super().build_qf_encoder(framework)
-            finally:
-                self.observation_space = structured
+            from ray.rllib.core.models.catalog import Catalog
+
+            flat = copy.copy(self)  # SAC's own critic reads the vector, beside the action
+            flat.observation_space = codec.space
+            flat._encoder_config = Catalog._get_encoder_config(
+                observation_space=codec.space, model_config_dict=self._model_config_dict
+            )
+            return catalog.build_qf_encoder(flat, framework)
 
     spec.catalog_class = Restructuring
 

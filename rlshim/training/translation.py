@@ -98,13 +98,15 @@ def _batch_sizes(todo: dict[str, Any], keys: dict[str, Any], target: Target) -> 
         envs = max(get("num_env_runners"), 1) * get("num_envs_per_env_runner")
         automatic = math.ceil(get("train_batch_size") / envs) if on_policy else None
         todo["rollout_fragment_length"] = automatic or target.default("rollout_fragment_length")
-    fragment = get("rollout_fragment_length")
-    if target.algorithm in ("APPO", "IMPALA") and PROFILE.fragments_trial_batch:
-        if fragment < 32 and 32 % fragment:
+    if target.algorithm in ("APPO", "IMPALA") and not target.is_new:
+        fragment = get("rollout_fragment_length")
+        if PROFILE.fragments_trial_batch and fragment < 32 and 32 % fragment:
             raise UnsupportedError(
                 f"{target.algorithm} on Ray {PROFILE.version} cannot be built with "
                 f"rollout_fragment_length={fragment}. Use 2, 4, 8, 16, or 32 and more."
             )
+        if not get("num_env_runners"):  # or some releases sample nothing, and say nothing
+            todo["create_env_on_local_worker"] = True
     if on_policy and target.is_new and not PROFILE.samples_repeatedly:
         from rlshim.stacks import whole_share
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
+import json
 import os
 from collections.abc import Mapping
 from numbers import Real
+from pathlib import Path
 from typing import Any, Callable, Iterator
 
 from ray import tune as ray_tune
 
 from rlshim.errors import ConfigError
-from rlshim.stacks.recipe import write_recipe
+from rlshim.stacks.recipe import TRIAL_COUNTS, write_recipe
 from rlshim.training import names
+from rlshim.training.bridge import recorder_of
 from rlshim.training.config import AlgorithmConfig
 from rlshim.training.metrics import Metrics, metrics
 from rlshim.training.policies import SHARED_POLICY
@@ -151,14 +154,25 @@ def _trainable(
                 setattr(config, key, values[key])
         return config
 
-    class Trial(algo_class):  # type: ignore[misc]
+    class Trial(algo_class):
         def __init__(self, config: Any = None, *args: Any, **kwargs: Any) -> None:
             given_values = isinstance(config, dict) and "env" not in config.keys() - searched
             super().__init__(native(config) if given_values else config, *args, **kwargs)
 
         def save_checkpoint(self, checkpoint_dir: Any) -> Any:
             write_recipe(self, checkpoint_dir)
+            recorder: Any = recorder_of(self)
+            counts = {"iteration": self.iteration, "env_steps": recorder.steps_before}
+            Path(checkpoint_dir, TRIAL_COUNTS).write_text(json.dumps(counts))
             return super().save_checkpoint(checkpoint_dir)
+
+        def load_checkpoint(self, checkpoint: Any) -> None:
+            super().load_checkpoint(checkpoint)
+            folder = Path(checkpoint) if os.path.isdir(checkpoint) else Path(checkpoint).parent
+            if (folder / TRIAL_COUNTS).is_file():  # so that a resumed trial still meets its limit
+                counts = json.loads((folder / TRIAL_COUNTS).read_bytes())
+                recorder: Any = recorder_of(self)
+                recorder.resume(self, counts["env_steps"], counts["iteration"])
 
         @classmethod
         def default_resource_request(cls, config: Any) -> Any:

@@ -77,8 +77,9 @@ def stopping(algo):
         yield algo
     finally:
         learner = getattr(getattr(algo, "learner_group", None), "_learner", None)
-        if hasattr(learner, "_learner_thread"):  # RLlib leaves it spinning, which slows all else
-            learner._learner_thread.stopped = True
+        thread = getattr(learner, "_learner_thread", None)
+        if thread and "stopped" in vars(thread):  # RLlib leaves it spinning, which slows all else
+            thread.stopped = True
         algo.stop()
 
 

@@ -1,0 +1,28 @@
+"""Continues on this Ray what each of the others trained, from its weights and its plain checkpoint."""
+
+import numpy as np
+import pytest
+
+from rlshim import import_weights, metrics, restore
+from rlshim.errors import CheckpointError
+from tests.across.test_write import EXCHANGE, POLICY, SETUPS, config_for
+from tests.support import native
+from tests.support.configs import built
+from tests.support.outputs import outputs
+
+SOURCES = ["1.11-old", "1.13-old", "2.6-old", "2.40-old", "2.40-new", "2.61-old", "2.61-new"]
+
+
+@pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.replace("-", "_"))
+@pytest.mark.parametrize("name", SETUPS)
+def test_outputs_are_equal_and_training_goes_on(source, name, stack, local_ray):
+    folder = EXCHANGE / source / name
+    with built(config_for(name, stack)) as algo:
+        for file in ("weights.safetensors", "plain"):
+            import_weights(algo, folder / file)
+            expected = np.load(folder / "outputs.npy")
+            np.testing.assert_allclose(outputs(algo, stack, POLICY), expected, rtol=0, atol=1e-5)
+            assert metrics(algo.train()).losses[POLICY] is not None
+        if source != "{}.{}-{}".format(*native.RAY, stack):
+            with pytest.raises(CheckpointError, match="import_weights"):
+                restore(algo, folder / "plain")
