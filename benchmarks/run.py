@@ -140,8 +140,8 @@ if __name__ == "__main__":
     with local_cluster():
         for stack in sys.argv[1:] or native.STACKS:
             print(f"Ray {ray.__version__}, {stack} API stack")
-            sampling("8 agents", stack, 8, (8,), steps=25, rounds=20)
-            sampling("8 agents, 42x42x3 images", stack, 8, (42, 42, 3), steps=5, rounds=10)
-            sampling("1,000 agents", stack, 1000, (8,), steps=1, rounds=4)
+            sampling("8 agents", stack, 8, (8,), steps=25, rounds=30)
+            sampling("8 agents, 42x42x3 images", stack, 8, (42, 42, 3), steps=2, rounds=10)
+            sampling("1,000 agents", stack, 1000, (8,), steps=1, rounds=3)
             acting(stack)
     import_time()

@@ -50,4 +50,4 @@ def pytest_runtest_setup(item):
         from tests.support.native import RAY
 
         if RAY not in BOUNDARIES:
-            pytest.skip("not run: it starts several processes, so only the `ci` releases run it")
+            pytest.skip("not run: it is slow, so only the `ci` releases run it")

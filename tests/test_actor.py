@@ -89,3 +89,13 @@ def test_the_filter_is_applied_and_left_alone(stack):
 def test_with_rllibs_own_config_actions_still_fit_the_env(stack):
     with native.ppo(Walk, stack, multi=False) as algo:
         assert set(Actor(algo).act_batch([point(1)] * 30, explore=True)) == {3, 4}
+
+
+def test_a_batch_of_several_choices_equals_its_rows(stack):
+    class Dials(Pair):
+        action_space = spaces.MultiDiscrete([5, 4, 3])
+
+    rows = list(np.float32(np.random.default_rng(0).uniform(0, 9, (6, 2))))
+    with built(tiny(Dials, stack)) as algo:
+        actor = Actor(algo)
+        np.testing.assert_array_equal(actor.act_batch(rows), [actor.act(row) for row in rows])

@@ -21,6 +21,7 @@ def example(name):
     return runpy.run_path(str(ROOT / "examples" / name))
 
 
+@pytest.mark.boundary
 def test_quickstart_learns(capsys):
     example("quickstart.py")["main"]()
     returns = [

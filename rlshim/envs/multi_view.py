@@ -83,6 +83,8 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
         self._on_old_stack = self._host is not None and self._host.stack == "old"
         cuts = self._host is not None and self._host.setting("batch_mode") == "truncate_episodes"
         self._idling_is_unsafe = self._on_new_stack and cuts and not _PROFILE.cut_keeps_idle_agents
+        self._disguises_tuples = self._on_old_stack and _PROFILE.floats_agent_ids
+        self._nests_common_info = not _PROFILE.common_info
         self._hold: str | None = None
         if self._on_old_stack:  # it sends an ended agent's rows again at each later cut
             self._hold = "all"
@@ -101,7 +103,7 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
     def _play(self, ledger: Ledger, actions: ByAgent) -> None:
         if self._scripted:
             actions.update(self._scripted.actions())
-        acting = dict(actions)  # an env may empty the dict that it is given
+        acting = list(actions)  # an env may empty the dict that it is given
         step = self._dialect.step(actions)
         time_is_up = ledger.step + 1 == self._plan.max_steps
         ledger.record(
@@ -123,13 +125,13 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
     def _emit(self, ledger: Ledger) -> Step:
         step = ledger.emit()
         observations, _, _, truncateds, infos = step
-        if self._on_new_stack and ledger.over:
+        if ledger.over and self._on_new_stack:
             # With every agent flagged, the new stack takes a truncated episode for terminated.
             truncateds.update(dict.fromkeys(observations, False))
-        if COMMON in infos and not _PROFILE.common_info:
+        if COMMON in infos and self._nests_common_info:
             common = infos.pop(COMMON)
             infos.update({a: {**i, COMMON: common} for a, i in infos.items() if type(i) is dict})
-        if self._on_old_stack and _PROFILE.floats_agent_ids:
+        if self._disguises_tuples:
             observations = {_floatable(agent): o for agent, o in observations.items()}
             step = (observations, *step[1:])
         if self._idling_is_unsafe:
@@ -149,12 +151,12 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
             raise self._misfit(misfit, "observation", where) from None
 
     def _decode(self, actions: ByAgent, ledger: Ledger) -> ByAgent:
-        decoded = {}
+        decoded, decoders = {}, self._decoders
         for agent, action in actions.items():
             if type(agent) is _TupleId:
                 agent = agent.original
             try:
-                decoded[agent] = self._decoders[agent].decode(action)
+                decoded[agent] = decoders[agent].decode(action)
             except Misfit as misfit:
                 where = f"Agent {agent!r}, step {ledger.step + 1}"
                 raise self._misfit(misfit, "action", where) from None

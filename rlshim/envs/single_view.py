@@ -56,7 +56,7 @@ class SingleAgentView(View, gym.Env):
         ends_unseen = observation is None and (terminated or truncated)
         observation = self._shown if ends_unseen else self._show(observation)
         reward = self._translate(as_reward, reward, "reward")
-        self._tally.add({ONLY_AGENT: action}, {ONLY_AGENT: reward}, {ONLY_AGENT: info})
+        self._tally.add((ONLY_AGENT,), {ONLY_AGENT: reward}, {ONLY_AGENT: info})
         truncated = (truncated or self._steps == self._plan.max_steps) and not terminated
         if FIVE_VALUES:
             return observation, reward, terminated, truncated, info

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from typing import Iterable
 
 from rlshim.envs.declarations import AgentID
 from rlshim.envs.dialects import ByAgent
@@ -14,12 +14,14 @@ class Tally:
         self.length = 0
         self.returns: dict[AgentID, float] = {}
         self.infos = dict(infos)  # the latest of each agent
-        self.acted: Counter[AgentID] = Counter()  # how often
+        self.acted: dict[AgentID, int] = {}  # how often
 
-    def add(self, actions: ByAgent, rewards: ByAgent, infos: ByAgent) -> None:
+    def add(self, acting: Iterable[AgentID], rewards: ByAgent, infos: ByAgent) -> None:
         self.length += 1
-        self.acted.update(actions.keys())
         self.infos.update(infos)
-        returns = self.returns
+        acted, returns = self.acted, self.returns
+        for agent in acting:
+            acted[agent] = acted.get(agent, 0) + 1
         for agent, reward in rewards.items():
-            returns[agent] = returns.get(agent, 0.0) + as_reward(reward)
+            paid = reward if type(reward) is float else as_reward(reward)
+            returns[agent] = returns.get(agent, 0.0) + paid

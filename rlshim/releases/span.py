@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Tuple
 
@@ -13,6 +14,7 @@ from rlshim.errors import ConfigError
 Minor = Tuple[int, int]
 
 
+@functools.lru_cache(maxsize=None)
 def minor_of(version: str) -> Minor:
     """`(2, 40)` for `2.40`, `2.40.1`, `2.40.0rc0` and `2.40.0+local` alike."""
     parsed = Version(version)

@@ -42,8 +42,6 @@ class Codec:
 
 def as_array(value: Any, shape: tuple[int, ...], dtype: Any) -> Any:
     """A copy of `value` with this shape and dtype, unless that would change its meaning."""
-    if type(value) is np.ndarray and value.dtype == dtype and value.shape == shape:
-        return value.copy()
     try:
         given = np.asarray(value)
         if given.dtype.kind not in "biuf":
@@ -69,6 +67,8 @@ class ArrayCodec(Codec):
         self._low, self._high = getattr(space, "low", 0), getattr(space, "high", 1)
 
     def encode(self, value: Any) -> Any:
+        if type(value) is np.ndarray and value.dtype is self._dtype and value.shape == self._shape:
+            return value.copy()  # the usual case, in the hottest path
         return as_array(value, self._shape, self._dtype)
 
     def decode(self, value: Any) -> Any:
@@ -98,6 +98,7 @@ class DiscreteCodec(Codec):
     def __init__(self, space: Any) -> None:
         self._start, self._n = int(getattr(space, "start", 0)), int(space.n)
         self._type = np.dtype(space.dtype).type
+        self._decoded: dict[int, Any] = {}  # making a NumPy scalar is slow
         super().__init__(Discrete(self._n) if self._start else space)
 
     def encode(self, value: Any) -> Any:
@@ -106,7 +107,10 @@ class DiscreteCodec(Codec):
         return self._checked(int(value) - self._start)
 
     def decode(self, value: Any) -> Any:
-        return self._type(self._checked(int(value)) + self._start)
+        index = int(value)
+        if index not in self._decoded:
+            self._decoded[index] = self._type(self._checked(index) + self._start)
+        return self._decoded[index]
 
     def _checked(self, index: int) -> int:
         if not 0 <= index < self._n:  # a negative index would pick another class unnoticed

@@ -41,8 +41,11 @@ class ModuleBrain(Brain):
                     f"Actor cannot repeat what the connector {name} does to observations. Do that "
                     "work in the env, or run RLlib's connector pipeline yourself."
                 )
-        distribution = module.get_inference_action_dist_cls()
-        self._shortcut = getattr(distribution, "__name__", None)
+
+    @functools.cached_property
+    def _distribution(self) -> Any:
+        """Read late, because a module that gives actions itself need not have one."""
+        return self._module.get_inference_action_dist_cls()
 
     def _flatten(self, observation: Any, agent: Any) -> Any:
         return flatten_inputs_to_1d_tensor(observation, self._struct, batch_axis=False)
@@ -101,12 +104,22 @@ class ModuleBrain(Brain):
         if explore:
             return self._module.get_exploration_action_dist_cls().from_logits(logits).sample()
         # Building a distribution costs as much as the model.
-        if self._shortcut == "TorchCategorical":
+        name = self._distribution.__name__
+        if name == "TorchCategorical":
             return logits.cpu().numpy().argmax(-1)
-        if self._shortcut == "TorchDiagGaussian":
+        if name == "TorchDiagGaussian":
             return logits.cpu().numpy()[:, : logits.shape[-1] // 2]
-        distribution = self._module.get_inference_action_dist_cls().from_logits(logits)
-        return distribution.to_deterministic().sample()
+        return _mode(self._distribution.from_logits(logits))
+
+
+def _mode(distribution: Any) -> Any:
+    """Not `to_deterministic` throughout: for MultiDiscrete, some releases transpose the batch."""
+    if hasattr(distribution, "_cats"):
+        return torch.stack([_mode(part) for part in distribution._cats], -1)
+    if hasattr(distribution, "_flat_child_distributions"):
+        modes = [_mode(part) for part in distribution._flat_child_distributions]
+        return tree.unflatten_as(distribution._original_struct, modes)
+    return distribution.to_deterministic().sample()
 
 
 _EXPLORATION_IS_OVER = 10**12  # a step count past the end of any schedule

@@ -116,7 +116,6 @@ class Actor:
 
 
 def _unsquash(action: Any, spaces: Any) -> Any:
-    """Guided by the spaces, because a greedy MultiDiscrete action comes as a list."""
     if isinstance(spaces, dict):
         return {key: _unsquash(action[key], part) for key, part in spaces.items()}
     if isinstance(spaces, tuple):
