@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rlshim import check_env, spaces
-from rlshim.errors import EnvCheckError
+from rlshim.errors import EnvCheckError, EnvError
 from tests import cases
 from tests.support.envs import BOX, TWO, Pair, Walk, case, point
 
@@ -113,3 +113,13 @@ def test_a_single_agent_env():
         "reward type",
     }
     assert errors_of(lambda config: Leaves()) == [("out of range", None, 3, "observation")]
+
+
+def test_a_constructor_without_a_config_and_one_that_fails():
+    class Bare(Pair):
+        def __init__(self):
+            super().__init__()
+
+    assert check_env(Bare).steps == 9
+    with pytest.raises(EnvError, match="raised KeyError"):
+        check_env(lambda config: config["size"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from typing import Any, Callable
 
@@ -46,8 +47,11 @@ def register_env(name: str, env_creator: Callable[..., Any]) -> None:
 
 def create(creator: Callable[..., Any], env_config: Any) -> Any:
     """Call a class or function with the env config, or without if it takes none."""
+    # By the constructor itself: some Pythons take a class's signature from our __new__.
+    constructor = creator.__init__ if isinstance(creator, type) else object.__init__  # type: ignore[misc]
+    called = creator if constructor is object.__init__ else functools.partial(constructor, None)
     try:
-        inspect.signature(creator).bind(env_config)
+        inspect.signature(called).bind(env_config)
     except TypeError:
         return creator(**env_config)
     return creator(env_config)

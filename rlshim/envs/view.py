@@ -30,6 +30,8 @@ class View:
         self._was_reset = False
 
     def __getattr__(self, name: str) -> Any:
+        if hasattr(type(self), name):  # a property failed: let its own error through
+            return object.__getattribute__(self, name)
         if name.startswith("_") or name == "env":  # also reached while unpickling
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         return getattr(self.env, name)

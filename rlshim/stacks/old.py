@@ -16,7 +16,8 @@ class OldStack(Stack):
     silent_hooks = ("on_environment_created",)
 
     def envs_of(self, sampler: Any) -> list[Any]:
-        return list(sampler.async_env.get_sub_environments()) if sampler.async_env else []
+        envs = sampler.async_env.get_sub_environments() if sampler.async_env else []
+        return [getattr(env, "unwrapped", env) for env in envs]  # RLlib wraps Atari games
 
     def episode_id(self, episode: Any) -> Any:
         return episode.episode_id

@@ -147,4 +147,6 @@ def _codecs_from_env(algo: Any, brain: Brain, policy_id: str) -> list[Codec]:
         served = mapping_of(algo)
         found = {a: codecs for a, codecs in found.items() if served(a) == policy_id} or found
     plain = [plain_codec(wanted[0]), plain_codec(wanted[1], action=True)]
-    return next(iter(found.values()), plain)
+    own = next(iter(found.values()), plain)
+    # A wrapper of the user's may have changed the observations on their way to the policy.
+    return [own[0] if own[0].space == wanted[0] else plain[0], own[1]]

@@ -141,6 +141,8 @@ class AlgorithmConfig:
     __setattr__ = __setitem__
 
     def __getattr__(self, name: str) -> Any:
+        if hasattr(type(self), name):  # a property failed: let its own error through
+            return object.__getattribute__(self, name)
         if name.startswith("_") or name == "algorithm":  # also reached while unpickling
             raise AttributeError(name)
         try:

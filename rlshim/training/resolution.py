@@ -154,9 +154,14 @@ class Resolution:
         return translate(rest, self._target)
 
     def _changes(self, overrides: dict[str, Any], keys: dict[str, Any]) -> dict[str, Any]:
-        """The native keys that these overrides make differ from `keys`."""
+        """The native keys that these overrides state, or make differ from `keys`."""
         changed = self._translate(names.merged(self._settings, overrides)) if overrides else {}
-        return {k: v for k, v in changed.items() if k not in keys or not names.same(v, keys[k])}
+        stated = {native_key(PROFILE, name) for name in overrides}
+        return {
+            key: value
+            for key, value in changed.items()
+            if key in stated or key not in keys or not names.same(value, keys[key])
+        }
 
     def _native_keys(self) -> dict[str, Any]:
         settings, target = self._settings, self._target

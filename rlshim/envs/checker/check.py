@@ -10,7 +10,7 @@ from rlshim.envs.checker.inspector import Inspector
 from rlshim.envs.checker.report import Report
 from rlshim.envs.dialects import ByAgent
 from rlshim.envs.view import View
-from rlshim.errors import ConfigError, EnvCheckError
+from rlshim.errors import ConfigError, EnvCheckError, EnvError
 
 
 def check_env(
@@ -38,7 +38,13 @@ def check_env(
     def make() -> Any:
         env = env_or_factory
         if is_factory:
-            env = create(env_or_factory, dict(env_config or {}))
+            try:
+                env = create(env_or_factory, dict(env_config or {}))
+            except Exception as error:
+                raise EnvError(
+                    f"Making the env with the config {env_config or {}} raised {error!r}. "
+                    "Pass the env config that it needs."
+                ) from error
             made.append(env)
         return env.env if isinstance(env, View) else env
 
