@@ -47,14 +47,16 @@ def main(stack=None):
         .environment(Recall)
         .env_runners(num_env_runners=0)
         .training(train_batch_size=128, minibatch_size=64, num_epochs=4, lr=0.01)
-        .rl_module(model_config={"fcnet_hiddens": [16]})
+        .rl_module(
+            model_config={
+                "fcnet_hiddens": [16],
+                "use_lstm": True,
+                "lstm_cell_size": 16,
+                "max_seq_len": 4,
+            }
+        )
         .multi_agent(
-            policies={
-                "scout": None,
-                "keeper": {
-                    "model_config": {"use_lstm": True, "lstm_cell_size": 16, "max_seq_len": 4}
-                },
-            },
+            policies={"scout": None, "keeper": {"lr": 0.02}},
             policy_mapping_fn=lambda agent_id: agent_id,
         )
         .evaluation(evaluation_interval=2, evaluation_duration=4)

@@ -1,3 +1,4 @@
+import gc
 import inspect
 import os
 import sys
@@ -5,6 +6,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+gc.set_threshold(50_000, 50)  # Ray and torch leave millions of objects to scan
 pytest.register_assert_rewrite("tests.support")
 settings.register_profile(
     "seeded",

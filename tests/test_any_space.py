@@ -9,6 +9,7 @@ from ray.rllib.utils.spaces.simplex import Simplex
 from rlshim import Actor, adapt, metrics, spaces
 from rlshim.envs.checker.actions import random_action
 from rlshim.errors import RlshimError, SpaceError
+from rlshim.releases.installed import installed_profile
 from rlshim.spaces.codecs import children_of
 from rlshim.spaces.flat_actions import Head, action_codec
 from rlshim.spaces.flat_observations import FlatCodec
@@ -183,6 +184,17 @@ def test_an_lstm_with_its_own_critic_trains_or_is_refused(stack, local_ray):
     else:
         with built(config) as algo:
             assert metrics(algo.train()).episode_return_mean == 6
+
+
+def test_one_recurrent_policy_beside_a_plain_one_trains_or_is_refused(stack, local_ray):
+    own = {"model_config": {"use_lstm": True, "lstm_cell_size": 4, "max_seq_len": 2}}
+    config = tiny(Pair, stack, policies={"a": None, "b": own})
+    if stack == "new" and not installed_profile().recurrence_per_policy:
+        with pytest.raises(RlshimError, match="cannot have its own max_seq_len and use_lstm"):
+            config.to_native()
+    else:
+        with built(config) as algo:
+            assert set(metrics(algo.train()).losses) == {"a", "b"}
 
 
 def test_codecs_are_inserted_only_where_needed_and_said(stack):

@@ -81,6 +81,10 @@ PROBES = {
     ),
     "default_model_config": lambda: has("core/rl_module/default_model_config.py"),
     "short_spec_names": lambda: has("core/rl_module/rl_module.py", "class RLModuleSpec"),
+    "recurrence_per_policy": lambda: any(
+        has(f"connectors/common/{name}.py", "_zero_padded_for_mid")
+        for name in ("add_states_from_episodes_to_batch", "add_time_dim_to_batch_and_zero_pad")
+    ),
     "discrete_sac": lambda: has("algorithms/sac/sac_catalog.py", "Discrete"),
     "env_runner_groups": lambda: has(ALGORITHM, "eval_env_runner_group"),
     "foreach_env_runner": lambda: has("env/env_runner_group.py", "def foreach_env_runner("),

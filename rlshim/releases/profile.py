@@ -85,6 +85,8 @@ class Profile:
     short_spec_names = Behaviour("2.35-")
     # An LSTM trains with a value network of its own.
     separate_recurrent_critic = Behaviour("2.24-")
+    # Policies may differ in whether they are recurrent, and in the length of their sequences.
+    recurrence_per_policy = Behaviour("2.38-")
     # Dict and Tuple actions train.
     nested_actions = Behaviour("2.20-")
     # SAC takes Discrete actions.

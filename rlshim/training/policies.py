@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from typing import Any, Callable, NamedTuple
 
 from rlshim.envs.declarations import AgentID, in_order
-from rlshim.errors import ConfigError
+from rlshim.errors import ConfigError, UnsupportedError
+from rlshim.releases.profile import Profile
 from rlshim.releases.settings import PER_POLICY
 from rlshim.stacks import stack_of
 from rlshim.stacks.base import DEFAULT_POLICY
 from rlshim.training import names
-from rlshim.training.target import Target
+from rlshim.training.target import PROFILE, Target
 
 SHARED_POLICY = "shared_policy"  # the new stack reserves "default_policy" for single agents
 _REMEMBERED_EPISODES = 256
@@ -85,6 +86,13 @@ def _request(name: str, spec: Any, per_module: Any, target: Target) -> PolicyReq
             raise target.ignores(
                 f"policy {name!r}'s own {setting}", value, "Set it for all policies"
             )
+    recurrence = {"use_lstm", "max_seq_len"} & set(overrides.get("model_config", ()))
+    if recurrence and target.is_new and not PROFILE.recurrence_per_policy:
+        raise UnsupportedError(
+            f"On the new API stack of Ray {PROFILE.version}, policy {name!r} cannot have its own "
+            f"{' and '.join(sorted(recurrence))}. Set that for all policies, use the old stack, or "
+            f"use Ray {Profile.recurrence_per_policy}."
+        )
     return PolicyRequest(overrides, *spec[:3])
 
 

@@ -20,7 +20,15 @@ def recsim():
 def nmmo():
     pip("install", "--no-use-pep517", "--no-deps", "vec-noise==1.1.4")
     pip("install", "--no-deps", "nmmo==1.6.0.7")
-    pip("install", "sortedcontainers", "tqdm", "openskill==0.2.0a0", "imageio", "fire")
+    pip(
+        "install",
+        "ordered-set",
+        "sortedcontainers",
+        "tqdm",
+        "openskill==0.2.0a0",
+        "imageio",
+        "fire",
+    )
 
 
 def meltingpot():
