@@ -1,6 +1,7 @@
 """The examples, Tune, and the code in the manual."""
 
 import json
+import os
 import re
 import runpy
 from pathlib import Path
@@ -9,11 +10,13 @@ import pytest
 
 import rlshim
 from rlshim.errors import ConfigError
+from rlshim.releases.span import Span
 from tests.support import native
 from tests.support.configs import tiny
 from tests.support.envs import Pair
 
 ROOT = Path(__file__).parents[1]
+TUNE_CHANGES = Span("-2.10, 2.21, 2.24, 2.34, 2.40, 2.43, 2.51, 2.55, 2.61-")
 pytestmark = pytest.mark.usefixtures("local_ray")
 
 
@@ -40,6 +43,8 @@ def test_full_training(stack, capsys):
 
 
 def test_tune_stops_on_a_metric_and_its_checkpoint_loads(tmp_path):
+    if native.RAY not in TUNE_CHANGES and not os.environ.get("RLSHIM_EVERYTHING"):
+        pytest.skip("not run: a Tune trial is slow, so only releases near Tune's changes run one")
     config = tiny(Pair, native.STACKS[-1], train_batch_size=24, rollout_fragment_length=24)
     analysis = rlshim.tune(
         config,
