@@ -22,7 +22,9 @@ def lock(release: Release, wheels: Path) -> None:
     needed = [*dependencies.requirements_for(release), "pettingzoo"]
     with tempfile.TemporaryDirectory() as name:
         bounds, output = Path(name, "bounds.txt"), Path(name, "lock.txt")
-        bounds.write_text("\n".join(b.requirement for b in dependencies.bounds_for(release)))
+        bounds.write_text(
+            "\n".join(b.requirement for b in dependencies.bounds_for(release, with_torch=True))
+        )
         for day_of, requirements in (
             (release, needed),
             (NEWEST, [*needed, dependencies.torch_for(release), *TEST_TOOLS]),

@@ -84,7 +84,7 @@ def test_a_checkpoint_that_plain_rllib_wrote(trained, spare, stack, recwarn):
     spare.train()
     import_weights(spare, plain)
     np.testing.assert_array_equal(outputs(spare, stack, POLICY), outputs(source, stack, POLICY))
-    if stack == "old" or native.RAY >= (2, 34):
+    if stack == "old" or native.RAY >= (2, 33):
         np.testing.assert_allclose(actions(spare), actions(source), atol=1e-6)
     else:  # these checkpoints hold no filter
         assert any("observation filter" in str(warning.message) for warning in recwarn)

@@ -18,6 +18,7 @@ class Bound(NamedTuple):
     requirement: str
     symptom: str  # what happens outside the bound
     undeclared: bool = False  # Ray imports it without asking for it, so it must be installed
+    for_torch: bool = False  # Ray itself works without it
 
     @property
     def package(self) -> str:
@@ -31,7 +32,8 @@ BOUNDS = (
     Bound("-1.13", MALFORMED_GYM, "installers skip gym 0.21 for its malformed metadata"),
     Bound("-2.4", "protobuf<3.21", "TypeError: Descriptors cannot be created directly"),
     Bound("-2.2", "numpy<1.24", "AttributeError: module 'numpy' has no attribute 'bool'"),
-    Bound("2.3-2.51", "numpy<2", "AttributeError: `np.float_` was removed in NumPy 2.0"),
+    Bound("2.3-2.33", "numpy<2", "AttributeError: module 'numpy' has no attribute 'product'"),
+    Bound("2.34-2.51", "numpy<2", "the torch that is chosen here predates it", for_torch=True),
     Bound("-2.9", "setuptools<70", "ImportError from pkg_resources", undeclared=True),
     Bound(
         "2.3-2.47",
@@ -48,8 +50,10 @@ _TORCHES = {"-2.4": "torch==1.12.1", "2.5-2.51": "torch==2.3.1", "2.52-": "torch
 _PYTHONS = {"-2.4": "3.9", "2.5-": "3.11"}
 
 
-def bounds_for(release: Release) -> list[Bound]:
-    return [bound for bound in BOUNDS if release.minor in Span(bound.releases)]
+def bounds_for(release: Release, *, with_torch: bool = False) -> list[Bound]:
+    """`with_torch` means beside the torch of `torch_for`."""
+    fitting = [bound for bound in BOUNDS if release.minor in Span(bound.releases)]
+    return [bound for bound in fitting if with_torch or not bound.for_torch]
 
 
 def requirements_for(release: Release) -> list[str]:

@@ -92,7 +92,12 @@ def diagnose() -> dict[str, Any]:
     try:
         profile = profile_for(ray or "0")
     except UnsupportedError:
-        problem = _problem("ray", ray, "ray[rllib]>=1.11", "rlshim needs Ray 1.11 or later")
+        problem = _problem(
+            "ray",
+            ray,
+            "ray[rllib]>=1.11",
+            "rlshim needs Ray 1.11 or later. If an old one fails to install, see `rlshim constraints`",
+        )
         return {**report, "problems": [problem], "ok": False}
     problems = list(
         {problem["package"]: problem for problem in _problems(profile.release)}.values()

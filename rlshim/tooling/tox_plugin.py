@@ -114,7 +114,9 @@ def _install_ray(tox_env: Any, release: Release) -> None:
             f"Ray {release.version} has no wheel for Python {python}; it needs {release.pythons}. "
             "Choose one of those, or drop base_python and rlshim chooses."
         )
-    constraints = constraints_for(release, locked=tox_env.conf["rlshim_locked"])
+    constraints = constraints_for(
+        release, locked=tox_env.conf["rlshim_locked"], with_torch=tox_env.conf["rlshim_torch"]
+    )
     with tox_env.cache.compare(constraints, "rlshim", "constraints") as (same, earlier):
         if not same and earlier is not None:
             raise Recreate("rlshim's constraints changed")
