@@ -53,3 +53,9 @@ def pytest_runtest_setup(item):
 
         if RAY not in BOUNDARIES:
             pytest.skip("not run: it is slow, so only the `ci` releases run it")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """APPO and IMPALA go last, because their learner threads outlive them and slow all else."""
+    items.sort(key=lambda item: "APPO" in item.name or "IMPALA" in item.name)
