@@ -160,7 +160,9 @@ def test_memory_stays_flat_over_a_long_episode():
         for _ in range(2):
             for _ in range(1000):
                 step()
-            sizes.append(tracemalloc.get_traced_memory()[0])
+            # Only rlshim's own allocations, since Ray's threads allocate meanwhile.
+            ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/envs/*")])
+            sizes.append(sum(trace.size for trace in ours.traces))
     finally:
         tracemalloc.stop()
     assert sizes[1] - sizes[0] < 4000  # less than one float for each step
