@@ -1,5 +1,7 @@
 """How each stack names the layers of its default networks, and the fields of its filters."""
 
+from __future__ import annotations
+
 # family: the portable name of each run of layers: its native prefixes, in order.
 # A target network is written with the network that it follows, and is not read.
 FAMILIES: dict[str, dict[str, dict[str, tuple[str, ...]]]] = {
