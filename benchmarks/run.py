@@ -1,15 +1,19 @@
 """Plain RLlib and rlshim, interleaved in one run: `python benchmarks/run.py [old|new]`.
 
-A ratio is rlshim's speed over plain RLlib's, as the median of back-to-back pairs.
+A ratio is rlshim's speed over plain RLlib's, as the median over rounds in which each samples
+once. A second plain RLlib takes part too, and its distance from 1 shows the noise.
 """
 
+import contextlib
 import gc
 import logging
+import random
 import statistics
 import subprocess
 import sys
 import time
 import tracemalloc
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -25,13 +29,14 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.support import native  # RLlib's own config, for each release
 
 FIVE_VALUES = bool(rlshim.supports("truncation"))
+WARM_UP = 2  # rounds
 
 
 def idle_env(base, agents, shape, keyed):
     """An env that does no work, written as this Ray wants it, so that plain RLlib can run it."""
     ids = [f"agent_{i}" for i in range(agents)]
     box, choice = spaces.Box(0.0, 1.0, shape, np.float32), spaces.Discrete(4)
-    seen = np.zeros(shape, np.float32)
+    seen = {agent: np.zeros(shape, np.float32) for agent in ids}
 
     class Idle(base):
         def __init__(self, config=None):
@@ -43,29 +48,33 @@ def idle_env(base, agents, shape, keyed):
 
         def reset(self, *, seed=None, options=None):
             self.t = 0
-            observations = dict.fromkeys(ids, seen)
-            return (observations, {}) if FIVE_VALUES else observations
+            return (dict(seen), {}) if FIVE_VALUES else dict(seen)
 
         def step(self, actions):
             self.t += 1
             flags = [{"__all__": self.t == 50}, {"__all__": False}][: 1 + FIVE_VALUES]
-            return dict.fromkeys(ids, seen), dict.fromkeys(ids, 1.0), *flags, {}
+            return dict(seen), dict.fromkeys(ids, 1.0), *flags, {}
 
     return Idle
 
 
-def compare(plain, shimmed, rounds):
-    """Seconds for one plain call, and the speed ratio."""
-    pairs = []
-    for number in range(-2, rounds):  # two to warm up
+def compare(plain, *rivals, rounds):
+    """Seconds for one plain call, then each rival's speed over it."""
+    functions, timings = [plain, *rivals], []
+    gc.collect()
+    gc.freeze()  # or a scan of all that Ray and torch imported lands on one of them by chance
+    for number in range(WARM_UP + rounds):
         seconds = {}
-        for function in (plain, shimmed)[:: 1 if number % 2 else -1]:
-            gc.collect(0)
-            start = time.process_time()
+        for function in random.Random(number).sample(functions, len(functions)):
+            gc.collect()
+            start = time.thread_time()
             function()
-            seconds[function] = time.process_time() - start
-        pairs += [(seconds[plain], seconds[shimmed])] if number >= 0 else []
-    return statistics.median(p for p, _ in pairs), statistics.median(p / s for p, s in pairs)
+            seconds[function] = time.thread_time() - start
+        timings.append(seconds)
+    gc.unfreeze()
+    del timings[:WARM_UP]
+    ratios = [statistics.median(t[plain] / t[rival] for t in timings) for rival in rivals]
+    return [statistics.median(t[plain] for t in timings), *ratios]
 
 
 def peak_memory(function):
@@ -90,18 +99,20 @@ def shim_config(env, stack, steps):
 def sampling(title, stack, agents, shape, steps, rounds):
     plain_env = idle_env(RLlibMultiAgentEnv, agents, shape, keyed=stack == "new")
     shim_env = idle_env(rlshim.MultiAgentEnv, agents, shape, keyed=False)
-    sizes = {"fragment": steps, "batch": steps}
-    with native.ppo(plain_env, stack, **sizes) as plain, native.ppo(
-        shim_env, stack, **sizes
-    ) as imported, native.stopping(shim_config(shim_env, stack, steps).build_algo()) as configured:
-        samplers = [native.sampler(algo) for algo in (plain, imported, configured)]
-        samples = [lambda sampler=sampler: sampler.sample() for sampler in samplers]
-        seconds, by_import = compare(samples[0], samples[1], rounds)
-        _, by_config = compare(samples[0], samples[2], rounds)
-        memory = peak_memory(samples[1]) / peak_memory(samples[0])
+    with contextlib.ExitStack() as built:
+        algos = [
+            built.enter_context(native.ppo(env, stack, fragment=steps, batch=steps))
+            for env in (plain_env, plain_env, shim_env)
+        ]
+        configured = shim_config(shim_env, stack, steps).build_algo()
+        algos.append(built.enter_context(native.stopping(configured)))
+        samples = [native.sampler(algo).sample for algo in algos]
+        seconds, control, by_import, by_config = compare(*samples, rounds=rounds)
+        plain_bytes, shim_bytes = peak_memory(samples[0]), peak_memory(samples[3])
     print(
-        f"{title}: plain {seconds / steps * 1e3:.2f} ms a step; import alone {by_import:.3f}, "
-        f"rlshim's config {by_config:.3f}; peak memory x{memory:.2f}"
+        f"{title}: plain {seconds / steps * 1e3:.2f} ms a step; a second plain {control:.3f}, "
+        f"import alone {by_import:.3f}, rlshim's config {by_config:.3f}; "
+        f"peak memory {plain_bytes / 2**20:.2f} MiB plain, {shim_bytes / 2**20:.2f} MiB rlshim"
     )
 
 
@@ -122,7 +133,9 @@ def acting(stack):
             return int(output["action_dist_inputs"].argmax())
 
         seconds, ratio = compare(
-            lambda: [plain() for _ in range(100)], lambda: [actor.act(seen) for _ in range(100)], 15
+            lambda: [plain() for _ in range(100)],
+            lambda: [actor.act(seen) for _ in range(100)],
+            rounds=50,
         )
     rival = "compute_single_action" if stack == "old" else "a bare forward pass"
     print(f"Actor: {rival} {seconds * 10:.3f} ms; ratio {ratio:.2f}")
@@ -135,13 +148,14 @@ def import_time():
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", DeprecationWarning)
     logging.disable(logging.WARNING)
     torch.set_num_threads(1)
     with local_cluster():
         for stack in sys.argv[1:] or native.STACKS:
             print(f"Ray {ray.__version__}, {stack} API stack")
-            sampling("8 agents", stack, 8, (8,), steps=25, rounds=30)
-            sampling("8 agents, 42x42x3 images", stack, 8, (42, 42, 3), steps=2, rounds=10)
-            sampling("1,000 agents", stack, 1000, (8,), steps=1, rounds=3)
+            sampling("8 agents", stack, 8, (8,), steps=10, rounds=200)
+            sampling("8 agents, 42x42x3 images", stack, 8, (42, 42, 3), steps=4, rounds=20)
+            sampling("1,000 agents", stack, 1000, (8,), steps=1, rounds=9)
             acting(stack)
     import_time()

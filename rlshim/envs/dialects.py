@@ -130,6 +130,8 @@ class MultiAgentDialect(Dialect):
 
 
 def _split_dones(dones: ByAgent, infos: ByAgent) -> tuple[ByAgent, ByAgent]:
+    if not any(dones.values()):
+        return dones, {}
     marked = {
         key for key, info in infos.items() if isinstance(info, Mapping) and info.get(TIME_LIMIT)
     }

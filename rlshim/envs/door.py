@@ -8,6 +8,7 @@ reads, the subclass looks at who is asking. The user's class is never changed.
 from __future__ import annotations
 
 import copyreg
+import functools
 import inspect
 import sys
 import weakref
@@ -15,7 +16,6 @@ from types import FrameType
 from typing import Any
 
 from rlshim.envs.adapt import view_of
-from rlshim.envs.host import callers
 from rlshim.spaces.library import gym
 
 _VIEW = "_rlshim_view"
@@ -54,19 +54,28 @@ class _TwoFaced:
             self._property.__delete__(env)
 
 
-def _rllib_asks(env: Any, frame: FrameType) -> bool:
+@functools.lru_cache(maxsize=None)
+def _side_of(module: str | None) -> str:
+    package = (module or "").partition(".")[0]
+    if package == "ray":
+        return "example" if str(module).startswith("ray.rllib.examples") else "rllib"
+    return "gym" if package == gym.__name__ else "user"
+
+
+def _rllib_asks(env: Any, caller: FrameType | None) -> bool:
     """Whether the caller is RLlib, directly or through gym wrappers."""
-    for module, caller in callers(frame):
-        package = module.partition(".")[0]
-        if package == "ray":
-            return not module.startswith("ray.rllib.examples")  # those are envs, like the user's
-        if package != gym.__name__:
+    while caller is not None:
+        side = _side_of(caller.f_globals.get("__name__"))
+        if side in ("rllib", "example"):  # RLlib's examples are envs, like the user's
+            return side == "rllib"
+        if side == "user":
             # Cheap tests first: the env's own code passes here each time it reads `self.agents`.
             if caller.f_code.co_name not in ("step", "reset", "seed"):
                 return False
             asker = caller.f_locals.get("self")
             if asker is env or not isinstance(asker, gym.Wrapper):
                 return False
+        caller = caller.f_back
     return False
 
 
@@ -83,7 +92,7 @@ class _ViewHolder:
 
 
 def view_behind(env: Any) -> Any:
-    holder = vars(env).get(_VIEW)
+    holder = env.__dict__.get(_VIEW)
     if holder is None or holder.view is None or holder.view.env is not env:
         holder = vars(env)[_VIEW] = _ViewHolder()
         holder.view = view_of(env)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 import weakref
 from types import FrameType
-from typing import Any, Iterator
+from typing import Any
 
 from rlshim.envs.declarations import AgentID
 
@@ -55,17 +55,13 @@ class Host:
                         table[agent] = table[like]
 
 
-def callers(frame: FrameType | None) -> Iterator[tuple[str, FrameType]]:
-    """Each frame from this one outwards, with the name of its module."""
-    while frame is not None:
-        yield frame.f_globals.get("__name__") or "", frame
-        frame = frame.f_back
-
-
 def find_host() -> Host | None:
-    for module, frame in callers(sys._getframe(1)):
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        module = frame.f_globals.get("__name__")
         if module in _OLD_SAMPLERS + _NEW_SAMPLERS:
             sampler = frame.f_locals.get("self")
             if sampler is not None:
                 return Host("old" if module in _OLD_SAMPLERS else "new", sampler)
+        frame = frame.f_back
     return None

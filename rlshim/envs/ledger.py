@@ -76,11 +76,15 @@ class Ledger:
         observations, rewards, terminateds, truncateds, infos = step
         self.step += 1
         self._record_rewards(rewards)
-        self._record_infos(infos)
+        if infos:
+            self._record_infos(infos)
 
         # True for truncation. An agent's own flag overrules "__all__", and termination wins a tie.
-        endings = {agent: True for agent, flag in truncateds.items() if flag}
-        endings.update({agent: False for agent, flag in terminateds.items() if flag})
+        endings: dict[AgentID, bool] = {}
+        for flags, truncated in ((truncateds, True), (terminateds, False)):
+            for agent, flag in flags.items():
+                if flag:
+                    endings[agent] = truncated
         if time_is_up:
             endings.setdefault(ALL, True)
         self.over = ALL in endings
@@ -114,10 +118,11 @@ class Ledger:
         """What RLlib is told now. Call it when an agent is asked or the episode is over."""
         observations, self.asked = self.asked, {}
         owed, living = self._owed, self.living
-        # A first observation closes no transition, so an early reward waits for the second.
-        rewards = {a: owed.pop(a, 0.0) if a in living else 0.0 for a in observations}
-        terminateds: ByAgent = dict.fromkeys(observations, False)
-        truncateds = terminateds.copy()
+        rewards, terminateds, truncateds = {}, {}, {}
+        for agent in observations:
+            # A first observation closes no transition, so an early reward waits for the second.
+            rewards[agent] = owed.pop(agent, 0.0) if agent in living else 0.0
+            terminateds[agent] = truncateds[agent] = False
         released = self._release() if self.held else {}
         living.update(observations)
         self._last_emitted = rewards

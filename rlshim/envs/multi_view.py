@@ -73,7 +73,7 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
         ledger = self._ledger
         if ledger is None or ledger.over:
             raise EnvError(f"{self._dialect.name} has no episode under way. Call reset() first.")
-        self._uncounted_steps += 1
+        self._uncounted.steps += 1
         self._play(ledger, self._decode(action_dict, ledger))
         self._play_until_asked(ledger)
         step = self._emit(ledger)
@@ -109,7 +109,11 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
         ledger.record(
             self._scripted.take_out(step) if self._scripted else step, time_is_up=time_is_up
         )
-        self._tally.add(acting, step[1], step[4])
+        if self._plan.keeps_tally:
+            try:
+                self._tally.add(acting, step[1], step[4])
+            except Misfit as misfit:  # the ledger does not see scripted agents
+                raise self._misfit(misfit, "reward", f"Step {ledger.step}") from None
 
     def _play_until_asked(self, ledger: Ledger) -> None:
         """Steps in which nobody acts are played here, because some releases crash on them."""

@@ -15,6 +15,7 @@ class ViewPlan:
 
     max_steps: int | None = None  # truncate episodes here
     has_scripts = False
+    keeps_tally = False  # for callbacks and `metrics`
 
     def __init__(self, flattens: dict[str, bool] | None = None) -> None:
         self.flattens = flattens or dict.fromkeys(ROLES, False)

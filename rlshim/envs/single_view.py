@@ -50,7 +50,7 @@ class SingleAgentView(View, gym.Env):
 
     def step(self, action: Any) -> Any:
         self._steps += 1
-        self._uncounted_steps += 1
+        self._uncounted.steps += 1
         action = self._translate(self._actions.decode, action, "action")
         observation, reward, terminated, truncated, info = self._dialect.step(action)
         ends_unseen = observation is None and (terminated or truncated)

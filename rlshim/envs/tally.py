@@ -23,5 +23,4 @@ class Tally:
         for agent in acting:
             acted[agent] = acted.get(agent, 0) + 1
         for agent, reward in rewards.items():
-            paid = reward if type(reward) is float else as_reward(reward)
-            returns[agent] = returns.get(agent, 0.0) + paid
+            returns[agent] = returns.get(agent, 0.0) + as_reward(reward)

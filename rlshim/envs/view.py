@@ -15,6 +15,12 @@ from rlshim.spaces.codecs import Misfit
 FIVE_VALUES = installed_profile().five_value_step
 
 
+class _Count:
+    """Apart from the view, where each assignment passes through `__setattr__`."""
+
+    steps = 0
+
+
 class View:
     """The user's env is `.env`. Public attributes that the view lacks are read and set there."""
 
@@ -24,7 +30,7 @@ class View:
         vars(self)["env"] = dialect.env
         self._plan = plan
         self._tally = Tally({})
-        self._uncounted_steps = 0
+        self._uncounted = _Count()
         self._host = find_host()
         self._next_seed: int | None = None
         self._was_reset = False
@@ -53,7 +59,7 @@ class View:
 
     def take_step_count(self) -> int:
         """The steps that RLlib has taken since the last call."""
-        steps, self._uncounted_steps = self._uncounted_steps, 0
+        steps, self._uncounted.steps = self._uncounted.steps, 0
         return steps
 
     @property

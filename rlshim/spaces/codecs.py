@@ -67,7 +67,7 @@ class ArrayCodec(Codec):
         self._low, self._high = getattr(space, "low", 0), getattr(space, "high", 1)
 
     def encode(self, value: Any) -> Any:
-        if type(value) is np.ndarray and value.dtype is self._dtype and value.shape == self._shape:
+        if type(value) is np.ndarray and value.dtype == self._dtype and value.shape == self._shape:
             return value.copy()  # the usual case, in the hottest path
         return as_array(value, self._shape, self._dtype)
 

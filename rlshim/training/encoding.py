@@ -78,6 +78,8 @@ def _old_model_takes(leaf: Any, needs: ModelNeeds) -> bool:
 
 
 class TrainingPlan(ViewPlan):
+    keeps_tally = True
+
     def __init__(
         self,
         needs: dict[str, ModelNeeds],
