@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from rlshim import Actor, metrics, spaces
+from rlshim.errors import DataLossWarning
 from tests.support import configs, native
 from tests.support.configs import built, tiny
-from tests.support.envs import Pair, Walk, point
+from tests.support.envs import Pair, Walk, case, point
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
@@ -40,6 +41,23 @@ def test_algorithm_trains(algorithm, stack):
             assert set(configs.learning_rates(algo, stack, "shared_policy")) == {0.003}
         for explore in (False, True):
             assert env.action_space.contains(Actor(algo).act(point(1), explore))
+
+
+@pytest.mark.parametrize("name", ["handover", "turn_based_strict", "dies_with_last_obs"])
+def test_dqn_replays_agents_that_come_and_go(name, stack, recwarn):
+    module, env = case(name)
+    config = tiny(env, stack, "DQN", rollout_fragment_length=1)
+    whole = stack == "new" and (name != "dies_with_last_obs" or native.RAY < (2, 41))
+    assert any("complete_episodes" in text for text in config.adjustments) == whole
+    with built(config) as algo:
+        assert train_until_it_learns(algo, "shared_policy") == {module.EPISODE_RETURN}
+    assert not [w for w in recwarn if w.category is DataLossWarning]
+
+
+def test_a_late_joiner_is_reported_before_the_replay_buffer_fails_on_it():
+    config = tiny(case("paid_on_joining")[1], "new", "DQN", batch_mode="truncate_episodes")
+    with built(config) as algo, pytest.warns(DataLossWarning, match="'b'.*joins late.*complete_"):
+        native.sampler(algo).sample()
 
 
 def test_dqn_settings_take_effect(stack):

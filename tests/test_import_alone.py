@@ -8,6 +8,7 @@ import ray
 from hypothesis import given
 from hypothesis import strategies as st
 
+import rlshim
 from rlshim import MultiAgentEnv, spaces
 from rlshim.errors import DataLossWarning
 from tests.support import native, oracle
@@ -66,6 +67,15 @@ def play(stack, local_ray):
 @given(schedule=schedules(), lead=st.integers(0, 4), cut=st.integers(1, 5))
 def test_any_schedule_loses_nothing(play, schedule, lead, cut):
     play(schedule, lead, cut)
+
+
+@pytest.mark.parametrize("name", ["handover", "turn_based_strict"])
+def test_a_fragment_that_completes_no_transition_loses_nothing(name):
+    """One step is the fragment of DQN and SAC by default."""
+    env_class = oracle.recorded(case(name)[1])
+    with native.ppo(env_class, "old", fragment=1) as algo:
+        oracle.assert_nothing_lost(algo, "old", env_class)
+        assert rlshim.metrics(algo.train()).env_steps_lifetime == 20
 
 
 class TakesTurns(Undeclared):

@@ -57,6 +57,10 @@ PROBES = {
             "SampleBatch.AGENT_INDEX: episode.agent_index(agent_id),\n                    },",
         )
     ),
+    "trips_on_empty_fragment": lambda: (
+        has("evaluation/env_runner_v2.py", "assert built_steps + ongoing_steps ==")
+        and defaults_of("PPO").get("enable_connectors", True)
+    ),
     "cut_keeps_idle_agents": lambda: has("env/multi_agent_episode.py", "orig_len_lb"),
     "cut_trips_on_idle_ending": lambda: (
         has("env/multi_agent_episode.py", "orig_len_lb")

@@ -54,6 +54,18 @@ class Host:
                     if name.endswith("struct") and isinstance(table, dict) and like in table:
                         table[agent] = table[like]
 
+    def get_past_empty_fragment(self) -> None:
+        """If the old stack has just filled a fragment with no transition, its next step would crash.
+
+        It is safe from then on if it measures fragments in agent steps, so it is switched to that.
+        """
+        sampler = self._sampler and self._sampler()
+        runner = getattr(getattr(sampler, "sampler", None), "_env_runner_obj", None)
+        if runner is not None and runner._multiple_episodes_in_batch:
+            builders = filter(None, runner._batch_builders.values())
+            if any(builder.env_steps >= runner._rollout_fragment_length for builder in builders):
+                runner._count_steps_by = "agent_steps"
+
 
 def find_host() -> Host | None:
     frame: FrameType | None = sys._getframe(1)

@@ -63,6 +63,7 @@ class Ledger:
         self._possible_agents, self._hold = possible_agents, hold
         self.step = -1  # the reset is step 0
         self.over = False
+        self.only_newcomers = False  # the last emitted step closed no transition
         self.asked: ByAgent = {}  # observations that wait for an action
         self.living: ByAgent = {}  # the last observation of each agent that RLlib knows
         self.held: dict[AgentID, _Ending] = {}
@@ -124,6 +125,7 @@ class Ledger:
             rewards[agent] = owed.pop(agent, 0.0) if agent in living else 0.0
             terminateds[agent] = truncateds[agent] = False
         released = self._release() if self.held else {}
+        self.only_newcomers = not released and living.keys().isdisjoint(observations)
         living.update(observations)
         self._last_emitted = rewards
         for agent, ending in released.items():

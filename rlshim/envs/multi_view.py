@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
+from typing import Any, Iterable
 
 from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
 from ray.util import log_once
 
-from rlshim.envs.declarations import ALL, COMMON, AgentID
-from rlshim.envs.dialects import TIME_LIMIT, ByAgent, MultiAgentDialect, Step
+from rlshim.envs.declarations import COMMON, AgentID
+from rlshim.envs.dialects import ByAgent, MultiAgentDialect, Step
 from rlshim.envs.host import Host
 from rlshim.envs.ledger import Ledger, Problem
 from rlshim.envs.multi_spaces import MultiAgentSpaces
 from rlshim.envs.plan import ViewPlan
 from rlshim.envs.scripts import ScriptedAgents
+from rlshim.envs.stream import TupleId, floatable, four_values, nest_common_info, stream_for
 from rlshim.envs.tally import Tally
 from rlshim.envs.view import FIVE_VALUES, View
 from rlshim.errors import DataLossWarning, EnvError
 from rlshim.releases.installed import installed_profile
-from rlshim.releases.profile import Profile
 from rlshim.spaces.codecs import Misfit
 
 PATIENCE = 10_000  # steps that may pass with nobody asked, or with an ending held back
@@ -46,14 +46,15 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         seed = self._seed_for_reset(seed)
         if self._ledger is None:
-            self._choose_stream()
-        elif self._on_old_stack and self._ledger.held:
+            self._stream = stream_for(self._host)
+            self._encoders, self._decoders = self._codecs["observation"], self._codecs["action"]
+        elif self._stream.hold == "all" and self._ledger.held:
             self._warn_held("was reset before the episode was over", "Drop `horizon`, and truncate")
         self._ledger = ledger = Ledger(
             self._encode,
             self._report,
             possible_agents=self._roster.complete,
-            hold=self._hold,
+            hold=self._stream.hold,
         )
         observations, infos = self._dialect.reset(seed, options)
         self._tally = Tally(infos)
@@ -74,23 +75,16 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
         if ledger is None or ledger.over:
             raise EnvError(f"{self._dialect.name} has no episode under way. Call reset() first.")
         self._uncounted.steps += 1
+        if self._stream.fragments_can_trip and ledger.only_newcomers and self._host:
+            self._host.get_past_empty_fragment()
         self._play(ledger, self._decode(action_dict, ledger))
         self._play_until_asked(ledger)
         step = self._emit(ledger)
-        return step if FIVE_VALUES else _four_values(step)
+        return step if FIVE_VALUES else four_values(step)
 
-    def _choose_stream(self) -> None:
-        self._on_old_stack = self._host is not None and self._host.stack == "old"
-        cuts = self._host is not None and self._host.setting("batch_mode") == "truncate_episodes"
-        self._idling_is_unsafe = self._on_new_stack and cuts and not _PROFILE.cut_keeps_idle_agents
-        self._disguises_tuples = self._on_old_stack and _PROFILE.floats_agent_ids
-        self._nests_common_info = not _PROFILE.common_info
-        self._hold: str | None = None
-        if self._on_old_stack:  # it sends an ended agent's rows again at each later cut
-            self._hold = "all"
-        elif cuts and _PROFILE.cut_trips_on_idle_ending:
-            self._hold = "idle"
-        self._encoders, self._decoders = self._codecs["observation"], self._codecs["action"]
+    def starts_with_everyone(self) -> bool:
+        """Whether the agents are declared, and all act in the first step. Resets the env."""
+        return self._roster.declares_agents and set(self._roster.agents) <= set(self._peek())
 
     def _peek(self) -> ByAgent:
         observations = self._dialect.reset()[0]
@@ -127,19 +121,22 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
             self._play(ledger, {})
 
     def _emit(self, ledger: Ledger) -> Step:
+        stream = self._stream
+        known = {*ledger.living, *ledger.ended} if stream.joining_is_unsafe else ()
         step = ledger.emit()
         observations, _, _, truncateds, infos = step
         if ledger.over and self._on_new_stack:
             # With every agent flagged, the new stack takes a truncated episode for terminated.
             truncateds.update(dict.fromkeys(observations, False))
-        if COMMON in infos and self._nests_common_info:
-            common = infos.pop(COMMON)
-            infos.update({a: {**i, COMMON: common} for a, i in infos.items() if type(i) is dict})
-        if self._disguises_tuples:
-            observations = {_floatable(agent): o for agent, o in observations.items()}
-            step = (observations, *step[1:])
-        if self._idling_is_unsafe:
-            self._warn_idle(ledger, observations)
+        if COMMON in infos and not _PROFILE.common_info:
+            nest_common_info(infos)
+        if stream.disguises_tuples:
+            step = ({floatable(agent): o for agent, o in observations.items()}, *step[1:])
+        if stream.idling_is_unsafe:
+            idle = (a for a in (*ledger.living, *ledger.held) if a not in observations)
+            self._warn_uneven(ledger, idle, "is idle")
+        if stream.joining_is_unsafe and known:
+            self._warn_uneven(ledger, (a for a in observations if a not in known), "joins late")
         if ledger.held and ledger.step - next(iter(ledger.held.values())).step >= PATIENCE:
             self._warn_held(f"has gone on for {PATIENCE} steps", "Truncate episodes now and then")
         return step
@@ -157,7 +154,7 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
     def _decode(self, actions: ByAgent, ledger: Ledger) -> ByAgent:
         decoded, decoders = {}, self._decoders
         for agent, action in actions.items():
-            if type(agent) is _TupleId:
+            if type(agent) is TupleId:
                 agent = agent.original
             try:
                 decoded[agent] = decoders[agent].decode(action)
@@ -166,20 +163,16 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
                 raise self._misfit(misfit, "action", where) from None
         return decoded
 
-    def _warn_idle(self, ledger: Ledger, observations: ByAgent) -> None:
-        for agent in (*ledger.living, *ledger.held):
-            if agent not in observations:
-                found = (
-                    f"it is idle, and the new API stack of Ray {_PROFILE.version} crashes or loses "
-                    "its reward if a batch ends now"
-                )
-                fix = (
-                    'Set batch_mode="complete_episodes", as rlshim\'s configs do, or use Ray '
-                    f"{Profile.cut_keeps_idle_agents}"
-                )
-                self._report(Problem("idle agent", agent, ledger.step, found, fix))
-                self._idling_is_unsafe = False
-                return
+    def _warn_uneven(self, ledger: Ledger, agents: Iterable[AgentID], habit: str) -> None:
+        for agent in agents:
+            found = (
+                f"it {habit}, and this algorithm on the new API stack of Ray {_PROFILE.version} "
+                "crashes or loses its reward if a batch ends now"
+            )
+            fix = 'Set batch_mode="complete_episodes"'
+            self._report(Problem("uneven cut", agent, ledger.step, found, fix))
+            self._stream = self._stream._replace(idling_is_unsafe=False, joining_is_unsafe=False)
+            return
 
     def _warn_held(self, cause: str, fix: str) -> None:
         assert self._ledger is not None
@@ -197,30 +190,3 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
         if problem.kind not in self._warned:
             self._warned.add(problem.kind)
             warnings.warn(message, DataLossWarning, stacklevel=2)
-
-
-class _TupleId(tuple):  # type: ignore[type-arg]
-    """Equal to the tuple that it stands for, but survives float()."""
-
-    original: AgentID
-
-    def __float__(self) -> float:
-        return -1.0  # what RLlib takes for an id that is no number
-
-
-def _floatable(agent: AgentID) -> AgentID:
-    if not isinstance(agent, tuple):
-        return agent
-    stand_in = _TupleId(agent)
-    stand_in.original = agent
-    return stand_in
-
-
-def _four_values(step: Step) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent]:
-    observations, rewards, dones, truncateds, infos = step
-    for agent, truncated in truncateds.items():
-        if truncated:
-            dones[agent] = True
-            if agent != ALL and type(infos[agent]) is dict:
-                infos[agent][TIME_LIMIT] = True
-    return observations, rewards, dones, infos

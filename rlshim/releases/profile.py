@@ -40,6 +40,8 @@ class Profile:
     common_info = Behaviour("2.4-")
     # The old stack calls float() on agent ids, and is not prepared for a tuple.
     floats_agent_ids = Behaviour("2.3-2.6")
+    # The old stack fails an assertion after a fragment in which no agent completed a transition.
+    trips_on_empty_fragment = Behaviour("2.3-")
     # The new stack keeps the pending action of an idle agent when it cuts an episode.
     cut_keeps_idle_agents = Behaviour("2.41-")
     # The new stack crashes if it cuts an episode in the step in which an idle agent ends.
@@ -93,6 +95,8 @@ class Profile:
     discrete_sac = Behaviour("2.49-")
     # Replay buffers and double Q take nested observations.
     replays_nested_observations = Behaviour("2.54-")
+    # Replay buffers join the cut pieces of an episode in which agents idle.
+    replays_idle_agents = Behaviour("2.55-")
     # DQN and SAC learn from a buffer without priorities.
     uniform_replay = Behaviour("2.48-")
 

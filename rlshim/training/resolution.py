@@ -77,6 +77,7 @@ class Resolution:
                 self._plan.flattens = env._plan.flattens
             view = view_of(own_env, self._plan)
             self._plan.own_spaces = find_own_spaces(view, self._plan, self._policies, settings)
+            self._choose_batch_mode(view)
         finally:
             if hasattr(env, "close"):
                 env.close()
@@ -118,11 +119,22 @@ class Resolution:
                 head = None
         return ModelNeeds(observations, bool(model.get("conv_filters")), head)
 
+    def _choose_batch_mode(self, view: Any) -> None:
+        target = self._target
+        if not (target.is_new and target.multi_agent) or "batch_mode" in self._settings:
+            return
+        replays = target.has("replay_buffer_config")
+        if not PROFILE.cut_keeps_idle_agents:
+            why = "this release loses the data of idle agents when it cuts an episode"
+        elif replays and not view.starts_with_everyone():
+            why = "the replay buffer fails on cut episodes in which agents join late or take turns"
+        else:
+            return
+        pace = "; updates then come once an episode, unless you set training_intensity"
+        self._default_to("batch_mode", "complete_episodes", why + pace * replays)
+
     def _add_needed_settings(self) -> None:
         settings, target = self._settings, self._target
-        if target.is_new and target.multi_agent and not PROFILE.cut_keeps_idle_agents:
-            why = "this release loses the data of idle agents when it cuts an episode"
-            self._default_to("batch_mode", "complete_episodes", why)
         if (
             target.is_new
             and settings.get("evaluation_interval")
