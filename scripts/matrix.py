@@ -20,7 +20,7 @@ FEATURES = {
     "Any space": ("any_space", "reported_faults"),
     "Checkpoints": ("checkpoints", "weights"),
     "Tune, examples": ("examples",),
-    "Table": ("table_probes",),
+    "Table": ("table_probes", "table_trials"),
 }
 INTRODUCTION = """\
 # Compatibility

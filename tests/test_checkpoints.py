@@ -14,6 +14,7 @@ from rlshim import Actor, export_weights, from_checkpoint, import_weights, metri
 from rlshim.checkpoints import manifest
 from rlshim.errors import CheckpointError
 from rlshim.stacks import STACKS
+from rlshim.training.metrics import lifetime_steps
 from tests.support import configs, native
 from tests.support.configs import built, tiny
 from tests.support.outputs import OBSERVATIONS, Steering, outputs, sampler_weights
@@ -62,12 +63,11 @@ def test_restore_reaches_all_samplers_and_counts_carry_on(trained, stack, worker
         assert configs.updates_made(algo, stack, POLICY) == configs.updates_made(
             source, stack, POLICY
         )
-        figures = metrics(algo.train())
-    assert (
-        figures.env_steps_lifetime,
-        figures.env_steps_this_iter,
-        figures.training_iteration,
-    ) == (72, 24, 3)
+        results = [algo.train() for _ in range(2)]
+    figures = metrics(results[0])
+    assert (figures.env_steps_lifetime, figures.env_steps_this_iter) == (72, 24)
+    assert figures.training_iteration == 3
+    assert list(map(lifetime_steps, results)) == [72, 96]  # RLlib's own, which schedules read
 
 
 def test_from_checkpoint(trained, stack):

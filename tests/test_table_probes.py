@@ -1,7 +1,6 @@
 """The table of behaviours against the real Ray of this environment.
 
-Behaviours that only training can show are held by the tests that need their cures; `PROBED_BY_TRAINING`
-names them, so that a new row cannot go without either.
+Those that only a run can show are in test_table_trials.py. A new row needs one or the other.
 """
 
 import importlib
@@ -21,6 +20,7 @@ from rlshim.releases.span import Span
 from rlshim.releases.table import select
 from rlshim.stacks.algorithms import algorithm_class, defaults_of
 from tests.support import native
+from tests.test_table_trials import TRIALS
 
 PROFILE = installed_profile()
 RLLIB = os.path.dirname(importlib.import_module("ray.rllib").__file__)
@@ -94,15 +94,9 @@ PROBES = {
     "foreach_env_runner": lambda: has("env/env_runner_group.py", "def foreach_env_runner("),
     "evaluates_only_async": lambda: NEW and "enable_async_evaluation" in defaults_of("PPO"),
     "checkpoint_holds_config": lambda: has(ALGORITHM, "def from_checkpoint("),
+    "aggregates_metrics": lambda: has("utils/metrics/metrics_logger.py", "def aggregate("),
+    "tune_storage_path": lambda: has("../tune/experiment/experiment.py", "StorageContext"),
     "simplex_refuses_concentration": simplex_refuses_concentration,
-}
-PROBED_BY_TRAINING = {
-    *("needs_remote_cpu_learner", "fragments_trial_batch", "uniform_replay"),  # test_algorithms
-    *("samples_repeatedly", "evaluates_only_remotely"),  # test_results
-    *("separate_recurrent_critic", "nested_actions"),  # test_any_space
-    "replays_nested_observations",  # test_reported_faults
-    *("restores_from_file", "restore_drops_counters"),  # test_checkpoints
-    "tune_storage_path",  # test_examples
 }
 
 
@@ -117,7 +111,7 @@ def test_this_environment_holds_the_ray_of_its_name():
 
 def test_every_behaviour_is_as_the_table_says():
     named = {name for name, value in vars(Profile).items() if isinstance(value, Behaviour)}
-    assert named == set(PROBES) | PROBED_BY_TRAINING
+    assert named == set(PROBES) | set(TRIALS)
     assert {name: bool(probe()) for name, probe in PROBES.items()} == {
         n: getattr(PROFILE, n) for n in PROBES
     }

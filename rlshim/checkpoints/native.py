@@ -99,9 +99,9 @@ def _restore(algo: Any, stored: Stored) -> None:
         for name, snapshot in before.items():
             live.put(algo, name, snapshot.tensors, snapshot.filters or [])
         raise
+    stack.resume(algo, stored.iteration, stored.steps)
     for name, load in loads.items():  # some releases leave samplers or filters as they were
         live.put(algo, name, *load)
-    stack.resume(algo, stored.iteration, stored.steps)
     recorder = recorder_of(algo)
     if recorder:
         recorder.resume(algo, stored.steps or 0, algo.iteration)

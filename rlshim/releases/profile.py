@@ -121,6 +121,10 @@ class Profile:
     checkpoint_holds_config = Behaviour("2.1-")
     # The step counters are not in the checkpoint.
     restore_drops_counters = Behaviour("1.13-2.1")
+    # After a restore the new stack adds the samplers' saved step counts to its own saved count.
+    restore_recounts_steps = Behaviour("2.40-2.52")
+    # The method that takes in the samplers' metrics is `aggregate`, not `merge_and_log_n_dicts`.
+    aggregates_metrics = Behaviour("2.47-")
     # Simplex refuses its own concentration, so it cannot be read back from a checkpoint.
     simplex_refuses_concentration = Behaviour("-2.37")
 

@@ -9,6 +9,7 @@ from rlshim.releases.installed import installed_profile
 from rlshim.stacks.base import DEFAULT_POLICY, Brain, Row, Stack, unwrap_scalars
 
 _PROFILE = installed_profile()
+_STEPS = "num_env_steps_sampled_lifetime"
 SPEC_MODEL_KEY = "model_config" if _PROFILE.default_model_config else "model_config_dict"
 SPEC_PARTS_KEY = "rl_module_specs" if _PROFILE.default_model_config else "module_specs"
 
@@ -102,6 +103,19 @@ class NewStack(Stack):
     def resume(self, algo: Any, iteration: int | None, steps: int | None) -> None:
         super().resume(algo, iteration, steps)
         _each_learner(algo, _unwrap_optimizers)
+        if _PROFILE.restore_recounts_steps:
+            self._settle_step_count(algo)
+
+    def _settle_step_count(self, algo: Any) -> None:
+        """Schedules read this count. Let the samplers report theirs now, and then undo the sum."""
+        log, key = algo.metrics, ("env_runners", _STEPS)
+        saved = log.peek(key, default=0)
+        if saved:
+            self.group(algo).sync_env_runner_states(config=algo.config, env_steps_sampled=saved)
+            reports = self.on_samplers(algo, lambda sampler: sampler.get_metrics())
+            take_in = log.aggregate if _PROFILE.aggregates_metrics else log.merge_and_log_n_dicts
+            take_in([{_STEPS: r[_STEPS]} for r in reports if _STEPS in r], key=key[0])
+            log.log_value(key, saved - log.peek(key), reduce="sum")
 
     def sample_rows(self, sampler: Any) -> Iterator[Row]:
         for episode in sampler.sample():

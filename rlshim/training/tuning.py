@@ -14,6 +14,7 @@ from typing import Any, Callable, Iterator
 from ray import tune as ray_tune
 
 from rlshim.errors import ConfigError
+from rlshim.stacks import stack_of
 from rlshim.stacks.recipe import TRIAL_COUNTS, write_recipe
 from rlshim.training import names
 from rlshim.training.bridge import recorder_of
@@ -171,6 +172,7 @@ def _trainable(
             folder = Path(checkpoint) if os.path.isdir(checkpoint) else Path(checkpoint).parent
             if (folder / TRIAL_COUNTS).is_file():  # so that a resumed trial still meets its limit
                 counts = json.loads((folder / TRIAL_COUNTS).read_bytes())
+                stack_of(self).resume(self, counts["iteration"], counts["env_steps"])
                 recorder: Any = recorder_of(self)
                 recorder.resume(self, counts["env_steps"], counts["iteration"])
 

@@ -1,0 +1,136 @@
+"""The behaviours that only a run can show, against the real Ray of this environment.
+
+Each trial runs with rlshim's cure or refusal switched off, and must fail where the table has one.
+"""
+
+import random
+
+import pytest
+
+import rlshim
+from rlshim import metrics, spaces
+from rlshim.releases.installed import installed_profile
+from rlshim.releases.profile import Profile
+from rlshim.training.metrics import lifetime_steps
+from tests.support import native
+from tests.support.configs import built, need, tiny
+from tests.support.envs import BOX, TWO, Pair, Walk, point
+from tests.test_reported_faults import structured_dqn_or_sac
+
+pytestmark = pytest.mark.usefixtures("local_ray")
+TRIALS = {}
+
+
+def trial(*, healthy):
+    """`healthy` is the behaviour's value on a release that needs no cure."""
+
+    def register(function):
+        TRIALS[function.__name__] = function, healthy
+        return function
+
+    return register
+
+
+def trains(config):
+    with built(config) as algo:
+        assert metrics(algo.train()).losses
+
+
+def steps_after_a_restore(stack, folder):
+    config = tiny(Pair, stack, train_batch_size=24, rollout_fragment_length=24)
+    with built(config) as source, built(config) as target:
+        source.train()
+        rlshim.restore(target, rlshim.save(source, folder))
+        return [lifetime_steps(target.train()) for _ in range(2)]
+
+
+@trial(healthy=True)
+def nested_actions(folder):
+    trains(tiny(type("Env", (Pair,), {"action_space": spaces.Tuple([TWO, BOX])}), "new"))
+
+
+@trial(healthy=True)
+def separate_recurrent_critic(folder):
+    model = {"use_lstm": True, "lstm_cell_size": 4, "vf_share_layers": False}
+    trains(tiny(Pair, "new", model_config=model))
+
+
+@trial(healthy=True)
+def uniform_replay(folder):
+    for env in (Walk, Pair):
+        trains(tiny(env, "new", "DQN", prioritized_replay=False))
+
+
+@trial(healthy=True)
+def replays_nested_observations(folder):
+    trains(structured_dqn_or_sac("new", "DQN"))
+
+
+@trial(healthy=True)
+def replays_idle_agents(folder):
+    class Dozing(Pair):
+        chance = random.Random(0)
+
+        def step(self, actions):
+            self.t += 1
+            seen = self.chance.choice(["a", "b", "ab"])
+            flags = {"__all__": self.t == 7}, {"__all__": False}
+            return dict.fromkeys(seen, point(1)), dict.fromkeys(actions, 1.0), *flags, {}
+
+    config = tiny(Dozing, "new", "DQN", batch_mode="truncate_episodes", rollout_fragment_length=1)
+    with built(config) as algo:
+        for _ in range(28):
+            algo.local_replay_buffer.add(native.sampler(algo).sample())
+        assert algo.local_replay_buffer.sample(num_items=64, n_step=1)
+
+
+@trial(healthy=True)
+def samples_repeatedly(folder):
+    for env in (Walk, Pair):
+        with built(tiny(env, "new", batch_mode="truncate_episodes")) as algo:
+            assert [lifetime_steps(algo.train()) for _ in range(3)] == [20, 40, 60]
+
+
+@trial(healthy=False)
+def evaluates_only_remotely(folder):
+    with built(tiny(Pair, "new", evaluation_interval=1, evaluation_duration=1)) as algo:
+        assert metrics(algo.train()).evaluation.episode_return_mean == 6
+
+
+@trial(healthy=False)
+def restores_from_file(folder):
+    assert steps_after_a_restore("old", folder) == [48, 72]
+
+
+@trial(healthy=False)
+def restore_drops_counters(folder):
+    assert steps_after_a_restore("old", folder) == [48, 72]
+
+
+@trial(healthy=False)
+def restore_recounts_steps(folder):
+    need("PPO", "new")
+    assert steps_after_a_restore("new", folder) == [48, 72]
+
+
+@trial(healthy=False)
+def needs_remote_cpu_learner(folder):
+    tiny(Pair, "new", "IMPALA").to_native().validate()
+
+
+@trial(healthy=False)
+def fragments_trial_batch(folder):
+    with built(tiny(Pair, "old", "IMPALA", rollout_fragment_length=5, train_batch_size=20)):
+        pass
+
+
+@pytest.mark.parametrize("name", TRIALS)
+def test_rllib_has_the_fault_just_where_the_table_says(name, monkeypatch, tmp_path):
+    function, healthy = TRIALS[name]
+    if getattr(installed_profile(), name) == healthy:
+        function(tmp_path)
+    else:
+        monkeypatch.setattr(Profile, name, healthy)
+        with pytest.raises(Exception) as failure:
+            function(tmp_path)
+        assert not isinstance(failure.value, rlshim.errors.UnsupportedError)
