@@ -115,3 +115,15 @@ def test_a_schedule_takes_effect(stack):
         for _ in range(3):
             algo.train()
         assert configs.learning_rates(algo, stack, "default_policy") == [0.004]
+
+
+def test_the_vtrace_of_old_stack_APPO_is_said_to_mix_agents(caplog):
+    config = tiny(Pair, "old", "APPO")
+    config.copy().training(vtrace=False).to_native()
+    assert "V-trace" not in caplog.text
+    with built(config) as algo:
+        rows = native.sampler(algo).sample().policy_batches["shared_policy"]
+    assert "V-trace" in caplog.text
+    ends = rows["terminateds" if native.RAY >= (2, 3) else "dones"]
+    switches = np.flatnonzero(np.diff(rows["agent_index"]))
+    assert any(not ends[row] and (row + 1) % 8 for row in switches)

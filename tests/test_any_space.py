@@ -178,7 +178,7 @@ def test_an_lstm_with_its_own_critic_trains_or_is_refused(stack, local_ray):
     config = tiny(
         Pair, stack, model_config={"use_lstm": True, "vf_share_layers": False, "lstm_cell_size": 4}
     )
-    if stack == "old" or native.RAY < (2, 24):
+    if stack == "old" or native.RAY == (2, 10) or (2, 20) <= native.RAY < (2, 24):
         with pytest.raises(RlshimError, match="vf_share_layers"):
             config.to_native()
     else:

@@ -13,7 +13,7 @@ from rlshim.releases.installed import installed_profile
 from rlshim.releases.profile import Profile
 from rlshim.training.metrics import lifetime_steps
 from tests.support import native
-from tests.support.configs import built, need, tiny
+from tests.support.configs import built, tiny
 from tests.support.envs import BOX, TWO, Pair, Walk, point
 from tests.test_reported_faults import structured_dqn_or_sac
 
@@ -36,12 +36,15 @@ def trains(config):
         assert metrics(algo.train()).losses
 
 
-def steps_after_a_restore(stack, folder):
+def counts_on_after_a_restore(stack, folder):
     config = tiny(Pair, stack, train_batch_size=24, rollout_fragment_length=24)
-    with built(config) as source, built(config) as target:
+    with built(config) as source, built(config) as fresh:
         source.train()
-        rlshim.restore(target, rlshim.save(source, folder))
-        return [lifetime_steps(target.train()) for _ in range(2)]
+        path = rlshim.save(source, folder)
+        source.train()
+        for algo in (fresh, source):
+            rlshim.restore(algo, path)
+            assert [lifetime_steps(algo.train()) for _ in range(2)] == [48, 72]
 
 
 @trial(healthy=True)
@@ -59,6 +62,9 @@ def separate_recurrent_critic(folder):
 def uniform_replay(folder):
     for env in (Walk, Pair):
         trains(tiny(env, "new", "DQN", prioritized_replay=False))
+    trains(
+        tiny(type("Env", (Pair,), {"action_space": BOX}), "new", "SAC", prioritized_replay=False)
+    )
 
 
 @trial(healthy=True)
@@ -99,18 +105,17 @@ def evaluates_only_remotely(folder):
 
 @trial(healthy=False)
 def restores_from_file(folder):
-    assert steps_after_a_restore("old", folder) == [48, 72]
+    counts_on_after_a_restore("old", folder)
 
 
 @trial(healthy=False)
 def restore_drops_counters(folder):
-    assert steps_after_a_restore("old", folder) == [48, 72]
+    counts_on_after_a_restore("old", folder)
 
 
 @trial(healthy=False)
-def restore_recounts_steps(folder):
-    need("PPO", "new")
-    assert steps_after_a_restore("new", folder) == [48, 72]
+def restore_miscounts_steps(folder):
+    counts_on_after_a_restore("new", folder)
 
 
 @trial(healthy=False)

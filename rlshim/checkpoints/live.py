@@ -22,7 +22,7 @@ from rlshim.spaces.codecs import plain_codec
 from rlshim.spaces.convert import convert
 from rlshim.spaces.flat_observations import FlatCodec
 from rlshim.stacks import STACKS, Stack, stack_of
-from rlshim.training.bridge import plan_of
+from rlshim.training.recorder import plan_of
 
 
 def has_torch_network(algo: Any, policy_id: str) -> bool:

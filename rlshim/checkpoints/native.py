@@ -19,7 +19,7 @@ from rlshim.releases.installed import installed_profile
 from rlshim.releases.span import minor_of
 from rlshim.stacks import stack_of
 from rlshim.stacks.recipe import RECIPE, read_recipe, rebuilt_recipe, write_recipe
-from rlshim.training.bridge import plan_of, recorder_of
+from rlshim.training.recorder import plan_of, recorder_of
 
 _PROFILE = installed_profile()
 _INSTEAD = "Build the algorithm here, and move the weights with rlshim.import_weights(algo, path)."
@@ -129,11 +129,11 @@ def from_checkpoint(path: Any, policy_id: str | None = None) -> Any:
         _restore(algo, stored)
         if policy_id is None:
             return algo
-        policy = algo.get_policy(policy_id) if stored.stack == "old" else None
-        policy = (
-            policy
-            or stack_of(algo).sampler_networks(stack_of(algo).local_sampler(algo), policy_id)[0]
-        )
+        stack = stack_of(algo)
+        if stack.name == "old":
+            policy = algo.get_policy(policy_id)
+        else:
+            (policy,) = stack.sampler_networks(stack.local_sampler(algo), policy_id)
     except BaseException:
         algo.stop()
         raise

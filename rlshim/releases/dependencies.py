@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Iterable, NamedTuple
 
 from packaging.requirements import Requirement
 
@@ -60,6 +60,13 @@ def requirements_for(release: Release) -> list[str]:
     """What must be installed: that exact Ray, and what it imports without declaring."""
     undeclared = [bound.requirement for bound in bounds_for(release) if bound.undeclared]
     return [f"ray[rllib]=={release.version}", *undeclared]
+
+
+def declared_for_rllib(requires: Iterable[str] | None, **markers: str) -> list[Requirement]:
+    """Those of a Ray's own requirements that apply to `ray[rllib]`."""
+    requirements = map(Requirement, requires or ())
+    markers["extra"] = "rllib"
+    return [each for each in requirements if each.marker is None or each.marker.evaluate(markers)]
 
 
 def needs_gym_wheel(release: Release) -> bool:

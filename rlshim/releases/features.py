@@ -40,6 +40,10 @@ def supports(feature: str, stack: str | None = None) -> Support:
     return support_in(installed_profile(), feature, stack)
 
 
+def stacks_of(profile: Profile) -> list[str]:
+    return list(STACKS) if profile.new_stack else ["old"]
+
+
 def support_in(profile: Profile, feature: str, stack: str | None = None) -> Support:
     if feature not in FEATURES:
         nearest = difflib.get_close_matches(str(feature), FEATURES, n=1, cutoff=0)[0]

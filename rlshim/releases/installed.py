@@ -8,7 +8,6 @@ from importlib.util import find_spec
 
 from rlshim.errors import RayNotFoundError, RlshimWarning
 from rlshim.releases.profile import Profile, profile_for
-from rlshim.releases.span import minor_of
 from rlshim.releases.table import NEWEST, OLDEST
 
 
@@ -23,7 +22,7 @@ def installed_profile() -> Profile:
     import ray
 
     profile = profile_for(ray.__version__)
-    if minor_of(profile.version) > NEWEST.minor:
+    if profile.is_newer_than_known:
         warnings.warn(
             f"Ray {profile.version} is newer than any release that rlshim was tested on, so it is "
             f"treated as {NEWEST.name}. Upgrade rlshim, or install ray=={NEWEST.version}.",

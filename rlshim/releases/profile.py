@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import overload
 
-from rlshim.releases.span import Span
-from rlshim.releases.table import RELEASES, Release, describe, release_for
+from rlshim.releases.span import Span, minor_of
+from rlshim.releases.table import NEWEST, RELEASES, Release, describe, release_for
 
 
 class Behaviour:
@@ -75,7 +75,7 @@ class Profile:
     # APPO and IMPALA refuse to learn on the CPU of the main process.
     needs_remote_cpu_learner = Behaviour("2.41-2.42")
     # APPO and IMPALA cut their 32 trial rows into fragments, which must therefore divide 32.
-    fragments_trial_batch = Behaviour("-1.13")
+    fragments_trial_batch = Behaviour("-2.3")
 
     # Models of the new stack
 
@@ -86,11 +86,11 @@ class Profile:
     # The specs are named RLModuleSpec and MultiRLModuleSpec.
     short_spec_names = Behaviour("2.35-")
     # An LSTM trains with a value network of its own.
-    separate_recurrent_critic = Behaviour("2.24-")
+    separate_recurrent_critic = Behaviour("2.11-2.12, 2.24-")
     # Policies may differ in whether they are recurrent, and in the length of their sequences.
     recurrence_per_policy = Behaviour("2.38-")
     # Dict and Tuple actions train.
-    nested_actions = Behaviour("2.20-")
+    nested_actions = Behaviour("2.11-")
     # SAC takes Discrete actions.
     discrete_sac = Behaviour("2.49-")
     # Replay buffers and double Q take nested observations.
@@ -98,7 +98,7 @@ class Profile:
     # Replay buffers join the cut pieces of an episode in which agents idle.
     replays_idle_agents = Behaviour("2.55-")
     # DQN and SAC learn from a buffer without priorities.
-    uniform_replay = Behaviour("2.48-")
+    uniform_replay = Behaviour("2.41-2.42, 2.47-")
 
     # Samplers
 
@@ -111,7 +111,7 @@ class Profile:
     # The new stack evaluates only with `enable_async_evaluation`.
     evaluates_only_async = Behaviour("2.10")
     # The new stack's evaluation fails without a remote runner.
-    evaluates_only_remotely = Behaviour("2.10-2.12, 2.23-2.24")
+    evaluates_only_remotely = Behaviour("2.10, 2.23-2.24")
 
     # Checkpoints
 
@@ -120,9 +120,9 @@ class Profile:
     # A checkpoint holds the algorithm's class and config, and a policy can be loaded alone.
     checkpoint_holds_config = Behaviour("2.1-")
     # The step counters are not in the checkpoint.
-    restore_drops_counters = Behaviour("1.13-2.1")
-    # After a restore the new stack adds the samplers' saved step counts to its own saved count.
-    restore_recounts_steps = Behaviour("2.40-2.52")
+    restore_drops_counters = Behaviour("1.13-2.0")
+    # After a restore the new stack takes the jump in its samplers' step counts for new steps.
+    restore_miscounts_steps = Behaviour("2.40-2.52")
     # The method that takes in the samplers' metrics is `aggregate`, not `merge_and_log_n_dicts`.
     aggregates_metrics = Behaviour("2.47-")
     # Simplex refuses its own concentration, so it cannot be read back from a checkpoint.
@@ -132,6 +132,10 @@ class Profile:
 
     # tune.run takes `storage_path`, not `local_dir`.
     tune_storage_path = Behaviour("2.7-")
+
+    @property
+    def is_newer_than_known(self) -> bool:
+        return minor_of(self.version) > NEWEST.minor
 
     @property
     def space_library(self) -> str:

@@ -35,6 +35,8 @@ class Brain(ABC):
 
 
 class Stack(ABC):
+    """A sampler is a RolloutWorker on the old stack, and an EnvRunner on the new."""
+
     name: str
     silent_hooks: tuple[str, ...]  # native callbacks that never fire here
 

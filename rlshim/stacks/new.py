@@ -103,7 +103,7 @@ class NewStack(Stack):
     def resume(self, algo: Any, iteration: int | None, steps: int | None) -> None:
         super().resume(algo, iteration, steps)
         _each_learner(algo, _unwrap_optimizers)
-        if _PROFILE.restore_recounts_steps:
+        if _PROFILE.restore_miscounts_steps:
             self._settle_step_count(algo)
 
     def _settle_step_count(self, algo: Any) -> None:

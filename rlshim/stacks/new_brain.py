@@ -17,6 +17,7 @@ from rlshim.stacks.new import modules_in
 
 # Connectors that only move data between episodes and batches, which `decide` does itself.
 _PLUMBING = ("Add", "AgentToModuleMapping", "BatchIndividualItems", "NumpyToTensor", "Write")
+_EXPLORATION_IS_OVER = 10**12  # a step count past the end of any schedule
 
 
 class ModuleBrain(Brain):
@@ -120,6 +121,3 @@ def _mode(distribution: Any) -> Any:
         modes = [_mode(part) for part in distribution._flat_child_distributions]
         return tree.unflatten_as(distribution._original_struct, modes)
     return distribution.to_deterministic().sample()
-
-
-_EXPLORATION_IS_OVER = 10**12  # a step count past the end of any schedule

@@ -12,6 +12,9 @@ from ray.rllib.utils.spaces.space_utils import flatten_to_single_ndarray, unbatc
 from rlshim.errors import UnsupportedError
 from rlshim.stacks.base import Brain
 
+# These compute a greedy action by model and distribution alone, so the rest can be skipped.
+_PLAIN_POLICIES = ("PPO", "AsyncPPO", "APPO", "VTrace", "Impala", "IMPALA")
+
 
 class PolicyBrain(Brain):
     def __init__(self, worker: Any, policy_id: str) -> None:
@@ -37,17 +40,8 @@ class PolicyBrain(Brain):
         self._wants_history = self.is_recurrent and bool(
             model.get("lstm_use_prev_action") or model.get("lstm_use_prev_reward")
         )
-        # These compute a greedy action by model and distribution alone, so the rest can be skipped.
-        stock = type(policy).__name__.partition("Torch")[0] in (
-            "PPO",
-            "AsyncPPO",
-            "APPO",
-            "VTrace",
-            "Impala",
-            "IMPALA",
-        )
         self._is_plain = (
-            stock
+            type(policy).__name__.partition("Torch")[0] in _PLAIN_POLICIES
             and config["framework"] == "torch"
             and type(policy.exploration).__name__ == "StochasticSampling"
             and not self._wants_history
@@ -101,9 +95,8 @@ def _greedy(policy: Any, batch: Any, states: list[Any]) -> tuple[Any, list[Any]]
     lengths = torch.ones(len(states[0]), dtype=torch.long) if states else None
     with torch.no_grad():
         logits, states = model({"obs": inputs}, [to_torch(state) for state in states], lengths)
-        if (
-            getattr(policy.dist_class, "__name__", None) == "TorchCategorical"
-        ):  # building it costs as much as the model
+        # Building a distribution costs as much as the model.
+        if getattr(policy.dist_class, "__name__", None) == "TorchCategorical":
             actions = logits.argmax(-1)
         else:
             actions = policy.dist_class(logits, model).deterministic_sample()

@@ -13,6 +13,8 @@ from typing import Any, Sequence
 import rlshim
 from rlshim.errors import EnvCheckError, RlshimError, ToolingError
 from rlshim.releases import dependencies
+from rlshim.releases.features import stacks_of
+from rlshim.releases.installed import installed_profile
 from rlshim.releases.table import NEWEST, select
 from rlshim.tooling import doctor, records, scaffold
 from rlshim.tooling.constraints import constraints_for
@@ -113,7 +115,7 @@ def _train(env: Any, env_config: dict[str, Any]) -> dict[str, str]:
 
     outcomes = {}
     with local_cluster():
-        for stack in (name for name in ("old", "new") if rlshim.supports(f"{name}_stack")):
+        for stack in stacks_of(installed_profile()):
             try:
                 audit_training(env, env_config, stack)
                 outcomes[stack] = "passed"

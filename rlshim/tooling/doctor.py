@@ -7,15 +7,14 @@ import shlex
 import subprocess
 import sys
 from importlib import metadata
-from typing import Any, Iterator
+from typing import Any
 
 from packaging.requirements import Requirement
 
 from rlshim.errors import UnsupportedError
 from rlshim.releases import dependencies
-from rlshim.releases.features import FEATURES, STACKS, support_in
+from rlshim.releases.features import FEATURES, stacks_of, support_in
 from rlshim.releases.profile import Profile, profile_for
-from rlshim.releases.span import minor_of
 from rlshim.releases.table import NEWEST, Release
 
 _IMPORT_TIMEOUT = 300
@@ -35,28 +34,20 @@ def _problem(package: str, found: str | None, needed: str, symptom: str) -> dict
     return {"package": package, "found": found, "needed": needed, "symptom": symptom, "fix": fix}
 
 
-def _problems(release: Release) -> Iterator[dict[str, Any]]:
-    for bound in dependencies.bounds_for(release):
-        found, specifier = _version(bound.package), Requirement(bound.requirement).specifier
-        if bound.undeclared if found is None else not specifier.contains(found, prereleases=True):
-            yield _problem(bound.package, found, bound.requirement, bound.symptom)
-    bounded = {bound.package for bound in dependencies.bounds_for(release)}
-    for requirement in map(Requirement, metadata.requires("ray") or ()):
-        if requirement.marker is None or requirement.marker.evaluate({"extra": "rllib"}):
-            found = _version(requirement.name)
-            fits = found is not None and requirement.specifier.contains(found, prereleases=True)
-            if not fits and (found is None or requirement.name not in bounded):
-                bounded.add(requirement.name)
-                needed = f"{requirement.name}{requirement.specifier}"
-                needed = next(
-                    (
-                        b.requirement
-                        for b in dependencies.bounds_for(release)
-                        if b.package == requirement.name
-                    ),
-                    needed,
-                )
-                yield _problem(requirement.name, found, needed, "ray[rllib] requires it")
+def _problems(release: Release) -> list[dict[str, Any]]:
+    """At most one for each package. A known bound goes first, since it names the symptom."""
+    wanted = [(b.requirement, b.symptom, b.undeclared) for b in dependencies.bounds_for(release)]
+    bounds = {Requirement(text).name: Requirement(text).specifier for text, _, _ in wanted}
+    for requirement in dependencies.declared_for_rllib(metadata.requires("ray")):
+        both = requirement.specifier & bounds.get(requirement.name, "")
+        wanted.append((f"{requirement.name}{both}", "ray[rllib] requires it", True))
+    problems: dict[str, dict[str, Any]] = {}
+    for text, symptom, is_required in wanted:
+        needed = Requirement(text)
+        found = _version(needed.name)
+        if not needed.specifier.contains(found, prereleases=True) if found else is_required:
+            problems.setdefault(needed.name, _problem(needed.name, found, text, symptom))
+    return list(problems.values())
 
 
 def _import_error() -> str | None:
@@ -70,11 +61,12 @@ def _import_error() -> str | None:
 
 
 def _quirks(profile: Profile) -> list[str]:
-    stacks = [stack for stack in STACKS if support_in(profile, f"{stack}_stack")]
     common = [name for name in FEATURES if name.islower()] + ["APPO", "IMPALA", "DQN", "SAC"]
-    answers = (support_in(profile, feature, stack) for stack in stacks for feature in common)
+    answers = (
+        support_in(profile, feature, stack) for stack in stacks_of(profile) for feature in common
+    )
     quirks = list(dict.fromkeys(answer.reason for answer in answers if not answer))
-    if minor_of(profile.version) > NEWEST.minor:
+    if profile.is_newer_than_known:
         quirks.append(
             f"It is newer than any release that rlshim knows, and is treated as {NEWEST.name}."
         )
@@ -99,13 +91,11 @@ def diagnose() -> dict[str, Any]:
             "rlshim needs Ray 1.11 or later. If an old one fails to install, see `rlshim constraints`",
         )
         return {**report, "problems": [problem], "ok": False}
-    problems = list(
-        {problem["package"]: problem for problem in _problems(profile.release)}.values()
-    )
+    problems = _problems(profile.release)
     error = _import_error()
     return {
         **report,
-        "stacks": [stack for stack in STACKS if support_in(profile, f"{stack}_stack")],
+        "stacks": stacks_of(profile),
         "quirks": _quirks(profile),
         "problems": problems,
         "import_error": error,

@@ -23,11 +23,10 @@ def pytest_configure(config: Any) -> None:
 
 def pytest_generate_tests(metafunc: Any) -> None:
     if "api_stack" in metafunc.fixturenames:
-        from rlshim.releases.features import STACKS, supports
+        from rlshim.releases.features import stacks_of
+        from rlshim.releases.installed import installed_profile
 
-        metafunc.parametrize(
-            "api_stack", [s for s in STACKS if supports(f"{s}_stack")], indirect=True
-        )
+        metafunc.parametrize("api_stack", stacks_of(installed_profile()), indirect=True)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -143,10 +143,9 @@ def _install_ray(tox_env: Any, release: Release) -> None:
 
 def _required_by_rllib(tox_env: Any, python: str) -> Iterable[str]:
     ray = _installed_ray(tox_env)
-    markers = {"extra": "rllib", "python_version": python, "python_full_version": python}
-    for requirement in map(Requirement, (ray and ray.requires) or ()):
-        if requirement.marker is None or requirement.marker.evaluate(markers):
-            yield f"{requirement.name}{requirement.specifier}"
+    markers = {"python_version": python, "python_full_version": python}
+    declared = dependencies.declared_for_rllib(ray.requires if ray else None, **markers)
+    return [f"{requirement.name}{requirement.specifier}" for requirement in declared]
 
 
 def _installed_ray(tox_env: Any) -> Distribution | None:

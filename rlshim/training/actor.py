@@ -17,8 +17,8 @@ from rlshim.spaces.convert import convert
 from rlshim.spaces.library import kind_of
 from rlshim.stacks import stack_of
 from rlshim.stacks.base import Brain
-from rlshim.training.bridge import plan_of
 from rlshim.training.policies import mapping_of
+from rlshim.training.recorder import plan_of
 
 
 class Actor:
@@ -50,10 +50,8 @@ class Actor:
             codecs = _codecs_from_env(algo, self._brain, policy_id)
         self._encode, self._decode = codecs[0].encode, codecs[1].decode
         space = self._brain.action_space
-        squashed = algo.config["normalize_actions"] and kind_of(space) not in (
-            "Discrete",
-            "MultiDiscrete",
-        )
+        is_choice = kind_of(space) in ("Discrete", "MultiDiscrete")
+        squashed = algo.config["normalize_actions"] and not is_choice
         self._bounds = get_base_struct_from_space(space) if squashed else None
 
     def act(

@@ -116,8 +116,8 @@ class AlgorithmConfig:
         Makes one env in this process to read its spaces, and closes it.
         """
         resolution = Resolution(self.algorithm, self.to_dict())
-        for adjustment in resolution.adjustments:
-            _LOG.warning("rlshim: %s", adjustment)
+        for remark in (*resolution.adjustments, *resolution.cautions):
+            _LOG.warning("rlshim: %s", remark)
         return resolution.native
 
     def build_algo(self, env: Any = None) -> Any:

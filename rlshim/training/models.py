@@ -90,10 +90,10 @@ def _settle_dqn_head(model: dict[str, Any], todo: dict[str, Any], target: Target
     if hiddens is not None and head and not same(hiddens, head):
         raise target.ignores("hiddens", hiddens, "head_fcnet_hiddens says the same thing; keep one")
     sizes = head if hiddens is None else hiddens
-    if sizes is not None:
-        (model if target.is_new else todo)["head_fcnet_hiddens" if target.is_new else "hiddens"] = (
-            sizes
-        )
+    if sizes is not None and target.is_new:
+        model["head_fcnet_hiddens"] = sizes
+    elif sizes is not None:
+        todo["hiddens"] = sizes
 
 
 def _settle_sac_networks(model: dict[str, Any], todo: dict[str, Any], target: Target) -> None:

@@ -34,6 +34,11 @@ _SETTLED_HERE = (
     *("observation_space", "action_space"),
     *names.HOOK_FUNCTIONS,
 )
+_VTRACE_CAUTION = (
+    "V-trace on the old API stack reads a policy's rows in runs of one fragment. If agents share a "
+    "policy or skip steps, a run can pass from one agent to another, and its targets are then "
+    "wrong. Use the new API stack, PPO, APPO with vtrace=False, or one policy for each agent"
+)
 
 
 def choose_stack(algorithm: str, settings: dict[str, Any]) -> str:
@@ -63,6 +68,7 @@ class Resolution:
 
     def __init__(self, algorithm: str, settings: dict[str, Any]) -> None:
         self.adjustments: list[str] = []
+        self.cautions: list[str] = []  # faults of RLlib's that rlshim cannot cure
         self._settings = settings = {"framework": "torch", **settings}
         target = Target(algorithm, choose_stack(algorithm, settings))
         workers = settings.get("num_env_runners", target.default("num_env_runners"))
@@ -82,6 +88,9 @@ class Resolution:
             if hasattr(env, "close"):
                 env.close()
         self._add_needed_settings()
+        uses_vtrace = self._target.has("vtrace") and settings.get("vtrace", True)
+        if uses_vtrace and multi_agent and not target.is_new:
+            self.cautions.append(_VTRACE_CAUTION)
         self.native = native_config(algorithm, target.stack, multi_agent, self._native_keys())
         options = settings.get("native_options")
         if options and isinstance(self.native, dict):

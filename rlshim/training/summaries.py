@@ -15,9 +15,7 @@ class Summary(NamedTuple):
 
     length: int
     total: float
-    policy_returns: dict[
-        str, tuple[float, int]
-    ]  # the sum over each policy's agents, and their count
+    policy_returns: dict[str, tuple[float, int]]  # the sum over its agents, and their count
     logged: dict[str, tuple[float, int]]
 
 

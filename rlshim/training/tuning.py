@@ -17,10 +17,10 @@ from rlshim.errors import ConfigError
 from rlshim.stacks import stack_of
 from rlshim.stacks.recipe import TRIAL_COUNTS, write_recipe
 from rlshim.training import names
-from rlshim.training.bridge import recorder_of
 from rlshim.training.config import AlgorithmConfig
 from rlshim.training.metrics import Metrics, metrics
 from rlshim.training.policies import SHARED_POLICY
+from rlshim.training.recorder import recorder_of
 from rlshim.training.summaries import SECTION
 from rlshim.training.target import PROFILE
 

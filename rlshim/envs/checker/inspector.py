@@ -20,6 +20,15 @@ from rlshim.envs.roster import Roster
 from rlshim.spaces.codecs import Codec, plain_codec
 from rlshim.spaces.convert import convert
 
+# For each kind of the ledger's problems: what was expected, and the path.
+_EXPECTED = {
+    "bad reward": ("one finite number", "reward"),
+    "late reward": ("no pay after an ending", "reward"),
+    "unclaimed reward": ("pay only for agents that act", "reward"),
+    "respawn": ("an ended agent to stay done", ""),
+    "comeback": ("an ended agent to stay done", ""),
+}
+
 
 class _OneAgent:
     """A single-agent env as a multi-agent one whose only agent is None."""
@@ -166,12 +175,3 @@ class Inspector:
         step, self.step = self.step, problem.step
         self.note(into, problem.kind, problem.agent, path, expected, problem.found, problem.fix)
         self.step = step
-
-
-_EXPECTED = {
-    "bad reward": ("one finite number", "reward"),
-    "late reward": ("no pay after an ending", "reward"),
-    "unclaimed reward": ("pay only for agents that act", "reward"),
-    "respawn": ("an ended agent to stay done", ""),
-    "comeback": ("an ended agent to stay done", ""),
-}

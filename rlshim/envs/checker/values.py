@@ -33,7 +33,8 @@ def leaves(codec: Codec, value: Any, path: str = "observation") -> Iterator[Leaf
 def _fault(codec: Codec, value: Any) -> tuple[str, str, str] | None:
     space, kind = codec.space, kind_of(codec.space)
     if kind in ("Box", "MultiBinary"):
-        low, high = (np.broadcast_to(getattr(space, n, d), value.shape) for n, d in _BOUNDS)
+        low = np.broadcast_to(getattr(space, "low", 0), value.shape)
+        high = np.broadcast_to(getattr(space, "high", 1), value.shape)
         if not np.isfinite(value).all():
             index = _first(~np.isfinite(value))
             return "not finite", "finite numbers", f"{value[index]} at {list(index)}"
@@ -44,9 +45,6 @@ def _fault(codec: Codec, value: Any) -> tuple[str, str, str] | None:
     elif type(codec) is Codec and space is not None and not space.contains(value):
         return "wrong observation", f"a value of {space}", f"{value!r:.80}"
     return None
-
-
-_BOUNDS = (("low", 0), ("high", 1))
 
 
 def _first(where: Any) -> tuple[int, ...]:
