@@ -96,7 +96,7 @@ if STORED:
             found = outputs(algo, stack_of(algo).name, POLICY)
             np.testing.assert_allclose(found, expected, atol=1e-5)
             figures = rlshim.metrics(algo.train())
-        assert (figures.training_iteration, figures.episode_return_mean) == (2, 6)
+        assert (figures.training_iteration, figures.episode_len_mean) == (2, 3)
 
 
 def change_space(snapshot):
