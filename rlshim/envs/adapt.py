@@ -47,14 +47,21 @@ def register_env(name: str, env_creator: Callable[..., Any]) -> None:
 
 def create(creator: Callable[..., Any], env_config: Any) -> Any:
     """Call a class or function with the env config, or without if it takes none."""
-    # By the constructor itself: some Pythons take a class's signature from our __new__.
-    constructor = creator.__init__ if isinstance(creator, type) else object.__init__  # type: ignore[misc]
-    called = creator if constructor is object.__init__ else functools.partial(constructor, None)
+    return creator(env_config) if _takes_config(creator) else creator(**env_config)
+
+
+def _takes_config(creator: Any) -> bool:
+    if isinstance(creator, type):
+        initialise = creator.__init__  # type: ignore[misc]
+        if initialise is not object.__init__:  # some Pythons would read the signature of __new__
+            creator = functools.partial(initialise, None)
+        elif creator.__new__.__module__ == "typing":  # Python 3.8's Generic only seems to take any
+            return False
     try:
-        inspect.signature(called).bind(env_config)
+        inspect.signature(creator).bind(None)
     except TypeError:
-        return creator(**env_config)
-    return creator(env_config)
+        return False
+    return True
 
 
 def view_of(env: Any, plan: ViewPlan | None = None) -> Any:
