@@ -128,10 +128,12 @@ def _constraints(options: argparse.Namespace) -> int:
     """Print constraints under which a release installs with pip or uv."""
     release = select(options.release)
     wanted = " ".join(f'"{text}"' for text in dependencies.requirements_for(release))
+    bounds = dependencies.bounds_for(release, with_torch=True)
+    torch = [dependencies.torch_for(release), *(b.requirement for b in bounds if b.for_torch)]
     lines = [
         f"# For Ray {release.version}, on Python {release.pythons}. Install with:",
         f"#   pip install -c THIS_FILE {wanted}",
-        f"# A torch that fits, on Python {dependencies.python_for(release)}: {dependencies.torch_for(release)}",
+        f"# A torch that fits, on Python {dependencies.python_for(release)}: {', '.join(torch)}",
     ]
     if dependencies.needs_gym_wheel(release):
         lines.append(f"--find-links {ensure_gym_wheel(options.wheels.resolve()).as_uri()}")

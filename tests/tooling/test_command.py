@@ -37,6 +37,8 @@ def test_constraints(capsys):
     assert [x for x in capsys.readouterr().out.splitlines() if x.startswith("ray")] == [
         "ray==2.6.1"
     ]
+    assert main(["constraints", "2.40"]) == 0
+    assert "torch==2.3.1, numpy<2\n" in capsys.readouterr().out
     assert main(["constraints", "2.15"]) == 2
     assert "2.0-2.12, 2.20-2.24" in capsys.readouterr().err
 
