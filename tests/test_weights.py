@@ -2,12 +2,10 @@
 
 import json
 import pickle
-import platform
 from pathlib import Path
 
 import numpy as np
 import pytest
-import ray
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,12 +16,12 @@ from rlshim.errors import CheckpointError
 from rlshim.stacks import stack_of
 from tests.support import configs, native
 from tests.support.configs import built, tiny
+from tests.support.origins import FIXTURES, WHOLE_CHECKPOINTS
 from tests.support.outputs import FlatSteering, Mixed, Steering, outputs
 from tests.test_checkpoints import damaged
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 POLICY = "shared_policy"
-FIXTURES = Path(__file__).with_name("fixtures")
 
 
 @pytest.mark.parametrize(
@@ -76,27 +74,16 @@ def test_files_of_format_1_and_of_other_releases_still_load(two_policies, stack,
     np.testing.assert_allclose(outputs(two_policies, stack, "b"), expected, atol=1e-5)
 
 
-def is_of_this_ray_and_python(folder):
-    origin = json.loads((folder / "rlshim_manifest.json").read_text())
-    return (origin["ray"], origin["python"].split(".")[:2]) == (
-        ray.__version__,
-        list(platform.python_version_tuple()[:2]),
-    )
-
-
-STORED = list(filter(is_of_this_ray_and_python, FIXTURES.glob("format*-checkpoint")))
-if STORED:
-
-    @pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
-    def test_a_stored_checkpoint_still_trains_on(folder, tmp_path, monkeypatch):
-        """Its pickles name rlshim's inner classes, so this fails if one is moved or reshaped."""
-        monkeypatch.chdir(tmp_path)
-        expected = json.loads((FIXTURES / "outputs.json").read_text())[folder.name]
-        with native.stopping(rlshim.from_checkpoint(folder)) as algo:
-            found = outputs(algo, stack_of(algo).name, POLICY)
-            np.testing.assert_allclose(found, expected, atol=1e-5)
-            figures = rlshim.metrics(algo.train())
-        assert (figures.training_iteration, figures.episode_len_mean) == (2, 3)
+@pytest.mark.parametrize("folder", WHOLE_CHECKPOINTS, ids=lambda folder: folder.name)
+def test_a_stored_checkpoint_still_trains_on(folder, tmp_path, monkeypatch):
+    native.require_origin(folder)
+    monkeypatch.chdir(tmp_path)
+    expected = json.loads((FIXTURES / "outputs.json").read_text())[folder.name]
+    with native.stopping(rlshim.from_checkpoint(folder)) as algo:
+        found = outputs(algo, stack_of(algo).name, POLICY)
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+        figures = rlshim.metrics(algo.train())
+    assert (figures.training_iteration, figures.episode_len_mean) == (2, 3)
 
 
 def change_space(snapshot):

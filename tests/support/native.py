@@ -5,9 +5,13 @@ The version comparisons here are the second opinion that the table is tested aga
 
 import contextlib
 import importlib
+import sys
 
+import pytest
 import ray
 from packaging.version import Version
+
+from tests.support.origins import origin_of
 
 RAY = Version(ray.__version__).release[:2]
 STACKS = ["old", "new"] if RAY >= (2, 10) else ["old"]
@@ -95,3 +99,10 @@ def sampler(algo):
 def mean_return(result):
     stats = result.get("env_runners") or result.get("env_runner_results") or result
     return stats.get("episode_return_mean", stats.get("episode_reward_mean"))
+
+
+def require_origin(fixture):
+    """Skips unless this Ray and Python, whatever their patch numbers, wrote the stored checkpoint."""
+    release, python = origin_of(fixture)
+    if (RAY, sys.version_info[:2]) != (release, python):
+        pytest.skip("not run: a stored checkpoint opens only on the release that wrote it")

@@ -12,7 +12,8 @@ from rlshim.releases import dependencies
 from rlshim.releases.features import support_in
 from rlshim.releases.profile import profile_for
 from rlshim.releases.span import Span, minor_of, user_span
-from rlshim.releases.table import NEWEST, RELEASES, select
+from rlshim.releases.table import BOUNDARIES, NEWEST, RELEASES, select
+from tests.support.origins import PROJECTS, WHOLE_CHECKPOINTS, origin_of
 
 
 @pytest.mark.parametrize(
@@ -102,3 +103,11 @@ def test_each_release_has_a_lock_that_fits_the_table(release):
     assert f"ray=={release.version}\n" in lock and f"{dependencies.torch_for(release)}\n" in lock
     assert not re.search("://|^-", lock, re.MULTILINE)
     assert minor_of(dependencies.python_for(release)) in Span(release.pythons)
+
+
+@pytest.mark.parametrize("fixture", [*WHOLE_CHECKPOINTS, *PROJECTS], ids=lambda path: path.name)
+def test_ci_has_the_ray_and_python_that_open_each_stored_checkpoint(fixture):
+    """Its test is skipped elsewhere, so without them it would run nowhere."""
+    minor, python = origin_of(fixture)
+    assert minor in BOUNDARIES
+    assert minor_of(dependencies.python_for(select("{}.{}".format(*minor)))) == python
