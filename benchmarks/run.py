@@ -23,7 +23,7 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
 
 import rlshim
 from rlshim import spaces
-from rlshim.stacks.local import local_cluster
+from rlshim.algo.local_cluster import local_cluster
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.support import native  # RLlib's own config, for each release

@@ -4,19 +4,18 @@ Names are loaded on first use, so that `import rlshim` needs no Ray, gym or NumP
 """
 
 import importlib
+import sys
 
 TYPE_CHECKING = False  # importing typing would take longer than all the rest
 if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+
     from rlshim import errors, spaces
+    from rlshim.algo.actor import Actor
+    from rlshim.algo.tuning import tune
     from rlshim.checkpoints.native import from_checkpoint, restore, save
     from rlshim.checkpoints.portable import export_weights, import_weights
-    from rlshim.envs.adapt import adapt, register_env
-    from rlshim.envs.base import Env, MultiAgentEnv
-    from rlshim.envs.checker.check import check_env
-    from rlshim.releases.features import supports
-    from rlshim.training.actor import Actor
-    from rlshim.training.callbacks import Callbacks
-    from rlshim.training.config import (
+    from rlshim.config.algorithm_config import (
         AlgorithmConfig,
         APPOConfig,
         DQNConfig,
@@ -24,8 +23,13 @@ if TYPE_CHECKING:
         PPOConfig,
         SACConfig,
     )
-    from rlshim.training.metrics import metrics
-    from rlshim.training.tuning import tune
+    from rlshim.envs.adapt import adapt, register_env
+    from rlshim.envs.base import Env, MultiAgentEnv
+    from rlshim.envs.checker.check import check_env
+    from rlshim.envs.checker.report import Report
+    from rlshim.releases.features import supports
+    from rlshim.results.callbacks import Callbacks, Episode
+    from rlshim.results.metrics import Metrics, metrics
 
 __version__ = "0.1.0"
 
@@ -35,17 +39,20 @@ _HOMES = {
     "adapt": "envs.adapt",
     "register_env": "envs.adapt",
     "check_env": "envs.checker.check",
+    "Report": "envs.checker.report",
+    "Episode": "results.callbacks",
+    "Metrics": "results.metrics",
     "supports": "releases.features",
-    "AlgorithmConfig": "training.config",
-    "APPOConfig": "training.config",
-    "DQNConfig": "training.config",
-    "IMPALAConfig": "training.config",
-    "PPOConfig": "training.config",
-    "SACConfig": "training.config",
-    "Actor": "training.actor",
-    "Callbacks": "training.callbacks",
-    "metrics": "training.metrics",
-    "tune": "training.tuning",
+    "AlgorithmConfig": "config.algorithm_config",
+    "APPOConfig": "config.algorithm_config",
+    "DQNConfig": "config.algorithm_config",
+    "IMPALAConfig": "config.algorithm_config",
+    "PPOConfig": "config.algorithm_config",
+    "SACConfig": "config.algorithm_config",
+    "Actor": "algo.actor",
+    "Callbacks": "results.callbacks",
+    "metrics": "results.metrics",
+    "tune": "algo.tuning",
     "from_checkpoint": "checkpoints.native",
     "restore": "checkpoints.native",
     "save": "checkpoints.native",
@@ -53,7 +60,7 @@ _HOMES = {
     "import_weights": "checkpoints.portable",
 }
 _MODULES = ("errors", "spaces")
-_WORK_WITHOUT_RAY = ("errors", "metrics")
+_WORK_WITHOUT_RAY = ("errors", "metrics", "Metrics")
 
 __all__ = [
     "APPOConfig",
@@ -62,9 +69,12 @@ __all__ = [
     "Callbacks",
     "DQNConfig",
     "Env",
+    "Episode",
     "IMPALAConfig",
+    "Metrics",
     "MultiAgentEnv",
     "PPOConfig",
+    "Report",
     "SACConfig",
     "adapt",
     "check_env",
@@ -80,6 +90,19 @@ __all__ = [
     "supports",
     "tune",
 ]
+
+
+class _FormerModules:
+    """Lets any unpickler, RLlib's too, find the modules that older checkpoints name."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+        if not name.startswith("rlshim."):
+            return None
+        return importlib.import_module("rlshim.checkpoints.pickled_names").former_module(name)
+
+
+sys.meta_path.append(_FormerModules)  # last, so it is asked only for what does not exist
 
 
 def __dir__() -> "list[str]":

@@ -1,13 +1,13 @@
 import gc
-import inspect
 import os
-import sys
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from tests.support.speed import quick_stack_inspection
+
 gc.set_threshold(50_000, 50)  # Ray and torch leave millions of objects to scan
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support.oracle")
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -21,21 +21,8 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def quick_stack_inspection():
-    """Each RLlib connector calls inspect.stack(), which reads the source of all pytest's frames."""
-
-    def stack(context=1):
-        frame, frames = sys._getframe(1), []
-        while frame:
-            code = frame.f_code
-            frames.append(
-                inspect.FrameInfo(frame, code.co_filename, frame.f_lineno, code.co_name, None, None)
-            )
-            frame = frame.f_back
-        return frames
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(inspect, "stack", stack)
+def quick_builds():
+    with quick_stack_inspection():
         yield
 
 

@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 
-from rlshim import Actor, metrics, spaces
+from rlshim import Actor, MultiAgentEnv, metrics, spaces
 from rlshim.errors import DataLossWarning
 from tests.support import configs, native
 from tests.support.configs import built, tiny
@@ -18,7 +18,7 @@ class Throttle(Pair):
     action_space = spaces.Box(10.0, 20.0, (1,), np.float32)
 
 
-def train_until_it_learns(algo, policy_id):
+def train_until_a_loss(algo, policy_id):
     """APPO and IMPALA learn in a thread of their own, and report its losses later."""
     returns = set()
     for _ in range(200):
@@ -35,12 +35,53 @@ def test_algorithm_trains(algorithm, stack):
     env = Throttle if algorithm == "SAC" else Pair
     config = tiny(env, stack, algorithm, lr=0.003, model_config={"fcnet_hiddens": [11]})
     with built(config) as algo:
-        assert train_until_it_learns(algo, "shared_policy") == {6}
+        assert train_until_a_loss(algo, "shared_policy") == {6}
         assert 11 in configs.layer_widths(algo, stack, "shared_policy")
         if stack == "old" or configs.learner_of(algo):  # 2.41 and 2.42 need a remote learner
             assert set(configs.learning_rates(algo, stack, "shared_policy")) == {0.003}
         for explore in (False, True):
             assert env.action_space.contains(Actor(algo).act(point(1), explore))
+
+
+class Signal(Pair):
+    """One step, paid 1 for naming which of four lamps is lit: by its index, or by two signs."""
+
+    possible_agents, observation_space = ["a"], spaces.Box(0.0, 1.0, (4,), np.float32)
+    action_space = spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        MultiAgentEnv.reset(self, seed=seed)
+        self.lit = int(self.np_random.integers(4))
+        return {"a": LAMPS[self.lit]}, {}
+
+    def step(self, actions):
+        paid = {"a": float(lamp_named(actions["a"]) == self.lit)}
+        return {"a": LAMPS[0]}, paid, {"__all__": True}, {"__all__": False}, {}
+
+
+LAMPS = np.eye(4, dtype=np.float32)
+
+
+def lamp_named(action):
+    return int(action) if np.ndim(action) == 0 else int(np.dot(action > 0, [1, 2]))
+
+
+@pytest.mark.boundary
+@pytest.mark.parametrize("algorithm", ["PPO", "APPO", "IMPALA", "DQN", "SAC"])
+def test_algorithm_learns(algorithm, stack):
+    """One untrained network in 256 would name all four."""
+    signs = {"action_space": spaces.Box(-1.0, 1.0, (2,), np.float32)} if algorithm == "SAC" else {}
+    config = tiny(type("Env", (Signal,), signs), stack, algorithm, lr=0.01, gamma=0.0)
+    if algorithm == "SAC":
+        config.training(lr=0.003, train_batch_size=64, initial_alpha=0.1)
+    with built(config.rl_module(model_config={"fcnet_hiddens": [32]})) as algo:
+        actor = Actor(algo)
+
+        def names_all():
+            return [lamp_named(action) for action in actor.act_batch(LAMPS)] == [0, 1, 2, 3]
+
+        assert not names_all()
+        assert any(algo.train() and names_all() for _ in range(60 if algorithm == "SAC" else 500))
 
 
 @pytest.mark.parametrize("name", ["handover", "turn_based_strict", "dies_with_last_obs"])
@@ -50,7 +91,7 @@ def test_dqn_replays_agents_that_come_and_go(name, stack, recwarn):
     whole = stack == "new" and (name != "dies_with_last_obs" or native.RAY < (2, 41))
     assert any("complete_episodes" in text for text in config.adjustments) == whole
     with built(config) as algo:
-        assert train_until_it_learns(algo, "shared_policy") == {module.EPISODE_RETURN}
+        assert train_until_a_loss(algo, "shared_policy") == {module.EPISODE_RETURN}
     assert not [w for w in recwarn if w.category is DataLossWarning]
 
 
@@ -66,7 +107,7 @@ def test_dqn_settings_take_effect(stack):
     with built(config.training(learning_starts=30)) as algo:
         first = metrics(algo.train())
         assert first.losses == {} or first.env_steps_lifetime >= 30
-        assert train_until_it_learns(algo, "default_policy") == {6}
+        assert train_until_a_loss(algo, "default_policy") == {6}
         assert 13 in configs.layer_widths(algo, stack, "default_policy")
         assert 256 not in configs.layer_widths(algo, stack, "default_policy")
         if stack == "old":

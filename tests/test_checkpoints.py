@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from rlshim import Actor, export_weights, from_checkpoint, import_weights, metrics, restore, save
 from rlshim.checkpoints import manifest
 from rlshim.errors import CheckpointError
+from rlshim.results.metrics import lifetime_steps
 from rlshim.stacks import STACKS
-from rlshim.training.metrics import lifetime_steps
+from rlshim.weights.header import checksum
 from tests.support import configs, native
 from tests.support.configs import built, tiny
 from tests.support.outputs import OBSERVATIONS, Steering, outputs, sampler_weights
@@ -94,9 +95,7 @@ def rewritten(path, tmp_path, **changes):
     copy = Path(shutil.copytree(path, tmp_path / "copy"))
     contents = {**json.loads((copy / manifest.NAME).read_text()), **changes}
     del contents["checksum"]
-    (copy / manifest.NAME).write_text(
-        json.dumps({**contents, "checksum": manifest.checksum(contents)})
-    )
+    (copy / manifest.NAME).write_text(json.dumps({**contents, "checksum": checksum(contents)}))
     return copy
 
 
@@ -105,7 +104,7 @@ def rewritten(path, tmp_path, **changes):
     [
         ({"ray": "1.10.0"}, "written by Ray 1.10.0.*import_weights"),
         ({"python": "3.7.1"}, "Python 3.7.1.*import_weights"),
-        ({"format": 2}, "format version 2.*Upgrade"),
+        ({"format": 99}, "format version 99.*Upgrade"),
     ],
 )
 def test_another_origin_is_refused(trained, spare, stack, tmp_path, changes, complaint):

@@ -9,8 +9,8 @@ import pytest
 
 from rlshim import AlgorithmConfig, DQNConfig, PPOConfig, metrics, supports
 from rlshim.errors import ConfigError, RlshimError, UnsupportedError
+from rlshim.policies.mapping import PolicyMapping
 from rlshim.stacks import stack_of
-from rlshim.training.policies import PolicyMapping
 from tests.support import configs, native
 from tests.support.configs import built, tiny
 from tests.support.envs import BOX, Pair, Walk, case

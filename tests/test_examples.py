@@ -77,20 +77,33 @@ def test_a_limit_that_could_never_be_reached_is_refused(stop, complaint):
         rlshim.tune(tiny(Pair, "old"), stop=stop)
 
 
+def examples_in(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+TAUGHT = ["README.md", "docs/checkpoints.md", "docs/envs.md", "docs/spaces.md", "docs/training.md"]
+
+
+def test_the_pages_that_teach_have_examples_and_none_escapes_the_run():
+    assert [page for page in PAGES if examples_in(page)] == TAUGHT
+    assert [page for page in TAUGHT if "```py\n" in (ROOT / page).read_text()] == []
+
+
 @pytest.mark.boundary
-@pytest.mark.parametrize(
-    "page", ["README.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
-)
-def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
-    """A page's `python` blocks run in order, and each page asserts something of its own."""
+@pytest.mark.parametrize("page", TAUGHT)
+def test_the_manuals_code_runs(page, tmp_path, monkeypatch, capsys):
+    """A page's `python` blocks run in order. The README prints a return; the others assert."""
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     names = {"__name__": "manual", "NameTheColour": example("quickstart.py")["NameTheColour"]}
-    for block in blocks:
+    for block in examples_in(page):
         exec(compile(block, page, "exec"), names)
-    assert len(names) > 2 or not blocks
     if "algo" in names:
         names["algo"].stop()
+    if page == "README.md":
+        assert 0 < float(capsys.readouterr().out.split()[-1]) < 2
+    else:
+        assert "\nassert " in "".join(examples_in(page))
 
 
 def test_the_downstream_example_conforms(assert_conforms):
@@ -98,7 +111,7 @@ def test_the_downstream_example_conforms(assert_conforms):
 
 
 def test_conformance_fails_for_an_env_that_loses_a_reward(api_stack):
-    from rlshim.training.audit import audit_training
+    from rlshim.algo.conformance import audit_training
 
     class PaysNobody(Pair):
         def step(self, actions):
@@ -107,6 +120,29 @@ def test_conformance_fails_for_an_env_that_loses_a_reward(api_stack):
 
     with pytest.raises(rlshim.errors.EnvError, match="'ghost'.*never acted"):
         audit_training(PaysNobody, None, api_stack)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (
+            lambda row: row._replace(reward=0.0),
+            r"played \(steps, return\) \[\(3, 3.0\).* hold \[\(3, 0",
+        ),
+        (lambda row: row._replace(ends=False), "with wrong endings"),
+    ],
+    ids=["rewards", "endings"],
+)
+def test_conformance_fails_for_batches_that_differ_from_the_play(
+    api_stack, spoil, complaint, monkeypatch
+):
+    from rlshim.algo.conformance import audit_training
+    from rlshim.stacks import STACKS
+
+    sample = STACKS[api_stack].sample_rows
+    monkeypatch.setattr(STACKS[api_stack], "sample_rows", lambda s: map(spoil, sample(s)))
+    with pytest.raises(rlshim.errors.EnvError, match=complaint):
+        audit_training(Pair, None, api_stack)
 
 
 def test_the_check_command(tmp_path, capsys, monkeypatch):

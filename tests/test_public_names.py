@@ -13,12 +13,7 @@ import rlshim
 from tests.support.origins import FIXTURES
 
 RECORD = FIXTURES / "released_api.json"
-RETURNED = {
-    "Metrics": lambda: type(rlshim.metrics({})),
-    "Episode": lambda: rlshim.Callbacks.on_episode_end.__globals__["Episode"],
-    "Report": lambda: rlshim.check_env.__globals__["Report"],
-    "Support": lambda: type(rlshim.supports("PPO")),
-}
+RETURNED = ("Episode", "Metrics", "Report", "Support")  # users make none of these
 
 
 def parameters(function):
@@ -35,7 +30,7 @@ def is_ours(value):
 def public_names():
     """Each name, with its parameters if it is a function of ours."""
     tops = {name: getattr(rlshim, name) for name in rlshim.__all__}
-    tops.update({name: find() for name, find in RETURNED.items()})
+    tops["Support"] = type(rlshim.supports("PPO"))
     tops.update({f"errors.{n}": v for n, v in vars(rlshim.errors).items() if is_ours(v)})
     found = {f"spaces.{name}": None for name in rlshim.spaces.__all__}
     for name, value in tops.items():

@@ -19,8 +19,8 @@ from rlshim import (
     spaces,
 )
 from rlshim.errors import UnsupportedError
+from rlshim.releases.rllib import rllib_class
 from rlshim.spaces.library import gym
-from rlshim.stacks.new import spec_classes
 from tests.support import native
 from tests.support.configs import built, need, tiny
 from tests.support.envs import BOX, TWO, Pair, Walk, point
@@ -139,7 +139,7 @@ def structured_dqn_or_sac(stack, algorithm, env=TwoSensors):
             encoder.register_forward_pre_hook(join)
             return encoder
 
-    spec = spec_classes()[0](catalog_class=Joining)
+    spec = rllib_class("module_spec")(catalog_class=Joining)
     return tiny(env, stack, algorithm, rl_module_spec=spec, n_step=2)
 
 

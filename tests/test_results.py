@@ -5,7 +5,7 @@ import pytest
 
 from rlshim import Callbacks, metrics
 from rlshim.errors import RlshimWarning
-from rlshim.stacks.algorithms import default_callbacks
+from rlshim.releases.rllib import default_callbacks
 from tests.support import native
 from tests.support.configs import built, tiny
 from tests.support.envs import Pair, Walk, case, point

@@ -1,5 +1,8 @@
 """Checkpoints that released versions wrote open here, with rlshim's loader and with RLlib's."""
 
+import importlib
+import io
+import os
 import pickle
 import re
 import shutil
@@ -9,6 +12,9 @@ import pytest
 
 import rlshim
 from rlshim import metrics
+from rlshim.checkpoints.pickled_names import CURRENT, FORMER
+from rlshim.releases.table import BOUNDARIES
+from tests.fixtures import make_projects
 from tests.support import native, stored_project
 from tests.support.origins import PROJECTS
 
@@ -45,6 +51,45 @@ def test_it_trains_on_and_can_be_saved_again(stored):
     assert figures.env_steps_lifetime == 2 * figures.env_steps_this_iter
     with native.stopping(rlshim.from_checkpoint(again)) as algo:
         assert trains_on(algo, stored).training_iteration == 3
+
+
+def names_in(data, found):
+    """Collects the names of rlshim's that a pickle holds, and its code, in nested pickles too."""
+
+    class Watching(pickle.Unpickler):
+        def find_class(self, module, name):
+            if module.startswith("rlshim"):
+                found.add((module.partition(".")[2], name.partition(".")[0]))
+            return super().find_class(module, name)
+
+    assert os.fsencode(Path(rlshim.__file__).parent) not in data, "it holds rlshim's bytecode"
+    value = Watching(io.BytesIO(data)).load()
+    if isinstance(value, dict) and isinstance(value.get("worker"), bytes):
+        names_in(value["worker"], found)
+
+
+@pytest.mark.parametrize("project", ["game", "cartpole", "registered", "catalog"])
+def test_a_new_checkpoint_names_listed_classes_alone_and_no_bytecode(project, stack, tmp_path):
+    if project == "catalog" and (stack, native.RAY) != ("new", (2, 40)):
+        pytest.skip("not run: its catalog is that of Ray 2.40")
+    config = getattr(make_projects, project)(stack)
+    in_tune = project == "registered" and native.RAY in BOUNDARIES and stack == native.STACKS[-1]
+    folder = Path((make_projects.trial if in_tune else make_projects.saved)(config, tmp_path))
+    found = set()
+    for file in (*folder.rglob("*.pkl"), *folder.glob("checkpoint-?")):
+        names_in(file.read_bytes(), found)
+    listed = {(module, name) for module, names in CURRENT.items() for name in names}
+    assert ("config.env_entry", "EnvEntry") in found
+    assert found <= listed
+
+
+def test_every_listed_and_former_name_resolves():
+    for module, names in (*CURRENT.items(), *FORMER.items()):
+        if "new" in native.STACKS or not module.startswith("stacks."):
+            for name in names:
+                assert callable(getattr(importlib.import_module(f"rlshim.{module}"), name))
+    with pytest.raises(ModuleNotFoundError):
+        importlib.import_module("rlshim.training.never_there")
 
 
 def test_rllibs_own_loader_finds_all_that_it_names(stored):

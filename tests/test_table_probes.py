@@ -14,11 +14,12 @@ from packaging.version import Version
 
 from rlshim.releases import settings
 from rlshim.releases.algorithms import ALGORITHMS, default_stack
+from rlshim.releases.classes import member_name
 from rlshim.releases.installed import installed_profile
 from rlshim.releases.profile import Behaviour, Profile
+from rlshim.releases.rllib import algorithm_class, defaults_of, rllib_class
 from rlshim.releases.span import Span
 from rlshim.releases.table import select
-from rlshim.stacks.algorithms import algorithm_class, defaults_of
 from tests.support import native
 from tests.test_table_trials import TRIALS
 
@@ -73,7 +74,6 @@ PROBES = {
     "new_stack": lambda: NEW,
     "hybrid_by_default": lambda: defaults_of("PPO").get("_enable_rl_module_api") is True,
     "api_stack_method": lambda: has(CONFIG, "def api_stack("),
-    "algorithms_package": lambda: has(ALGORITHM),
     "config_objects": lambda: not isinstance(algorithm_class("PPO").get_default_config(), dict),
     "buffer_delays_learning": lambda: (
         has(ALGORITHM) and "learning_starts" in defaults_of("SAC")["replay_buffer_config"]
@@ -84,18 +84,14 @@ PROBES = {
         {"_model_config", "_model_config_dict"} & set(defaults_of("PPO"))
     ),
     "default_model_config": lambda: has("core/rl_module/default_model_config.py"),
-    "short_spec_names": lambda: has("core/rl_module/rl_module.py", "class RLModuleSpec"),
     "recurrence_per_policy": lambda: any(
         has(f"connectors/common/{name}.py", "_zero_padded_for_mid")
         for name in ("add_states_from_episodes_to_batch", "add_time_dim_to_batch_and_zero_pad")
     ),
     "discrete_sac": lambda: has("algorithms/sac/sac_catalog.py", "Discrete"),
     "env_runner_groups": lambda: has(ALGORITHM, "eval_env_runner_group"),
-    "foreach_env_runner": lambda: has("env/env_runner_group.py", "def foreach_env_runner("),
     "evaluates_only_async": lambda: NEW and "enable_async_evaluation" in defaults_of("PPO"),
     "checkpoint_holds_config": lambda: has(ALGORITHM, "def from_checkpoint("),
-    "aggregates_metrics": lambda: has("utils/metrics/metrics_logger.py", "def aggregate("),
-    "tune_storage_path": lambda: has("../tune/experiment/experiment.py", "StorageContext"),
     "simplex_refuses_concentration": simplex_refuses_concentration,
 }
 
@@ -115,6 +111,24 @@ def test_every_behaviour_is_as_the_table_says():
     assert {name: bool(probe()) for name, probe in PROBES.items()} == {
         n: getattr(PROFILE, n) for n in PROBES
     }
+
+
+def test_moved_classes_and_members_are_where_the_table_says():
+    places = {
+        "runner_group": ALGORITHM if has(ALGORITHM) else "agents/trainer.py",
+        "foreach_runner": "env/env_runner_group.py"
+        if has("env/env_runner_group.py")
+        else "evaluation/worker_set.py",
+        "tune_storage": "../tune/tune.py",
+    }
+    places["evaluation_runner_group"] = places["runner_group"]
+    if NEW:
+        assert rllib_class("module_spec") and rllib_class("multi_module_spec")
+        assert hasattr(rllib_class("module_spec")(), member_name(PROFILE, "spec_model_config"))
+        assert hasattr(rllib_class("multi_module_spec"), member_name(PROFILE, "spec_parts"))
+    if has("utils/metrics/metrics_logger.py"):
+        places["aggregate_metrics"] = "utils/metrics/metrics_logger.py"
+    assert [r for r, path in places.items() if not has(path, member_name(PROFILE, r))] == []
 
 
 def test_every_spelling_is_the_one_that_this_release_has():

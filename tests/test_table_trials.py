@@ -1,9 +1,11 @@
 """The behaviours that only a run can show, against the real Ray of this environment.
 
-Each trial runs with rlshim's cure or refusal switched off, and must fail where the table has one.
+Each trial runs with rlshim's cure or refusal switched off, and must fail where the table has one,
+in the way that the row describes.
 """
 
 import random
+import re
 
 import pytest
 
@@ -11,7 +13,7 @@ import rlshim
 from rlshim import metrics, spaces
 from rlshim.releases.installed import installed_profile
 from rlshim.releases.profile import Profile
-from rlshim.training.metrics import lifetime_steps
+from rlshim.results.metrics import lifetime_steps
 from tests.support import native
 from tests.support.configs import built, tiny
 from tests.support.envs import BOX, TWO, Pair, Walk, point
@@ -21,11 +23,14 @@ pytestmark = pytest.mark.usefixtures("local_ray")
 TRIALS = {}
 
 
-def trial(*, healthy):
-    """`healthy` is the behaviour's value on a release that needs no cure."""
+def trial(*, healthy, fails_with):
+    """`healthy` is the behaviour's value on a release that needs no cure.
+
+    `fails_with` matches "function: Type: message" of the error that RLlib gives elsewhere.
+    """
 
     def register(function):
-        TRIALS[function.__name__] = function, healthy
+        TRIALS[function.__name__] = function, healthy, fails_with
         return function
 
     return register
@@ -47,18 +52,21 @@ def counts_on_after_a_restore(stack, folder):
             assert [lifetime_steps(algo.train()) for _ in range(2)] == [48, 72]
 
 
-@trial(healthy=True)
+@trial(healthy=True, fails_with=r"foreach_batch_item_change_in_place: IndexError")
 def nested_actions(folder):
     trains(tiny(type("Env", (Pair,), {"action_space": spaces.Tuple([TWO, BOX])}), "new"))
 
 
-@trial(healthy=True)
+@trial(healthy=True, fails_with=r"input spec validation failed on TorchLSTMEncoder")
 def separate_recurrent_critic(folder):
     model = {"use_lstm": True, "lstm_cell_size": 4, "vf_share_layers": False}
     trains(tiny(Pair, "new", model_config=model))
 
 
-@trial(healthy=True)
+@trial(
+    healthy=True,
+    fails_with=r"KeyError: '(weights|n_step|batch_indices)'|no attribute 'update_priorities'",
+)
 def uniform_replay(folder):
     for env in (Walk, Pair):
         trains(tiny(env, "new", "DQN", prioritized_replay=False))
@@ -67,12 +75,12 @@ def uniform_replay(folder):
     )
 
 
-@trial(healthy=True)
+@trial(healthy=True, fails_with=r"concat_episode: ValueError: The truth value")
 def replays_nested_observations(folder):
     trains(structured_dqn_or_sac("new", "DQN"))
 
 
-@trial(healthy=True)
+@trial(healthy=True, fails_with=r"(concat_episode|validate): AssertionError")
 def replays_idle_agents(folder):
     class Dozing(Pair):
         chance = random.Random(0)
@@ -90,40 +98,43 @@ def replays_idle_agents(folder):
         assert algo.local_replay_buffer.sample(num_items=64, n_step=1)
 
 
-@trial(healthy=True)
+@trial(healthy=True, fails_with=r"AssertionError: assert \[.*\] == \[20, 40, 60\]")
 def samples_repeatedly(folder):
     for env in (Walk, Pair):
         with built(tiny(env, "new", batch_mode="truncate_episodes")) as algo:
             assert [lifetime_steps(algo.train()) for _ in range(3)] == [20, 40, 60]
 
 
-@trial(healthy=False)
+@trial(healthy=False, fails_with=r"UnboundLocalError: .*'sampler_results'")
 def evaluates_only_remotely(folder):
     with built(tiny(Pair, "new", evaluation_interval=1, evaluation_duration=1)) as algo:
         assert metrics(algo.train()).evaluation.episode_return_mean == 6
 
 
-@trial(healthy=False)
+@trial(
+    healthy=False,
+    fails_with=r"CheckpointError: .*TypeError: can't convert np.ndarray of type numpy.object_",
+)
 def restores_from_file(folder):
     counts_on_after_a_restore("old", folder)
 
 
-@trial(healthy=False)
+@trial(healthy=False, fails_with=r"assert \[24, 48\] == \[48, 72\]")
 def restore_drops_counters(folder):
     counts_on_after_a_restore("old", folder)
 
 
-@trial(healthy=False)
+@trial(healthy=False, fails_with=r"AssertionError: assert \[.*\] == \[48, 72\]")
 def restore_miscounts_steps(folder):
     counts_on_after_a_restore("new", folder)
 
 
-@trial(healthy=False)
+@trial(healthy=False, fails_with=r"ValueError: .*num_learners")
 def needs_remote_cpu_learner(folder):
     tiny(Pair, "new", "IMPALA").to_native().validate()
 
 
-@trial(healthy=False)
+@trial(healthy=False, fails_with=r"make_time_major: RuntimeError: shape")
 def fragments_trial_batch(folder):
     with built(tiny(Pair, "old", "IMPALA", rollout_fragment_length=5, train_batch_size=20)):
         pass
@@ -131,11 +142,12 @@ def fragments_trial_batch(folder):
 
 @pytest.mark.parametrize("name", TRIALS)
 def test_rllib_has_the_fault_just_where_the_table_says(name, monkeypatch, tmp_path):
-    function, healthy = TRIALS[name]
+    function, healthy, symptom = TRIALS[name]
     if getattr(installed_profile(), name) == healthy:
         function(tmp_path)
     else:
         monkeypatch.setattr(Profile, name, healthy)
         with pytest.raises(Exception) as failure:
             function(tmp_path)
-        assert not isinstance(failure.value, rlshim.errors.UnsupportedError)
+        found = f"{failure.traceback[-1].name}: {failure.type.__name__}: {failure.value}"
+        assert re.search(symptom, found), found

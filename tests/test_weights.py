@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import rlshim
 from rlshim import export_weights, import_weights
-from rlshim.checkpoints import inert, weights_file
 from rlshim.errors import CheckpointError
 from rlshim.stacks import stack_of
+from rlshim.weights import inert, weights_file
 from tests.support import configs, native
 from tests.support.configs import built, tiny
 from tests.support.origins import FIXTURES, WHOLE_CHECKPOINTS

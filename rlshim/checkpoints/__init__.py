@@ -1,1 +1,1 @@
-"""Saving and restoring, and weights that outlive their release."""
+"""Saving and restoring a built algorithm, and moving its weights."""

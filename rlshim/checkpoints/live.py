@@ -7,30 +7,30 @@ from typing import Any, Callable
 
 import numpy as np
 
-from rlshim.checkpoints.architecture import followed_by, portable_names
-from rlshim.checkpoints.descriptions import (
+from rlshim.errors import CheckpointError, SpaceError
+from rlshim.results.recorder import view_config_of
+from rlshim.spaces.codecs import plain_codec
+from rlshim.spaces.convert import convert
+from rlshim.spaces.flat_observations import FlatCodec
+from rlshim.spaces.roles import ROLES
+from rlshim.stacks import STACKS, Algorithm, Stack, stack_of
+from rlshim.weights.descriptions import (
     activation_name,
     agent_key,
     describe_filter,
     describe_space,
     running_stat,
 )
-from rlshim.checkpoints.snapshot import Snapshot
-from rlshim.envs.declarations import ROLES
-from rlshim.errors import CheckpointError, SpaceError
-from rlshim.spaces.codecs import plain_codec
-from rlshim.spaces.convert import convert
-from rlshim.spaces.flat_observations import FlatCodec
-from rlshim.stacks import STACKS, Stack, stack_of
-from rlshim.training.recorder import plan_of
+from rlshim.weights.layer_names import followed_by, portable_names
+from rlshim.weights.snapshot import Snapshot
 
 
-def has_torch_network(algo: Any, policy_id: str) -> bool:
+def has_torch_network(algo: Algorithm, policy_id: str) -> bool:
     stack = stack_of(algo)
     return hasattr(stack.sampler_networks(stack.local_sampler(algo), policy_id)[0], "state_dict")
 
 
-def take_snapshot(algo: Any, policy_id: str) -> Snapshot:
+def take_snapshot(algo: Algorithm, policy_id: str) -> Snapshot:
     stack = stack_of(algo)
     if not has_torch_network(algo, policy_id):
         raise CheckpointError(
@@ -74,11 +74,11 @@ def _read_network(network: Any) -> tuple[dict[str, Any], dict[str, str]]:
     return state, activations
 
 
-def _spaces(algo: Any, stack: Stack, policy_id: str) -> dict[str, list[Any]]:
-    plan, sorts = plan_of(algo), False
-    if plan and policy_id in plan.own_spaces:
-        own = plan.own_spaces[policy_id]
-        forms = {r: [own[r], plan.policy_codec(r, own[r], policy_id).space] for r in ROLES}
+def _spaces(algo: Algorithm, stack: Stack, policy_id: str) -> dict[str, list[Any]]:
+    view_config, sorts = view_config_of(algo), False
+    if view_config and policy_id in view_config.own_spaces:
+        own = view_config.own_spaces[policy_id]
+        forms = {r: [own[r], view_config.policy_codec(r, own[r], policy_id).space] for r in ROLES}
     else:
         *spaces, sorts = stack.spaces(stack.local_sampler(algo), policy_id)
         forms = {role: [convert(space)] for role, space in zip(ROLES, spaces)}
@@ -125,7 +125,7 @@ def filters_for(
     return chosen
 
 
-def put(algo: Any, policy_id: str, tensors: dict[str, Any], filters: list[list[Any]]) -> None:
+def put(algo: Algorithm, policy_id: str, tensors: dict[str, Any], filters: list[list[Any]]) -> None:
     """The tensors must fit, as `mismatches` checks."""
     stack = stack_of(algo)
     native = stack.on_learners(algo, policy_id, _parameter_names)[0]

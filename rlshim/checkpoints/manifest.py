@@ -4,36 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import json
-import platform
 from pathlib import Path
 from typing import Any
 
-from rlshim.checkpoints.location import read_json, reading
-from rlshim.errors import CheckpointError
-from rlshim.releases.installed import installed_profile
+from rlshim.weights.files import read_json, reading
+from rlshim.weights.header import check_format, checksum, origin
 
 NAME = "rlshim_manifest.json"
-FORMAT = 1
-
-
-def origin() -> dict[str, Any]:
-    return {
-        "format": FORMAT,
-        "ray": installed_profile().version,
-        "python": platform.python_version(),
-    }
-
-
-def check_format(header: Any, path: Path) -> None:
-    if header["format"] != FORMAT:
-        raise CheckpointError(
-            f"{path} has the format version {header['format']!r}, and this rlshim reads version "
-            f"{FORMAT}. Upgrade rlshim."
-        )
-
-
-def checksum(data: Any) -> str:
-    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
+TRIAL_COUNTS = "rlshim_counts.json"  # stands in for it in the checkpoints of `tune`
+FORMAT = 2
 
 
 def _digest(file: Path) -> str:
@@ -47,7 +26,7 @@ def _digest(file: Path) -> str:
 def write(folder: Path, contents: dict[str, Any]) -> None:
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     digests = {path.relative_to(folder).as_posix(): _digest(path) for path in files}
-    manifest = {**origin(), **contents, "files": digests}
+    manifest = {**origin(FORMAT), **contents, "files": digests}
     (folder / NAME).write_text(json.dumps({**manifest, "checksum": checksum(manifest)}))
 
 
@@ -58,7 +37,7 @@ def read(folder: Path) -> dict[str, Any] | None:
         return None
     with reading(path):
         manifest = read_json(path)
-        check_format(manifest, path)
+        check_format(manifest, path, FORMAT)
         if manifest.pop("checksum") != checksum(manifest):
             raise ValueError("its checksum does not match")
         for name, digest in manifest["files"].items():

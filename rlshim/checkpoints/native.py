@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import os
-import pickle
 import platform
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from rlshim.checkpoints import live, manifest
-from rlshim.checkpoints.location import as_path, locate, numbered, read_inert, reading, single_file
+from rlshim.checkpoints.location import as_path, locate, numbered
 from rlshim.checkpoints.portable import fitted
 from rlshim.checkpoints.repairs import readable_simplex, restorable_path
+from rlshim.checkpoints.saved_config import class_and_config, write_config
 from rlshim.checkpoints.stored import Stored
 from rlshim.errors import CheckpointError, RlshimError
+from rlshim.releases import checkpoints as layout
 from rlshim.releases.installed import installed_profile
 from rlshim.releases.span import minor_of
-from rlshim.stacks import stack_of
-from rlshim.stacks.recipe import RECIPE, read_recipe, rebuilt_recipe, write_recipe
-from rlshim.training.recorder import plan_of, recorder_of
+from rlshim.results.recorder import recorder_of, view_config_of
+from rlshim.stacks import Algorithm, stack_of
+from rlshim.weights.files import read_inert, reading
 
-_PROFILE = installed_profile()
+PROFILE = installed_profile()
 _INSTEAD = "Build the algorithm here, and move the weights with rlshim.import_weights(algo, path)."
 
 
-def save(algo: Any, folder: str | os.PathLike[str]) -> str:
+def save(algo: Algorithm, folder: str | os.PathLike[str]) -> str:
     """Write a new checkpoint inside `folder` and return its path. Earlier ones stay."""
     parent = as_path(folder)
     try:
@@ -35,7 +36,7 @@ def save(algo: Any, folder: str | os.PathLike[str]) -> str:
             staging.mkdir()
             algo.save(str(staging))
             written = locate(staging)
-            write_recipe(algo, written)
+            write_config(algo, written)
             manifest.write(written, _contents(algo))
             for file in filter(Path.is_file, written.rglob("*")):
                 with file.open("r+b") as stream:
@@ -48,8 +49,8 @@ def save(algo: Any, folder: str | os.PathLike[str]) -> str:
         ) from error
 
 
-def _contents(algo: Any) -> dict[str, Any]:
-    stack, plan, recorder = stack_of(algo), plan_of(algo), recorder_of(algo)
+def _contents(algo: Algorithm) -> dict[str, Any]:
+    stack, view_config, recorder = stack_of(algo), view_config_of(algo), recorder_of(algo)
     policies = {}
     for policy_id in stack.policy_ids(algo):
         try:
@@ -57,9 +58,11 @@ def _contents(algo: Any) -> dict[str, Any]:
         except RlshimError:
             continue  # it cannot move between releases, but RLlib can still restore it
     codecs = {
-        policy_id: {r: type(plan.policy_codec(r, s, policy_id)).__name__ for r, s in spaces.items()}
-        for policy_id, spaces in (plan.own_spaces if plan else {}).items()
-        if plan
+        policy_id: {
+            r: type(view_config.policy_codec(r, s, policy_id)).__name__ for r, s in spaces.items()
+        }
+        for policy_id, spaces in (view_config.own_spaces if view_config else {}).items()
+        if view_config
     }
     return {
         **{"stack": stack.name, "codecs": codecs, "policies": policies},
@@ -68,16 +71,16 @@ def _contents(algo: Any) -> dict[str, Any]:
     }
 
 
-def restore(algo: Any, path: Any) -> None:
+def restore(algo: Algorithm, path: Any) -> None:
     """Continue from a checkpoint of this release and stack. It runs pickles: trust the file."""
     _restore(algo, _of_this_release(path))
 
 
-def _restore(algo: Any, stored: Stored) -> None:
+def _restore(algo: Algorithm, stored: Stored) -> None:
     stack = stack_of(algo)
-    if stored.stack != stack.name:
+    if stored.stack is not stack:
         raise CheckpointError(
-            f"{stored.folder} is of the {stored.stack} API stack and the algorithm of the "
+            f"{stored.folder} is of the {stored.stack.name} API stack and the algorithm of the "
             f"{stack.name}, so RLlib would load no weights. {_INSTEAD}"
         )
     if not stored.is_whole:
@@ -119,21 +122,17 @@ def from_checkpoint(path: Any, policy_id: str | None = None) -> Any:
         )
     if not stored.is_whole:
         with reading(stored.folder), readable_simplex():
-            return _policy_class(stored.stack).from_checkpoint(str(stored.folder))
-    if policy_id is not None and (stored.folder / "policies" / policy_id).is_dir():
-        return from_checkpoint(stored.folder / "policies" / policy_id)
+            return stored.stack.load_policy(stored.folder)
+    if policy_id is not None and (stored.folder / layout.POLICIES / policy_id).is_dir():
+        return from_checkpoint(stored.folder / layout.POLICIES / policy_id)
     with reading(stored.folder), readable_simplex():
-        cls, config = _class_and_config(stored.folder)
+        cls, config = class_and_config(stored.folder)
     algo = cls(config=config)
     try:
         _restore(algo, stored)
         if policy_id is None:
             return algo
-        stack = stack_of(algo)
-        if stack.name == "old":
-            policy = algo.get_policy(policy_id)
-        else:
-            (policy,) = stack.sampler_networks(stack.local_sampler(algo), policy_id)
+        policy = stack_of(algo).policy(algo, policy_id)
     except BaseException:
         algo.stop()
         raise
@@ -141,34 +140,12 @@ def from_checkpoint(path: Any, policy_id: str | None = None) -> Any:
     return policy
 
 
-def _policy_class(stack: str) -> Any:
-    if stack == "old":
-        from ray.rllib.policy.policy import Policy
-
-        return Policy
-    from ray.rllib.core.rl_module.rl_module import RLModule
-
-    return RLModule
-
-
-def _class_and_config(folder: Path) -> tuple[Any, Any]:
-    if (folder / RECIPE).is_file():
-        return read_recipe(folder)
-    if (folder / "class_and_ctor_args.pkl").is_file():
-        saved = pickle.loads((folder / "class_and_ctor_args.pkl").read_bytes())
-        return saved["class"], saved["ctor_args_and_kwargs"][0][0]
-    if not _PROFILE.checkpoint_holds_config:
-        return rebuilt_recipe(single_file(folder))
-    state = pickle.loads((folder / "algorithm_state.pkl").read_bytes())
-    return state["algorithm_class"], state["config"]
-
-
 def _of_this_release(path: Any) -> Stored:
     stored = Stored(path)
     with reading(stored.folder):
-        if stored.ray is not None and minor_of(stored.ray) != minor_of(_PROFILE.version):
+        if stored.ray is not None and minor_of(stored.ray) != minor_of(PROFILE.version):
             raise CheckpointError(
-                f"{stored.folder} was written by Ray {stored.ray}, and Ray {_PROFILE.version} "
+                f"{stored.folder} was written by Ray {stored.ray}, and Ray {PROFILE.version} "
                 f"cannot be trusted to restore it. {_INSTEAD}"
             )
         python = stored.manifest["python"] if stored.manifest else platform.python_version()

@@ -9,15 +9,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Iterable
 
-from rlshim.checkpoints import live, weights_file
+from rlshim.checkpoints import live
 from rlshim.checkpoints.location import as_path
-from rlshim.checkpoints.snapshot import Snapshot, mismatches, unknowns
 from rlshim.checkpoints.stored import Stored
 from rlshim.errors import CheckpointError, RlshimWarning
-from rlshim.stacks import stack_of
-from rlshim.training.policies import mapping_of
-
-_CHECKPOINT_FILE = re.compile(r"checkpoint-\d+|(algorithm|policy|module)_state\.(pkl|pt)")
+from rlshim.policies.mapping import mapping_of
+from rlshim.releases import checkpoints as layout
+from rlshim.stacks import Algorithm, stack_of
+from rlshim.weights import weights_file
+from rlshim.weights.snapshot import Snapshot, mismatches, unknowns
 
 
 def export_weights(
@@ -35,7 +35,7 @@ def export_weights(
 
 
 def import_weights(
-    algo: Any,
+    algo: Algorithm,
     file_or_checkpoint: Any,
     policies: Iterable[str] | Mapping[str, str] | None = None,
 ) -> None:
@@ -61,7 +61,9 @@ def import_weights(
         live.put(algo, policy_id, *load)
 
 
-def fitted(algo: Any, policy_id: str, source: Snapshot) -> tuple[dict[str, Any], list[list[Any]]]:
+def fitted(
+    algo: Algorithm, policy_id: str, source: Snapshot
+) -> tuple[dict[str, Any], list[list[Any]]]:
     """The tensors and filter states for `live.put`. Raises if the policy cannot take them."""
     target = live.take_snapshot(algo, policy_id)
     faults = list(mismatches(source, target))
@@ -94,7 +96,8 @@ def _snapshots(source: Any, chosen: Iterable[str] | None) -> dict[str, Snapshot]
 
 
 def _read(path: Path) -> dict[str, Snapshot]:
-    if path.is_file() and not _CHECKPOINT_FILE.fullmatch(path.name):
+    is_rllibs = path.name in layout.STATE_FILES or re.fullmatch(layout.SINGLE_FILE, path.name)
+    if path.is_file() and not is_rllibs:
         return weights_file.read(path)
     return Stored(path).snapshots
 

@@ -12,11 +12,11 @@ from typing import Any, Iterator
 from ray import cloudpickle
 from ray.rllib.utils.spaces.simplex import Simplex
 
-from rlshim.checkpoints.location import single_file
 from rlshim.releases.installed import installed_profile
-from rlshim.stacks import stack_of
+from rlshim.stacks import Algorithm, stack_of
+from rlshim.weights.files import single_file
 
-_PROFILE = installed_profile()
+PROFILE = installed_profile()
 _originals: list[Any] = []
 
 
@@ -37,14 +37,14 @@ def _reinstate_simplex(sampler: Any = None) -> None:
 
 
 @contextlib.contextmanager
-def readable_simplex(algo: Any = None) -> Iterator[None]:
+def readable_simplex(algo: Algorithm = None) -> Iterator[None]:
     """The one patch in rlshim. It lasts for this block, here and in the algorithm's samplers.
 
     Each sampler rebuilds its spaces from the checkpoint by this constructor, and nothing else in
     the checkpoint could carry the concentration past its faulty check.
     """
     with contextlib.ExitStack() as undo:
-        if _PROFILE.simplex_refuses_concentration:
+        if PROFILE.simplex_refuses_concentration:
             _relax_simplex()
             undo.callback(_reinstate_simplex)
             for evaluation in (False, True) if algo is not None else ():
@@ -58,7 +58,7 @@ def readable_simplex(algo: Any = None) -> Iterator[None]:
 def restorable_path(folder: Path) -> Iterator[str]:
     """The path to give RLlib's `restore`: of a repaired copy, if the release needs one."""
     file = single_file(folder)
-    if file is None or not _PROFILE.restores_from_file:
+    if file is None or not PROFILE.restores_from_file:
         yield str(folder)
     else:
         state = pickle.loads(file.read_bytes())

@@ -1,1 +1,1 @@
-"""Environments: the base classes, the view that RLlib sees, foreign envs and the checker."""
+"""Environments: the base classes, `adapt`, and all that stands between an env and RLlib."""

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from typing import Any, Callable
 
 from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
 
-from rlshim.envs.dialects import MultiAgentDialect, SingleAgentDialect
-from rlshim.envs.multi_view import MultiAgentView
-from rlshim.envs.pettingzoo import AecDialect, ParallelDialect
-from rlshim.envs.plan import ViewPlan
-from rlshim.envs.single_view import SingleAgentView
-from rlshim.envs.view import View
+from rlshim.envs.source.dialects import MultiAgentDialect, SingleAgentDialect
+from rlshim.envs.source.pettingzoo import AecDialect, ParallelDialect
+from rlshim.envs.view.base import View
+from rlshim.envs.view.config import ViewConfig
+from rlshim.envs.view.multi_agent import MultiAgentView
+from rlshim.envs.view.single_agent import SingleAgentView
 from rlshim.errors import EnvError
+from rlshim.helpers.signatures import Parameters
+from rlshim.stacks.sampler_handle import find_sampler
 
 
 def adapt(env: Any, *, flatten_observations: bool = False, flatten_actions: bool = False) -> Any:
@@ -27,10 +28,12 @@ def adapt(env: Any, *, flatten_observations: bool = False, flatten_actions: bool
     if isinstance(env, View):
         if not (flatten_observations or flatten_actions):
             return env
-        flatten_observations |= env._plan.flattens["observation"]
-        flatten_actions |= env._plan.flattens["action"]
+        flatten_observations |= env._view_config.flattens["observation"]
+        flatten_actions |= env._view_config.flattens["action"]
         env = env.env
-    return view_of(env, ViewPlan({"observation": flatten_observations, "action": flatten_actions}))
+    return view_of(
+        env, ViewConfig({"observation": flatten_observations, "action": flatten_actions})
+    )
 
 
 def register_env(name: str, env_creator: Callable[..., Any]) -> None:
@@ -42,33 +45,27 @@ def register_env(name: str, env_creator: Callable[..., Any]) -> None:
             f"register_env got {env_creator!r} for {name!r}. It needs an env class, or a function "
             "that makes a new env from the env config."
         )
-    tune.register_env(name, lambda env_config: adapt(create(env_creator, env_config)))
+    tune.register_env(name, functools.partial(create_adapted, env_creator))
+
+
+def create_adapted(creator: Callable[..., Any], env_config: Any) -> View:
+    return adapt(create(creator, env_config))
 
 
 def create(creator: Callable[..., Any], env_config: Any) -> Any:
     """Call a class or function with the env config, or without if it takes none."""
-    return creator(env_config) if _takes_config(creator) else creator(**env_config)
+    parameters = Parameters(creator)
+    takes_one = bool(parameters.positional) or parameters.takes_any_positional
+    if takes_one and set(parameters.required) <= {p.name for p in parameters.positional[:1]}:
+        return creator(env_config)
+    return creator(**env_config)
 
 
-def _takes_config(creator: Any) -> bool:
-    if isinstance(creator, type):
-        initialise = creator.__init__  # type: ignore[misc]
-        if initialise is not object.__init__:  # some Pythons would read the signature of __new__
-            creator = functools.partial(initialise, None)
-        elif creator.__new__.__module__ == "typing":  # Python 3.8's Generic only seems to take any
-            return False
-    try:
-        inspect.signature(creator).bind(None)
-    except TypeError:
-        return False
-    return True
-
-
-def view_of(env: Any, plan: ViewPlan | None = None) -> Any:
-    dialect = dialect_of(env)
+def view_of(env: Any, config: ViewConfig | None = None) -> MultiAgentView | SingleAgentView:
+    dialect, config = dialect_of(env), config or ViewConfig()
     if isinstance(dialect, MultiAgentDialect):
-        return MultiAgentView(dialect, plan or ViewPlan())
-    return SingleAgentView(dialect, plan or ViewPlan())
+        return MultiAgentView(dialect, config, find_sampler())
+    return SingleAgentView(dialect, config, find_sampler())
 
 
 def dialect_of(env: Any) -> MultiAgentDialect | SingleAgentDialect:

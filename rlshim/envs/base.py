@@ -2,50 +2,68 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any, Iterable, Mapping, Sequence
 
 import numpy as np
 from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
 
-from rlshim.envs.declarations import AgentID, Derived, declared_space, likely_agents, own_method
-from rlshim.envs.door import door_class, view_behind
-from rlshim.envs.host import find_host
+from rlshim.envs.groups import AgentGroups
+from rlshim.envs.handover import noticing
+from rlshim.envs.handover.serving import Handover, handover_of
+from rlshim.envs.source.declarations import (
+    AgentID,
+    Derived,
+    declared_space,
+    likely_agents,
+    own_method,
+)
+from rlshim.envs.source.dialects import ByAgent, Step
+from rlshim.envs.source.layers import WrittenForRlshim
 from rlshim.errors import EnvError
+from rlshim.releases.classes import GYM_ID_PREFIX
 from rlshim.spaces.convert import dict_of
 from rlshim.spaces.library import gym
+from rlshim.stacks import BASE_ENV_STACK, GYM_MAKE_STACK
+from rlshim.stacks.sampler_handle import SamplerHandle, find_sampler
 
 
-class _EnvBase:
+class _EnvBase(WrittenForRlshim):
     _skip_env_checking = True
-    _read_by_rllib: tuple[str, ...] = ("reset", "step", "seed", "observation_space", "action_space")
     _np_random: Any = None
     _spec: Any = None
     render_mode: str | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        return super().__new__(door_class(cls, cls._read_by_rllib) if find_host() else cls)
+        env = super().__new__(cls)
+        noticing.prepare(env)
+        return env
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if cls.__module__.startswith("ray.rllib") and "_get_spaces" in vars(cls):
             raise EnvError(
                 f"With remote_worker_envs, RLlib turns the class {cls.__bases__[0].__name__} itself "
-                "into an actor, past rlshim. Register it with register_env and pass that name."
+                "into an actor, past rlshim. Register it with rlshim.register_env, and pass that name."
             )
 
-    def _open_door(self) -> None:
-        """For an instance that was made earlier and is only now handed to RLlib."""
-        self.__class__ = door_class(type(self), self._read_by_rllib)
+    @property
+    def unwrapped(self) -> Any:
+        noticing.notice(self, sys._getframe(1))
+        return super().unwrapped  # type: ignore[misc]
 
     @property
     def spec(self) -> Any:
+        noticing.notice(self, sys._getframe(1))
         return self._spec
 
     @spec.setter
     def spec(self, spec: Any) -> None:
-        self._spec = spec
-        if find_host():
-            self._open_door()
+        self._spec, maker = spec, sys._getframe(1)
+        if str(getattr(spec, "id", "")).startswith(GYM_ID_PREFIX) and find_sampler() is None:
+            noticing.notice_in_subprocess(self, maker, SamplerHandle(GYM_MAKE_STACK.name))
+        else:
+            noticing.notice(self, maker)
 
     @property
     def np_random(self) -> Any:
@@ -103,14 +121,6 @@ class MultiAgentEnv(_EnvBase, RLlibMultiAgentEnv):
     may be called first, last or never.
     """
 
-    _read_by_rllib = (
-        *_EnvBase._read_by_rllib,
-        *("observation_spaces", "action_spaces", "get_observation_space", "get_action_space"),
-        *("agents", "possible_agents", "_agent_ids", "get_agent_ids"),
-        "_spaces_in_preferred_format",
-        *("_obs_space_in_preferred_format", "_action_space_in_preferred_format"),
-    )
-
     agents: Any = Derived(likely_agents, keep=True)
     possible_agents: Any = Derived(likely_agents, keep=True)
     _agent_ids: Any = Derived(lambda env: set(likely_agents(env)), keep=True)
@@ -155,11 +165,24 @@ class MultiAgentEnv(_EnvBase, RLlibMultiAgentEnv):
         act_space: Any = None,
     ) -> MultiAgentEnv:
         """An env in which each group is one agent, with Tuple spaces and its members' rewards."""
-        from rlshim.envs.groups import GroupedAgents
-
-        return GroupedAgents(self, groups, obs_space, act_space)
+        return _GroupedEnv(AgentGroups(self, groups), obs_space, act_space)
 
     def to_base_env(self, *args: Any, **kwargs: Any) -> Any:
-        self._open_door()
-        view_behind(self).serve_old_stack()
+        noticing.notice(self, sys._getframe(1))
+        if handover_of(self) is None:  # called by hand
+            Handover(self, SamplerHandle(BASE_ENV_STACK.name))
         return super().to_base_env(*args, **kwargs)
+
+
+class _GroupedEnv(MultiAgentEnv):
+    def __init__(self, groups: AgentGroups, obs_space: Any, act_space: Any) -> None:
+        self._groups, self.env, self.groups = groups, groups.env, groups.members_of
+        self.possible_agents = groups.agents
+        self.observation_spaces = groups.spaces("observation", obs_space)
+        self.action_spaces = groups.spaces("action", act_space)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
+        return self._groups.reset(seed, options)
+
+    def step(self, action_dict: ByAgent) -> Step:
+        return self._groups.step(action_dict)

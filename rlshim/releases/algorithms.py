@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import difflib
 from typing import NamedTuple
 
 from rlshim.errors import UnsupportedError
+from rlshim.helpers.suggestions import did_you_mean
 from rlshim.releases.profile import Profile
 from rlshim.releases.span import Span
 from rlshim.releases.table import RELEASES, describe
@@ -38,14 +38,17 @@ ALGORITHMS = {
     "IQL": Availability("", "2.49-", "2.49-"),
     **{name: Availability(span) for span, names in _RETIRED.items() for name in names.split()},
 }
+MAIN_ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC")
 
 
 def algorithm_name(given: str) -> str:
     """The table's spelling of a name, whatever its case."""
     matches = [name for name in ALGORITHMS if name.lower() == str(given).lower()]
     if not matches:
-        nearest = difflib.get_close_matches(str(given), ALGORITHMS, n=1, cutoff=0)[0]
-        raise UnsupportedError(f"RLlib never had an algorithm {given!r}. Did you mean {nearest!r}?")
+        raise UnsupportedError(
+            f"RLlib never had an algorithm {given!r}.{did_you_mean(given, ALGORITHMS)} "
+            f"The common ones are {', '.join(MAIN_ALGORITHMS)}."
+        )
     return given if given in matches else matches[0]
 
 

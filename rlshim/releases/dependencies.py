@@ -7,7 +7,7 @@ from typing import Iterable, NamedTuple
 
 from packaging.requirements import Requirement
 
-from rlshim.releases.span import Span
+from rlshim.releases.span import Span, pick
 from rlshim.releases.table import Release
 
 LOCKS = Path(__file__).with_name("locks")
@@ -74,17 +74,13 @@ def needs_gym_wheel(release: Release) -> bool:
 
 
 def torch_for(release: Release) -> str:
-    return _pick(_TORCHES, release)
+    return pick(_TORCHES, release.minor)
 
 
 def python_for(release: Release) -> str:
     """The Python that this release's lock was made for."""
-    return _pick(_PYTHONS, release)
+    return pick(_PYTHONS, release.minor)
 
 
 def lock_path(release: Release) -> Path:
     return LOCKS / f"ray{release.name}.txt"
-
-
-def _pick(choices: dict[str, str], release: Release) -> str:
-    return next(value for span, value in choices.items() if release.minor in Span(span))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import difflib
 from dataclasses import dataclass
 
 from rlshim.errors import ConfigError
+from rlshim.helpers.suggestions import did_you_mean
 from rlshim.releases.algorithms import ALGORITHMS, refusal
 from rlshim.releases.installed import installed_profile
 from rlshim.releases.profile import Profile
@@ -46,8 +46,10 @@ def stacks_of(profile: Profile) -> list[str]:
 
 def support_in(profile: Profile, feature: str, stack: str | None = None) -> Support:
     if feature not in FEATURES:
-        nearest = difflib.get_close_matches(str(feature), FEATURES, n=1, cutoff=0)[0]
-        raise ConfigError(f"There is no feature {feature!r}. Did you mean {nearest!r}?")
+        raise ConfigError(
+            f"There is no feature {feature!r}.{did_you_mean(feature, FEATURES)} Name an algorithm, "
+            f"or one of {', '.join(name for name in FEATURES if name not in ALGORITHMS)}."
+        )
     if stack not in (None, *STACKS):
         raise ConfigError(f'There is no API stack {stack!r}. Write "old" or "new".')
     if feature.endswith("_stack"):

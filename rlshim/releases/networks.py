@@ -64,7 +64,12 @@ UNUSED = {
     ),
 }
 CONSTANT_SUFFIX = "log_std_clip_param_const"
-TARGET_PREFIXES = ("_old_", "_target_", "target_", "old_")
+# The old stack keeps its target networks apart from the model.
+TARGET_PREFIXES = {"old": (), "new": ("_old_", "_target_", "target_", "old_")}
+# The runs of layers that `fcnet_activation` follows.
+HIDDEN_RUNS = {"actor_critic": ("actor.", "critic."), "q_network": ("trunk.",)}
+# Every release has convolutions for images of these sizes.
+PRESET_IMAGES = {(10, 10), (42, 42), (84, 84), (96, 96)}
 
 # A running statistic's fields: the count, the mean, and the sum of squared deviations.
 FILTER_FIELDS = (

@@ -61,8 +61,6 @@ class Profile:
 
     # Configs
 
-    # Algorithms live in `rllib.algorithms`; before, they were trainers in `rllib.agents`.
-    algorithms_package = Behaviour("2.0-")
     # An algorithm's config is an AlgorithmConfig, not a dict, and knows the fragment length "auto".
     config_objects = Behaviour("2.2-")
     # The number of steps before learning starts is a key of the replay buffer's config.
@@ -81,10 +79,8 @@ class Profile:
 
     # They have a config of their own; before, they read the old stack's `model`.
     module_model_config = Behaviour("2.12-")
-    # That config has today's keys, is named `model_config` in specs, and has a dataclass.
+    # That config has today's keys, and has a dataclass.
     default_model_config = Behaviour("2.38-")
-    # The specs are named RLModuleSpec and MultiRLModuleSpec.
-    short_spec_names = Behaviour("2.35-")
     # An LSTM trains with a value network of its own.
     separate_recurrent_critic = Behaviour("2.11-2.12, 2.24-")
     # Policies may differ in whether they are recurrent, and in the length of their sequences.
@@ -104,10 +100,8 @@ class Profile:
 
     # The new stack's PPO fills a batch by sampling repeatedly, and counts those steps rightly.
     samples_repeatedly = Behaviour("2.11-2.39, 2.41-2.42, 2.53-")
-    # They are `env_runner_group` and `eval_env_runner_group`, not `workers`.
+    # A group has the property `local_env_runner`, in place of the method `local_worker`.
     env_runner_groups = Behaviour("2.34-")
-    # The method is foreach_env_runner, not foreach_worker.
-    foreach_env_runner = Behaviour("2.41-")
     # The new stack evaluates only with `enable_async_evaluation`.
     evaluates_only_async = Behaviour("2.10")
     # The new stack's evaluation fails without a remote runner.
@@ -123,15 +117,8 @@ class Profile:
     restore_drops_counters = Behaviour("1.13-2.0")
     # After a restore the new stack takes the jump in its samplers' step counts for new steps.
     restore_miscounts_steps = Behaviour("2.40-2.52")
-    # The method that takes in the samplers' metrics is `aggregate`, not `merge_and_log_n_dicts`.
-    aggregates_metrics = Behaviour("2.47-")
     # Simplex refuses its own concentration, so it cannot be read back from a checkpoint.
     simplex_refuses_concentration = Behaviour("-2.37")
-
-    # Tune
-
-    # tune.run takes `storage_path`, not `local_dir`.
-    tune_storage_path = Behaviour("2.7-")
 
     @property
     def is_newer_than_known(self) -> bool:

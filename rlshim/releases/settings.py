@@ -97,6 +97,30 @@ SAC_RATES = {
     "alpha_lr": "entropy_learning_rate",
 }
 
+# The old stack's name for a key of the model config.
+OLDER_MODEL_KEYS = {f"head_fcnet_{x}": f"post_fcnet_{x}" for x in ("hiddens", "activation")}
+SAC_NETWORKS = ("policy_model_config", "q_model_config")
+SAC_UNUSED_RATES = (None, 0.0001, 0.001)  # defaults of `lr` that SAC never read
+STACK_FLAGS = ("enable_rl_module_and_learner", "enable_env_runner_and_connector_v2")
+# Where a config is a dict, these keys are inside its "multiagent".
+MULTI_AGENT_KEYS = (
+    *("policies", "policy_mapping_fn", "policies_to_train", "policy_map_capacity"),
+    *("policy_map_cache", "observation_fn", "replay_mode", "count_steps_by"),
+)
+EPSILON_GREEDY = {"initial_epsilon": 1.0, "final_epsilon": 0.02, "epsilon_timesteps": 10000}
+STOCK_BUFFERS = {
+    f"{many}{prioritized}{episodes}ReplayBuffer"
+    for many in ("", "MultiAgent")
+    for prioritized in ("", "Prioritized")
+    for episodes in ("", "Episode")
+}
+BUFFER_PRIORITIES = {"alpha": 0.6, "beta": 0.4, "prioritized_replay_eps": 1e-6}
+NEUTRAL_BUFFER_KEYS: dict[str, tuple[Any, ...]] = {
+    "_enable_replay_buffer_api": (True, False),
+    "replay_sequence_length": (1,),
+    "worker_side_prioritization": (False,),
+}
+
 ANY = object()  # every value is as good as unset
 
 
@@ -289,3 +313,8 @@ def native_key(profile: Profile, name: str) -> str:
         if profile.release.minor in Span(releases):
             return key
     return name
+
+
+def is_deprecation_mark(value: object) -> bool:
+    """RLlib gives a key that it has retired the value -1."""
+    return type(value) is int and value == -1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from typing import Tuple
+from typing import Mapping, Tuple, TypeVar
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -12,6 +12,7 @@ from packaging.version import Version
 from rlshim.errors import ConfigError
 
 Minor = Tuple[int, int]
+_Value = TypeVar("_Value")
 
 
 @functools.lru_cache(maxsize=None)
@@ -34,6 +35,11 @@ class Span:
 
     def __contains__(self, minor: Minor) -> bool:
         return any(first <= minor <= last for first, last in self._runs)
+
+
+def pick(choices: Mapping[str, _Value], minor: Minor) -> _Value:
+    """The value whose span holds this release."""
+    return next(value for span, value in choices.items() if minor in Span(span))
 
 
 def user_span(text: str) -> Span:

@@ -110,8 +110,8 @@ def _check(options: argparse.Namespace) -> int:
 
 
 def _train(env: Any, env_config: dict[str, Any]) -> dict[str, str]:
-    from rlshim.stacks.local import local_cluster
-    from rlshim.training.audit import audit_training
+    from rlshim.algo.conformance import audit_training
+    from rlshim.algo.local_cluster import local_cluster
 
     outcomes = {}
     with local_cluster():

@@ -71,7 +71,7 @@ def api_stack(request: Any) -> str:
 @pytest.fixture(scope="session")
 def local_ray() -> Iterator[None]:
     """One small local Ray for all tests."""
-    from rlshim.stacks.local import local_cluster
+    from rlshim.algo.local_cluster import local_cluster
 
     with local_cluster():
         yield
@@ -82,8 +82,8 @@ def assert_conforms(api_stack: str, local_ray: None) -> Callable[..., None]:
     """`assert_conforms(MyEnv)`: `check_env`, then real training that must lose nothing."""
 
     def check(env: Any, env_config: Any = None, *, config: Any = None, **options: Any) -> None:
+        from rlshim.algo.conformance import audit_training
         from rlshim.envs.checker.check import check_env
-        from rlshim.training.audit import audit_training
 
         check_env(env, env_config, **options)
         audit_training(env, env_config, api_stack, config)

@@ -7,34 +7,89 @@ import subprocess
 import sys
 from pathlib import Path
 
+import graphlib
+import pytest
+
 import rlshim
 
 ROOT = Path(__file__).parents[2]
-LAYERS = ["errors", "releases", "spaces", "envs", "stacks", "training", "checkpoints", "tooling"]
-SOURCES = list((ROOT / "rlshim").glob("*/**/*.py"))
+PACKAGE = ROOT / "rlshim"
+LAYERS = [
+    *("errors", "helpers", "releases", "spaces", "weights", "settings", "stacks", "envs"),
+    *("policies", "results", "config", "checkpoints", "algo", "tooling"),
+]
+SOURCES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+    if path.parent != PACKAGE or path.name == "errors.py"
+}
 
 
-def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def layer_of(module):
+    return module.split(".")[1]
+
+
+def nodes_outside(*layers):
+    for module, path in SOURCES.items():
+        if layer_of(module) not in layers:
+            yield from ((module, node) for node in ast.walk(ast.parse(path.read_text())))
+
+
+def imports_of(module):
+    """Of rlshim's own modules, those inside functions included."""
+    for node in ast.walk(ast.parse(SOURCES[module].read_text())):
         if isinstance(node, ast.ImportFrom):
-            yield node.module
+            for alias in node.names:
+                child = f"{node.module}.{alias.name}"
+                yield from {child if child in SOURCES else node.module} & SOURCES.keys()
         elif isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            yield from {alias.name for alias in node.names} & SOURCES.keys()
 
 
-def test_each_layer_imports_only_from_those_above_it():
-    for path in SOURCES:
-        rank = LAYERS.index(path.relative_to(ROOT).parts[1])
-        used = {name.split(".")[1] for name in imports_of(path) if name.startswith("rlshim.")}
-        assert used <= set(LAYERS[: rank + 1]), path
+@pytest.mark.parametrize("layer", LAYERS)
+def test_each_layer_imports_only_from_those_above_it(layer):
+    used = {layer_of(name) for m in SOURCES if layer_of(m) == layer for name in imports_of(m)}
+    assert used <= set(LAYERS[: LAYERS.index(layer) + 1])
+
+
+def test_there_are_no_other_layers_and_no_import_circles():
+    assert {layer_of(module) for module in SOURCES} == set(LAYERS)
+    order = graphlib.TopologicalSorter({module: set(imports_of(module)) for module in SOURCES})
+    assert len(list(order.static_order())) == len(SOURCES)
+
+
+def test_only_stacks_knows_one_stack_from_the_other():
+    """The release table has data by stack, and the tooling shows the two names to users."""
+    naming = {
+        module
+        for module, node in nodes_outside("stacks", "releases", "tooling")
+        if isinstance(node, ast.Constant) and node.value in ("old", "new")
+    }
+    assert naming == {"rlshim.config.sections"}  # the type of `api_stack`'s argument
+    for module in SOURCES:
+        inner = [name for name in imports_of(module) if re.match(r"rlshim.stacks.(old|new)", name)]
+        assert layer_of(module) == "stacks" or not inner, module
+        if re.match(r"rlshim.stacks.(old|new)", module):
+            assert {name.split(".")[2] for name in inner} <= {module.split(".")[2]}, module
 
 
 def test_only_the_release_table_compares_versions_and_nothing_tries_imports():
-    for path in SOURCES:
+    for module, path in SOURCES.items():
         text = path.read_text()
         assert not re.search(r"except \(?(ImportError|ModuleNotFoundError)", text), path
-        if "releases" not in path.parts:
-            assert not re.search(r"[<>]=? *(\(\d+, \d+\)|Version\(\")", text), path
+        if layer_of(module) != "releases":
+            assert not re.search(r"[<>]=? *(\(\d+, \d+\)|Version\(\")|Span\(\"", text), path
+
+
+@pytest.mark.parametrize("call", ["difflib.", "inspect.signature(", "def __getattr__(self"])
+def test_each_helper_exists_once(call):
+    allowed = {
+        "spaces.backports",  # it asks gymnasium's constructor, not a user's
+        "config.algorithm_config",  # for type checkers alone
+        "policies.mapping",  # it forwards nothing, and only raises
+    }
+    users = {m.partition(".")[2] for m, path in SOURCES.items() if call in path.read_text()}
+    assert [layer_of(f".{module}") for module in users - allowed] == ["helpers"]
 
 
 def test_importing_loads_nothing_heavy():
@@ -53,14 +108,38 @@ def test_importing_loads_nothing_heavy():
     assert (done.stdout, done.returncode) == ("['rlshim']\n", 0)
 
 
-def test_the_public_names():
-    assert set(rlshim.__all__) == {
-        *("MultiAgentEnv", "Env", "spaces", "register_env", "adapt", "check_env"),
-        *("AlgorithmConfig", "PPOConfig", "APPOConfig", "IMPALAConfig", "DQNConfig", "SACConfig"),
-        *("metrics", "Callbacks", "Actor", "tune", "supports", "errors"),
-        *("save", "restore", "from_checkpoint", "export_weights", "import_weights"),
-    }
+def test_the_version():
     assert f'version = "{rlshim.__version__}"' in (ROOT / "pyproject.toml").read_text()
+
+
+def test_a_type_checker_follows_a_users_script(tmp_path):
+    (tmp_path / "script.py").write_text(
+        """
+import rlshim
+
+config = rlshim.PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0)
+reveal_type(config.training(lr=3e-4, gamma={"grid_search": [0.9]}, kl_coeff=0.1).copy())
+figures: rlshim.Metrics = rlshim.metrics(config.build_algo().train())
+reveal_type(figures.episode_return_mean)
+reveal_type(figures.policy_return_mean["a"])
+reveal_type(rlshim.check_env(object).errors[0].step)
+
+
+def on_end(episode: rlshim.Episode, report: rlshim.Report) -> None:
+    reveal_type(episode.get_return())
+
+
+config.training(train_batch_size=[4])
+figures.episode_reward_mean
+"""
+    )
+    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", "--ignore-missing-imports"]
+    command += ["--config-file=", f"--cache-dir={tmp_path}", str(tmp_path / "script.py")]
+    said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    revealed = re.findall(r'Revealed type is "(.*)"', said.replace("builtins.", ""))
+    assert revealed[0].endswith(".PPOConfig")
+    assert revealed[1:] == ["float | None", "float | None", "int", "float"]
+    assert re.findall(r"error: .*\[(.*)\]\n", said) == ["arg-type", "attr-defined"]
 
 
 def test_the_compatibility_matrix_is_current():

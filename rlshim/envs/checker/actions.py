@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping
 from typing import Any, Callable
 
 import numpy as np
 
+from rlshim.helpers.signatures import Parameters
 from rlshim.spaces.codecs import children_of
 from rlshim.spaces.library import kind_of
 
@@ -16,8 +16,7 @@ Chooser = Callable[[Any, Any, Any], Any]  # (agent, observation, info) -> action
 
 def chooser_for(action_fn: Callable[..., Any]) -> Chooser:
     """Accepts `(observation)`, `(agent, observation)` and `(agent, observation, info)`."""
-    parameters = inspect.signature(action_fn).parameters.values()
-    needed = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+    needed = len(Parameters(action_fn).required)
     if needed == 1:
         return lambda agent, observation, info: action_fn(observation)
     return action_fn if needed == 3 else lambda agent, observation, _: action_fn(agent, observation)

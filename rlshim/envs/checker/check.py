@@ -8,8 +8,8 @@ from rlshim.envs.adapt import create
 from rlshim.envs.checker.actions import chooser_for
 from rlshim.envs.checker.inspector import Inspector
 from rlshim.envs.checker.report import Report
-from rlshim.envs.dialects import ByAgent
-from rlshim.envs.view import View
+from rlshim.envs.source.dialects import ByAgent
+from rlshim.envs.view.base import View
 from rlshim.errors import ConfigError, EnvCheckError, EnvError
 
 

@@ -13,10 +13,10 @@ from rlshim.envs.checker.actions import Chooser, mask_in, random_action
 from rlshim.envs.checker.repairs import REPAIRS, repairs_in
 from rlshim.envs.checker.report import Finding, Report
 from rlshim.envs.checker.values import leaves
-from rlshim.envs.declarations import ALL, AgentID, declared, id_lists
-from rlshim.envs.dialects import ByAgent, MultiAgentDialect, SingleAgentDialect, Step
-from rlshim.envs.ledger import Ledger, Problem
-from rlshim.envs.roster import Roster
+from rlshim.envs.source.declarations import ALL, AgentID, declared, id_lists
+from rlshim.envs.source.dialects import ByAgent, MultiAgentDialect, SingleAgentDialect, Step
+from rlshim.envs.source.roster import Roster
+from rlshim.envs.view.ledger import Ledger, Problem
 from rlshim.spaces.codecs import Codec, plain_codec
 from rlshim.spaces.convert import convert
 

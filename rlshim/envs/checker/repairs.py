@@ -6,9 +6,9 @@ from typing import Iterator
 
 import numpy as np
 
-from rlshim.envs.declarations import ALL, COMMON, AgentID
-from rlshim.envs.dialects import Step
-from rlshim.envs.ledger import Ledger
+from rlshim.envs.source.declarations import ALL, COMMON, AgentID
+from rlshim.envs.source.dialects import Step
+from rlshim.envs.view.ledger import Ledger
 
 # kind: what RLlib expects, and what rlshim does
 REPAIRS = {

@@ -1,0 +1,1 @@
+"""Work with a whole algorithm: acting, Tune, and the conformance run."""

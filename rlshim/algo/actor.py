@@ -1,0 +1,152 @@
+"""`Actor`: from the env's observation to an action that the env accepts."""
+
+from __future__ import annotations
+
+from typing import Any, Hashable, Iterable, Mapping
+
+from ray.rllib.env.env_context import EnvContext
+from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
+
+from rlshim.envs.adapt import view_of
+from rlshim.envs.view.base import View
+from rlshim.envs.view.single_agent import SingleAgentView
+from rlshim.errors import ConfigError, SpaceError
+from rlshim.policies.mapping import mapping_of
+from rlshim.results.recorder import view_config_of
+from rlshim.spaces.codecs import Codec, Misfit, plain_codec
+from rlshim.spaces.convert import convert
+from rlshim.spaces.library import kind_of
+from rlshim.spaces.roles import ROLES
+from rlshim.stacks import Algorithm, stack_of
+from rlshim.stacks.interface import Inference
+
+
+class Actor:
+    """Acts with one policy of a built algorithm, and follows its weights as it trains.
+
+    Observations and actions are in the env's own spaces. A recurrent policy remembers each
+    `agent_id` apart, until `reset()`.
+    """
+
+    def __init__(self, algo: Algorithm, policy_id: str | None = None) -> None:
+        stack, view_config = stack_of(algo), view_config_of(algo)
+        scripts, policies = view_config.scripts if view_config else {}, stack.policy_ids(algo)
+        if policy_id is None and len(policies) == 1:
+            (policy_id,) = policies
+        if policy_id is None or policy_id not in (*policies, *scripts):
+            raise ConfigError(
+                f"The algorithm has no policy {policy_id!r}. Pass one of {[*policies, *scripts]}."
+            )
+        self.policy_id = policy_id
+        self._memories: dict[Hashable, dict[str, Any]] = {}
+        self._script = scripts.get(policy_id)
+        if self._script:
+            return
+        self._inference = stack.inference(algo, policy_id)
+        if view_config and policy_id in view_config.own_spaces:
+            own = view_config.own_spaces[policy_id]
+            codecs = [view_config.policy_codec(role, own[role], policy_id) for role in ROLES]
+        else:
+            codecs = _codecs_from_env(algo, self._inference, policy_id)
+        self._encode, self._decode = codecs[0].encode, codecs[1].decode
+        space = self._inference.action_space
+        is_choice = kind_of(space) in ("Discrete", "MultiDiscrete")
+        squashed = algo.config["normalize_actions"] and not is_choice
+        self._bounds = get_base_struct_from_space(space) if squashed else None
+
+    def act(
+        self,
+        obs: Any,
+        explore: bool = False,
+        *,
+        agent_id: Hashable = None,
+        reward: float = 0.0,
+    ) -> Any:
+        """`reward` is the previous one, for an old-stack LSTM with `lstm_use_prev_reward`."""
+        return self._act([obs], [agent_id], [reward], explore)[0]
+
+    def act_batch(
+        self,
+        observations: Mapping[Hashable, Any] | Iterable[Any],
+        explore: bool = False,
+        *,
+        rewards: Mapping[Hashable, float] | None = None,
+    ) -> Any:
+        """One forward pass for a dict by agent id, or for a list whose positions are the ids."""
+        by_id = isinstance(observations, Mapping)
+        rows = dict(observations) if by_id else dict(enumerate(observations))
+        paid = [(rewards or {}).get(agent, 0.0) for agent in rows]
+        actions = self._act(list(rows.values()), list(rows), paid, explore) if rows else []
+        return dict(zip(rows, actions)) if by_id else actions
+
+    def reset(self, agent_id: Hashable = None) -> None:
+        """Forget one agent's episode, or everyone's."""
+        if agent_id is None:
+            self._memories.clear()
+        else:
+            self._memories.pop(agent_id, None)
+
+    def _act(self, rows: list[Any], agents: list[Any], rewards: list[float], explore: bool) -> Any:
+        if self._script:
+            return [self._script(row) for row in rows]
+        try:
+            rows = [self._encode(row) for row in rows]
+        except Misfit as misfit:
+            raise SpaceError(
+                f"Policy {self.policy_id!r} needs observation{misfit.path} with {misfit.expected}, "
+                f"and got {misfit.found}. Pass one agent's observation as the env returned it."
+            ) from None
+        memories = []
+        if self._inference.is_recurrent:
+            memories = [self._memories.setdefault(agent, {}) for agent in agents]
+            for memory, reward in zip(memories, rewards):
+                memory["reward"] = reward
+        actions = self._inference.decide(rows, agents, memories, explore)
+        if self._bounds is not None:
+            actions = [_unsquash(action, self._bounds) for action in actions]
+        try:
+            return [self._decode(action) for action in actions]
+        except Misfit as misfit:
+            raise SpaceError(
+                f"Policy {self.policy_id!r} gave action{misfit.path} with {misfit.found}. "
+                "Its training has diverged, or the observation is not finite."
+            ) from None
+
+
+def _unsquash(action: Any, spaces: Any) -> Any:
+    if isinstance(spaces, dict):
+        return {key: _unsquash(action[key], part) for key, part in spaces.items()}
+    if isinstance(spaces, tuple):
+        return tuple(map(_unsquash, action, spaces))
+    if kind_of(spaces) != "Box" or spaces.dtype.kind != "f" or not spaces.is_bounded():
+        return action
+    return spaces.low + (action + 1.0) * (spaces.high - spaces.low) / 2.0  # the codec clips
+
+
+def _codecs_from_env(algo: Algorithm, inference: Inference, policy_id: str) -> list[Codec]:
+    """For RLlib's own config: the codecs of an agent whose encoded spaces are the policy's."""
+    stack, config = stack_of(algo), algo.config
+    wanted = [convert(inference.observation_space), convert(inference.action_space)]
+    envs = stack.envs_of(stack.local_sampler(algo))
+    env = envs[0] if envs else algo.env_creator(EnvContext(config["env_config"], worker_index=0))
+    try:
+        view: Any = env if isinstance(env, View) else env is not None and view_of(env)
+        agents = [None] if isinstance(view, SingleAgentView) else view and view.possible_agents
+        found: dict[Any, list[Codec]] = {}
+        for agent in agents or ():
+            spaces = [view.own_space(role, agent) for role in ROLES]
+            codecs = [
+                view._view_config.codec(role, space, agent) for role, space in zip(ROLES, spaces)
+            ]
+            if codecs[1].space == wanted[1]:
+                found[agent] = codecs
+    finally:
+        if not envs and hasattr(env, "close"):
+            env.close()
+    if len(found) > 1:  # they may still differ, as Discrete spaces do by `start`
+        served = mapping_of(algo)
+        found = {a: codecs for a, codecs in found.items() if served(a) == policy_id} or found
+    plain = [plain_codec(wanted[0]), plain_codec(wanted[1], action=True)]
+    own = next(iter(found.values()), plain)
+    # A wrapper of the user's may have changed the observations on their way to the policy.
+    return [own[0] if own[0].space == wanted[0] else plain[0], own[1]]

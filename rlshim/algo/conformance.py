@@ -1,0 +1,116 @@
+"""Verifies the no-loss guarantee for one env, on the rows that RLlib's sampler really returns."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections import defaultdict
+from typing import Any
+
+from rlshim.config.algorithm_config import AlgorithmConfig, PPOConfig
+from rlshim.config.env_entry import make_sample_env
+from rlshim.envs.adapt import adapt
+from rlshim.envs.view.multi_agent import MultiAgentView
+from rlshim.errors import DataLossWarning, EnvError
+from rlshim.results.callbacks import Episode
+from rlshim.results.metrics import metrics
+from rlshim.spaces.roles import ROLES
+from rlshim.stacks import Algorithm, stack_flags, stack_of
+from rlshim.stacks.records import Row
+
+_MOST_BATCHES = 200
+
+
+def audit_training(
+    env: Any, env_config: dict[str, Any] | None, stack: str, config: AlgorithmConfig | None = None
+) -> int:
+    """Sample a few episodes and train once. Raises EnvError, or returns how many were compared.
+
+    `config` replaces the tiny default, for an env that needs its own model or policies.
+    """
+    played: dict[str, Episode] = {}
+
+    def on_episode_end(episode: Episode) -> None:
+        played[episode.id_] = episode
+
+    config = (
+        (config or _tiny_ppo(env, env_config)).copy().environment(env, env_config=env_config or {})
+    )
+    config.api_stack(**stack_flags(stack)).env_runners(num_env_runners=0)
+    config.callbacks(on_episode_end=on_episode_end)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", DataLossWarning)
+        try:
+            algo = config.build_algo()
+            try:
+                return _compare(algo, played)
+            finally:
+                algo.stop()
+        except (DataLossWarning, RuntimeError) as error:
+            cause = error.__cause__ or error  # the new stack hides an env's errors
+            if isinstance(cause, (DataLossWarning, EnvError)):
+                raise EnvError(str(cause)) from error
+            raise
+
+
+def _tiny_ppo(env: Any, env_config: dict[str, Any] | None) -> AlgorithmConfig:
+    """One policy for each kind of agent. The odd fragment length makes batches cut episodes."""
+    config = PPOConfig().rl_module(model_config={"fcnet_hiddens": [8]}).debugging(seed=0)
+    config.training(
+        train_batch_size=74, minibatch_size=37, num_epochs=1, rollout_fragment_length=37
+    )
+    view = adapt(make_sample_env(env, env_config, workers=0))
+    try:
+        if isinstance(view, MultiAgentView):
+            kinds: list[Any] = []
+            policy_of = {}
+            for agent in view.possible_agents:
+                kind = [view.own_space(role, agent) for role in ROLES]
+                kinds += [] if kind in kinds else [kind]
+                policy_of[agent] = f"policy_{kinds.index(kind)}"
+            config.multi_agent(
+                policies=set(policy_of.values()),
+                policy_mapping_fn=lambda agent_id: policy_of.get(agent_id, "policy_0"),
+            )
+    finally:
+        view.close()
+    return config
+
+
+def _compare(algo: Algorithm, played: dict[str, Episode]) -> int:
+    stack = stack_of(algo)
+    sampled: dict[str, dict[Any, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for _ in range(_MOST_BATCHES):
+        for row in stack.sample_rows(stack.local_sampler(algo)):
+            sampled[row.episode][row.agent].append(row)
+        if len(played) >= 3:
+            break
+    if not played:
+        raise EnvError(f"No episode ended in {_MOST_BATCHES} batches. Audit with shorter episodes.")
+    for episode in played.values():
+        totals = episode._totals
+        paid = sorted(
+            (steps, totals.returns.get(agent, 0.0)) for agent, steps in totals.acted.items()
+        )
+        trajectories = list(sampled[episode.id_].values())
+        kept = sorted((len(rows), sum(row.reward for row in rows)) for rows in trajectories)
+        whole = all(
+            [row.ends for row in rows] == [False] * (len(rows) - 1) + [True]
+            for rows in trajectories
+        )
+        agree = len(paid) == len(kept) and all(
+            mine[0] == theirs[0] and math.isclose(mine[1], theirs[1], rel_tol=1e-4, abs_tol=1e-3)
+            for mine, theirs in zip(paid, kept)
+        )
+        if not (whole and agree):
+            raise EnvError(
+                f"The env's agents played (steps, return) {paid!r:.300}, but the {stack.name} API "
+                f"stack's batches hold {kept!r:.300}{'' if whole else ', with wrong endings'}. "
+                "This is a fault of rlshim's; please report it with the env."
+            )
+    compared = len(played)
+    if not metrics(algo.train()).losses:
+        raise EnvError(
+            "One training iteration reported no loss. Check that some policy is trained."
+        )
+    return compared

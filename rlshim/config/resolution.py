@@ -1,0 +1,174 @@
+"""From a config's settings and its env to RLlib's own config."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import uuid
+from typing import Any
+
+from ray import tune
+
+from rlshim.config.env_entry import entry_class, make_sample_env
+from rlshim.config.translation import translate
+from rlshim.envs.adapt import dialect_of, view_of
+from rlshim.envs.source.dialects import MultiAgentDialect
+from rlshim.envs.view.base import View
+from rlshim.envs.view.multi_agent import MultiAgentView
+from rlshim.policies.encoding import TrainingViewConfig, needs_of
+from rlshim.policies.mapping import PolicyMapping
+from rlshim.policies.own_spaces import find_own_spaces
+from rlshim.policies.requests import read_policies, scripts_in
+from rlshim.releases.settings import STACK_FLAGS, native_key
+from rlshim.results.dispatch import dispatcher_class
+from rlshim.results.setup import CallbackSetup
+from rlshim.settings import names
+from rlshim.settings.context import PROFILE, BuildContext
+from rlshim.settings.draft import Draft
+from rlshim.spaces.codecs import plain_codec
+from rlshim.spaces.roles import ROLES
+from rlshim.stacks import choose_stack
+from rlshim.stacks.interface import PolicyBuild
+
+_SETTLED_HERE = (
+    *STACK_FLAGS,
+    *("env", "horizon", "callbacks_class", "evaluation_config", "native_options"),
+    *("policies", "policy_mapping_fn", "algorithm_config_overrides_per_module"),
+    *("observation_space", "action_space"),
+    *names.HOOK_FUNCTIONS,
+)
+
+
+class Resolution:
+    """`native` is RLlib's config; `adjustments` says what was added to the user's settings."""
+
+    def __init__(self, algorithm: str, settings: dict[str, Any]) -> None:
+        self.adjustments: list[str] = []
+        self._settings = settings = {"framework": "torch", **settings}
+        self._stack = choose_stack(algorithm, settings)
+        context = BuildContext(algorithm, self._stack.name)
+        workers = settings.get("num_env_runners", context.default("num_env_runners"))
+        env = make_sample_env(settings.get("env"), settings.get("env_config"), workers)
+        try:
+            own_env = env.env if isinstance(env, View) else env
+            multi_agent = isinstance(dialect_of(own_env), MultiAgentDialect)
+            self._context = context._replace(multi_agent=multi_agent)
+            self._policies = read_policies(settings, self._context)
+            self._view_config = self._make_view_config()
+            if isinstance(env, View):
+                self._view_config.flattens = env._view_config.flattens
+            view = view_of(own_env, self._view_config)
+            self._view_config.own_spaces = find_own_spaces(
+                view, self._view_config, self._policies, settings
+            )
+            self._add_needed_settings(view)
+        finally:
+            if hasattr(env, "close"):
+                env.close()
+        self._note_codecs()
+        self.cautions = self._stack.cautions(settings, self._context)
+        self.native = self._stack.native_config(self._context, self._native_keys())
+        options = settings.get("native_options")
+        if options and isinstance(self.native, dict):
+            self.native.update(options)
+        elif options:
+            self.native.update_from_dict(options)
+
+    def _own_settings(self, policy_id: str) -> dict[str, Any]:
+        return names.merged(self._settings, self._policies[policy_id].overrides)
+
+    def _make_view_config(self) -> TrainingViewConfig:
+        scripts = scripts_in(self._settings)
+        mapping = PolicyMapping(
+            self._settings.get("policy_mapping_fn"),
+            [*self._policies, *scripts],
+            by_id_alone=bool(scripts),
+        )
+        needs = {
+            policy_id: needs_of(policy_id, request, self._own_settings(policy_id), self._context)
+            for policy_id, request in self._policies.items()
+        }
+        return TrainingViewConfig(needs, mapping, scripts, self._settings.get("horizon"))
+
+    def _add_needed_settings(self, view: View) -> None:
+        def all_start() -> bool:
+            return not isinstance(view, MultiAgentView) or view.starts_with_everyone()
+
+        for name, value, why in self._stack.needed_settings(
+            self._settings, self._context, all_start
+        ):
+            self._settings[name] = value
+            self.adjustments.append(f"{name}={value!r}, because {why}")
+
+    def _note_codecs(self) -> None:
+        for policy_id, spaces in self._view_config.own_spaces.items():
+            for role, space in spaces.items():
+                seen = self._view_config.policy_codec(role, space, policy_id).space
+                if seen != plain_codec(space, action=role == "action").space:
+                    self.adjustments.append(
+                        f"policy {policy_id!r} sees the {role} space {space!r:.200} encoded as "
+                        f"{seen!r:.120}, because RLlib cannot take it as it is"
+                    )
+
+    def _translate(self, settings: dict[str, Any]) -> Draft:
+        rest = {name: value for name, value in settings.items() if name not in _SETTLED_HERE}
+        return translate(rest, self._context)
+
+    def _changes(self, overrides: dict[str, Any], keys: dict[str, Any]) -> dict[str, Any]:
+        """The native keys that these overrides state, or make differ from `keys`."""
+        changed = self._translate(names.merged(self._settings, overrides)).keys if overrides else {}
+        stated = {native_key(PROFILE, name) for name in overrides}
+        return {
+            key: value
+            for key, value in changed.items()
+            if key in stated or key not in keys or not names.same(value, keys[key])
+        }
+
+    def _native_keys(self) -> dict[str, Any]:
+        settings, context = self._settings, self._context
+        draft = self._translate(settings)
+        keys = draft.keys
+        policies = {name: self._policy_build(name, keys) for name in self._policies}
+
+        given = settings.get("evaluation_config") or {}
+        overrides = names.read(context.algorithm, given)
+        evaluation = {
+            **(context.default("evaluation_config") or {}),
+            **self._changes(overrides, keys),
+        }
+        if "env" in overrides:
+            evaluation["env"] = self._env_key(overrides["env"])
+        for name in set(overrides) & set(_SETTLED_HERE) - {"env"}:
+            if name != "policy_mapping_fn":
+                raise context.ignores(f"evaluation_config[{name!r}]", overrides[name])
+            mapping = PolicyMapping(overrides[name], list(self._policies), by_id_alone=False)
+            evaluation["multiagent"] = {name: mapping}
+        if evaluation:
+            keys["evaluation_config"] = evaluation
+
+        keys["env"] = self._env_key(settings["env"])
+        setup = CallbackSetup(settings, context, self._view_config)
+        keys[native_key(PROFILE, "callbacks_class")] = dispatcher_class(setup)
+        if "env_config" in keys:
+            keys["env_config"] = copy.copy(keys["env_config"] or {})
+        self._stack.set_policies(draft, policies)
+        if context.multi_agent:
+            keys["policy_mapping_fn"] = self._view_config.mapping
+        if keys.get("policies_to_train") and not callable(keys["policies_to_train"]):
+            keys["policies_to_train"] = list(keys["policies_to_train"])
+        return keys
+
+    def _env_key(self, env: Any) -> Any:
+        entry = entry_class(env, self._view_config)
+        if not self._settings.get("remote_worker_envs"):
+            return entry
+        name = f"{entry.__name__}-{uuid.uuid4().hex[:8]}"  # RLlib would make a class an actor
+        tune.register_env(name, functools.partial(entry))
+        return name
+
+    def _policy_build(self, policy_id: str, keys: dict[str, Any]) -> PolicyBuild:
+        request, config = self._policies[policy_id], self._view_config
+        own = config.own_spaces[policy_id]
+        observations, actions = (config.policy_codec(role, own[role], policy_id) for role in ROLES)
+        changes = self._changes(request.overrides, keys)
+        return PolicyBuild(request, config.needs[policy_id], observations, actions, changes)

@@ -1,0 +1,132 @@
+"""The agents and spaces of a multi-agent view, under every name that a release reads them by."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from rlshim.envs.source.declarations import AgentID
+from rlshim.envs.source.dialects import MultiAgentDialect
+from rlshim.envs.source.roster import Roster
+from rlshim.envs.view.base import View
+from rlshim.errors import EnvError
+from rlshim.spaces.codecs import Codec
+from rlshim.spaces.convert import dict_of
+from rlshim.spaces.roles import ROLES
+from rlshim.stacks.records import ViewRules
+
+
+class MultiAgentSpaces(View):
+    _dialect: MultiAgentDialect
+
+    @functools.cached_property
+    def _roster(self) -> Roster:
+        roster = Roster(self.env, self._peek)
+        roster.agents = [
+            agent for agent in roster.agents if not self._view_config.script_for(agent)
+        ]
+        return roster
+
+    def _peek(self) -> dict[AgentID, Any]:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def _codecs(self) -> dict[str, dict[AgentID, Codec]]:
+        self._shared_codecs: dict[Any, Codec] = {}
+        agents = self._roster.agents
+        return {role: {agent: self._make_codec(role, agent) for agent in agents} for role in ROLES}
+
+    def _make_codec(self, role: str, agent: AgentID) -> Codec:
+        space = self.own_space(role, agent)
+        if space is None:
+            if self._rules.needs_agent_spaces:
+                raise EnvError(
+                    f"{self._dialect.name} gives agent {agent!r} no {role} space, and the new API "
+                    f"stack needs one. Assign `{role}_space`, or add the agent to `{role}_spaces`."
+                )
+            return Codec(None)  # the old stack can take spaces from the policies
+        key = role, id(space), self._view_config.group_of(agent)
+        if key not in self._shared_codecs:
+            self._shared_codecs[key] = self._view_config.codec(role, space, agent)
+        return self._shared_codecs[key]
+
+    def _admit(self, agent: AgentID) -> None:
+        """Take in an agent that the env did not declare."""
+        new = {role: self._make_codec(role, agent) for role in ROLES}
+        if self._handle and self._rules.needs_agent_spaces:
+            for known in self._roster.agents:
+                if all(self._codecs[role][known].space == new[role].space for role in ROLES):
+                    self._handle.stack.admit_agent(self._handle.sampler, agent, like=known)
+                    break
+            else:
+                raise EnvError(
+                    f"Agent {agent!r} of {self._dialect.name} is undeclared and has spaces unlike "
+                    "any other's. The new API stack needs it listed in `possible_agents`."
+                )
+        for role in ROLES:
+            self._codecs[role][agent] = new[role]
+
+    @property
+    def _rules(self) -> ViewRules:
+        return ViewRules() if self._handle is None else self._handle.rules
+
+    def own_space(self, role: str, agent: AgentID) -> Any:
+        return self._roster.space(role, agent)
+
+    @property
+    def possible_agents(self) -> list[AgentID]:
+        return self._roster.agents
+
+    agents = possible_agents
+
+    def get_agent_ids(self) -> set[AgentID]:
+        return set(self._roster.agents)
+
+    def get_observation_space(self, agent_id: AgentID) -> Any:
+        return self._space("observation", agent_id)
+
+    def get_action_space(self, agent_id: AgentID) -> Any:
+        return self._space("action", agent_id)
+
+    def _space(self, role: str, agent: AgentID) -> Any:
+        if agent not in self._codecs[role]:
+            self._admit(agent)
+        return self._codecs[role][agent].space
+
+    @property
+    def observation_spaces(self) -> dict[AgentID, Any]:
+        return {agent: self._space("observation", agent) for agent in self._roster.agents}
+
+    @property
+    def action_spaces(self) -> dict[AgentID, Any]:
+        return {agent: self._space("action", agent) for agent in self._roster.agents}
+
+    @functools.cached_property
+    def _differ(self) -> bool:
+        for spaces in (self.observation_spaces, self.action_spaces):
+            first, *others = list(spaces.values()) or [None]
+            if any(space is not first and space != first for space in others):
+                return True
+        return False
+
+    @property
+    def _spaces_in_preferred_format(self) -> bool:
+        """Keyed by agent. One shared space is what every release of the old stack understands."""
+        return self._rules.needs_agent_spaces or self._differ
+
+    _obs_space_in_preferred_format = _action_space_in_preferred_format = _spaces_in_preferred_format
+
+    @functools.cached_property
+    def _whole_spaces(self) -> list[Any]:
+        by_role = (self.observation_spaces, self.action_spaces)
+        if self._spaces_in_preferred_format:
+            return [dict_of({a: s for a, s in by.items() if s is not None}) for by in by_role]
+        return [next(iter(spaces.values()), None) for spaces in by_role]
+
+    @property
+    def observation_space(self) -> Any:
+        return self._whole_spaces[0]
+
+    @property
+    def action_space(self) -> Any:
+        return self._whole_spaces[1]

@@ -1,0 +1,108 @@
+"""What every view shares: it holds the user's env, and speaks the installed Ray's protocol."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rlshim.envs.source.dialects import Dialect
+from rlshim.envs.view.config import ViewConfig
+from rlshim.envs.view.episode_totals import EpisodeTotals
+from rlshim.errors import EnvError
+from rlshim.helpers.forwarding import Forwarding
+from rlshim.spaces.codecs import Misfit
+from rlshim.stacks.sampler_handle import SamplerHandle, find_sampler
+
+
+class _Count:
+    """Apart from the view, where each assignment passes through `__setattr__`."""
+
+    steps = 0
+
+
+class View(Forwarding):
+    """The user's env is `.env`. Public attributes that the view lacks are read and set there."""
+
+    env: Any
+    _skip_env_checking = True  # RLlib's checker rejects valid envs and plays illegal moves
+
+    def __init__(
+        self, dialect: Dialect, view_config: ViewConfig, handle: SamplerHandle | None
+    ) -> None:
+        vars(self)["env"] = dialect.env
+        self._view_config = view_config
+        self._totals = EpisodeTotals({})
+        self._uncounted = _Count()
+        self._handle = handle
+        self._next_seed: int | None = None
+        self._was_reset = False
+
+    def _forwards(self, name: str) -> bool:
+        return super()._forwards(name) and name != "env"
+
+    def _forwarded(self, name: str) -> Any:
+        return getattr(self.env, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_") or name == "env" or hasattr(type(self), name):
+            super().__setattr__(name, value)
+        else:
+            setattr(self.env, name, value)
+
+    def __repr__(self) -> str:
+        return f"<rlshim view of {self.env!r}>"
+
+    __str__ = __repr__
+
+    @property
+    def episode_totals(self) -> EpisodeTotals:
+        return self._totals
+
+    def take_step_count(self) -> int:
+        """The steps that RLlib has taken since the last call."""
+        steps, self._uncounted.steps = self._uncounted.steps, 0
+        return steps
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return dict(getattr(self.env, "metadata", None) or {})
+
+    @property
+    def render_mode(self) -> Any:
+        return getattr(self.env, "render_mode", None)
+
+    def render(self, *args: Any, **kwargs: Any) -> Any:
+        return self.env.render(*args, **kwargs)
+
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()
+
+    def seed(self, seed: int | None = None) -> list[int | None]:
+        """How RLlib seeds before gymnasium. The seed belongs to the next reset only."""
+        self._next_seed = seed
+        return [seed]
+
+    @property
+    def pending_seed(self) -> int | None:
+        return self._next_seed
+
+    def seed_for_reset(self, seed: int | None) -> int | None:
+        if seed is None:
+            seed = self._next_seed
+        if not self._was_reset:
+            self._handle = self._handle or find_sampler()
+            if seed is None and self._handle:  # some releases drop the seed, or drop a seed of 0
+                seed = self._handle.next_seed()
+        self._next_seed, self._was_reset = None, True
+        return seed
+
+    def _misfit(self, misfit: Misfit, role: str, where: str) -> EnvError:
+        fix = (
+            "Check the policy's action space; NaN means that training has diverged"
+            if role == "action"
+            else "Correct the env or its space; rlshim.check_env lists every such fault"
+        )
+        return EnvError(
+            f"{where} of {type(self.env).__name__}: {role}{misfit.path} should have "
+            f"{misfit.expected}, but has {misfit.found}. {fix}."
+        )

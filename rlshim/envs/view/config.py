@@ -1,0 +1,37 @@
+"""What a view does beyond the import alone. rlshim's configs and `adapt` fill it in."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from rlshim.envs.source.declarations import AgentID
+from rlshim.spaces.codecs import Codec, plain_codec
+from rlshim.spaces.flat_actions import Head, action_codec
+from rlshim.spaces.flat_observations import FlatCodec
+from rlshim.spaces.roles import ROLES
+
+
+class ViewConfig:
+    """This one changes no structure, unless it is asked to flatten."""
+
+    max_steps: int | None = None  # truncate episodes here
+    has_scripts = False
+    keeps_totals = False  # for callbacks and `metrics`
+
+    def __init__(self, flattens: dict[str, bool] | None = None) -> None:
+        self.flattens = flattens or dict.fromkeys(ROLES, False)
+
+    def codec(self, role: str, space: Any, agent: AgentID) -> Codec:
+        if not self.flattens[role]:
+            return plain_codec(space, action=role == "action")
+        if role == "observation":
+            return FlatCodec(space)
+        return action_codec(space, Head("one flat action space", nested=False))
+
+    def group_of(self, agent: AgentID) -> Any:
+        """Agents of one group that share a space also share its codec."""
+        return None
+
+    def script_for(self, agent: AgentID) -> Callable[[Any], Any] | None:
+        """The function that plays this agent inside the view, if RLlib is not to."""
+        return None

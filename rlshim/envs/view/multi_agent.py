@@ -1,0 +1,201 @@
+"""The multi-agent env that RLlib sees: the stream of steps that each API stack needs."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, Iterable
+
+from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
+from ray.util import log_once
+
+from rlshim.envs.source.declarations import COMMON, AgentID
+from rlshim.envs.source.dialects import ByAgent, MultiAgentDialect, Step
+from rlshim.envs.view.agent_spaces import MultiAgentSpaces
+from rlshim.envs.view.base import View
+from rlshim.envs.view.config import ViewConfig
+from rlshim.envs.view.episode_totals import EpisodeTotals
+from rlshim.envs.view.ledger import Ledger, Problem
+from rlshim.envs.view.older_forms import (
+    FIVE_VALUES,
+    TupleId,
+    floatable,
+    four_values,
+    nest_common_info,
+)
+from rlshim.envs.view.scripted_agents import ScriptedAgents
+from rlshim.errors import DataLossWarning, EnvError
+from rlshim.releases.installed import installed_profile
+from rlshim.spaces.codecs import Misfit
+from rlshim.stacks import BASE_ENV_STACK
+from rlshim.stacks.sampler_handle import SamplerHandle
+
+PATIENCE = 10_000  # steps that may pass with nobody asked, or with an ending held back
+PROFILE = installed_profile()
+
+
+class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
+    """It has no `_agent_ids`: that is the only way to keep the new stack's checker off an env."""
+
+    def __init__(
+        self, dialect: MultiAgentDialect, view_config: ViewConfig, handle: SamplerHandle | None
+    ) -> None:
+        View.__init__(self, dialect, view_config, handle)
+        self._dialect = dialect
+        self._ledger: Ledger | None = None
+        self._warned: set[str] = set()
+        log_once("ma_env_super_ctor_called")  # spends the checker's complaint about `_agent_ids`
+
+    def to_base_env(self, *args: Any, **kwargs: Any) -> Any:
+        self._handle = self._handle or SamplerHandle(BASE_ENV_STACK.name)
+        return super().to_base_env(*args, **kwargs)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        seed = self.seed_for_reset(seed)
+        if self._ledger is None:
+            self._active_rules = self._rules
+            self._encoders, self._decoders = self._codecs["observation"], self._codecs["action"]
+        elif self._active_rules.hold == "all" and self._ledger.held:
+            self._warn_held("was reset before the episode was over", "Drop `horizon`, and truncate")
+        self._ledger = ledger = Ledger(
+            self._encode,
+            self._report,
+            possible_agents=self._roster.complete,
+            hold=self._active_rules.hold,
+        )
+        observations, infos = self._dialect.reset(seed, options)
+        self._totals = EpisodeTotals(infos)
+        self._scripted = (
+            ScriptedAgents(self._view_config) if self._view_config.has_scripts else None
+        )
+        first: Step = observations, {}, {}, {}, infos
+        ledger.record(self._scripted.take_out(first) if self._scripted else first)
+        self._play_until_asked(ledger)
+        if ledger.over:
+            raise EnvError(
+                f"An episode of {self._dialect.name} ended at step {ledger.step} before any agent "
+                "had an observation. RLlib cannot sample it; reset again inside reset()."
+            )
+        observations, _, _, _, infos = self._emit(ledger)
+        return (observations, infos) if FIVE_VALUES else observations
+
+    def step(self, action_dict: ByAgent) -> Any:
+        ledger = self._ledger
+        if ledger is None or ledger.over:
+            raise EnvError(f"{self._dialect.name} has no episode under way. Call reset() first.")
+        self._uncounted.steps += 1
+        if self._active_rules.fragments_can_trip and ledger.only_newcomers and self._handle:
+            self._handle.stack.get_past_empty_fragment(self._handle.sampler)
+        self._play(ledger, self._decode(action_dict, ledger))
+        self._play_until_asked(ledger)
+        step = self._emit(ledger)
+        return step if FIVE_VALUES else four_values(step)
+
+    def starts_with_everyone(self) -> bool:
+        """Whether the agents are declared, and all act in the first step. Resets the env."""
+        return self._roster.declares_agents and set(self._roster.agents) <= set(self._peek())
+
+    def _peek(self) -> ByAgent:
+        observations = self._dialect.reset()[0]
+        for _ in range(PATIENCE):
+            if observations:
+                break
+            observations = self._dialect.step({})[0]
+        return observations
+
+    def _play(self, ledger: Ledger, actions: ByAgent) -> None:
+        if self._scripted:
+            actions.update(self._scripted.actions())
+        acting = list(actions)  # an env may empty the dict that it is given
+        step = self._dialect.step(actions)
+        time_is_up = ledger.step + 1 == self._view_config.max_steps
+        ledger.record(
+            self._scripted.take_out(step) if self._scripted else step, time_is_up=time_is_up
+        )
+        if self._view_config.keeps_totals:
+            try:
+                self._totals.add(acting, step[1], step[4])
+            except Misfit as misfit:  # the ledger does not see scripted agents
+                raise self._misfit(misfit, "reward", f"Step {ledger.step}") from None
+
+    def _play_until_asked(self, ledger: Ledger) -> None:
+        """Steps in which nobody acts are played here, because some releases crash on them."""
+        since = ledger.step
+        while not (ledger.asked or ledger.over):
+            if ledger.step - since >= PATIENCE:
+                raise EnvError(
+                    f"{self._dialect.name} has given no living agent an observation since step "
+                    f'{since}, for {PATIENCE} steps. Set "__all__" when the episode is over.'
+                )
+            self._play(ledger, {})
+
+    def _emit(self, ledger: Ledger) -> Step:
+        rules = self._active_rules
+        known = {*ledger.living, *ledger.ended} if rules.joining_is_unsafe else ()
+        step = ledger.emit()
+        observations, _, _, truncateds, infos = step
+        if ledger.over and rules.flags_truncation_once:
+            truncateds.update(dict.fromkeys(observations, False))
+        if COMMON in infos and not PROFILE.common_info:
+            nest_common_info(infos)
+        if rules.disguises_tuples:
+            step = ({floatable(agent): o for agent, o in observations.items()}, *step[1:])
+        if rules.idling_is_unsafe:
+            idle = (a for a in (*ledger.living, *ledger.held) if a not in observations)
+            self._warn_uneven(ledger, idle, "is idle")
+        if rules.joining_is_unsafe and known:
+            self._warn_uneven(ledger, (a for a in observations if a not in known), "joins late")
+        if ledger.held and ledger.step - next(iter(ledger.held.values())).step >= PATIENCE:
+            self._warn_held(f"has gone on for {PATIENCE} steps", "Truncate episodes now and then")
+        return step
+
+    def _encode(self, agent: AgentID, observation: Any) -> Any:
+        if agent not in self._encoders:
+            self._admit(agent)
+        try:
+            return self._encoders[agent].encode(observation)
+        except Misfit as misfit:
+            assert self._ledger is not None
+            where = f"Agent {agent!r}, step {self._ledger.step}"
+            raise self._misfit(misfit, "observation", where) from None
+
+    def _decode(self, actions: ByAgent, ledger: Ledger) -> ByAgent:
+        decoded, decoders = {}, self._decoders
+        for agent, action in actions.items():
+            if type(agent) is TupleId:
+                agent = agent.original
+            try:
+                decoded[agent] = decoders[agent].decode(action)
+            except Misfit as misfit:
+                where = f"Agent {agent!r}, step {ledger.step + 1}"
+                raise self._misfit(misfit, "action", where) from None
+        return decoded
+
+    def _warn_uneven(self, ledger: Ledger, agents: Iterable[AgentID], habit: str) -> None:
+        for agent in agents:
+            found = (
+                f"it {habit}, and this algorithm on the new API stack of Ray {PROFILE.version} "
+                "crashes or loses its reward if a batch ends now"
+            )
+            fix = 'Set batch_mode="complete_episodes"'
+            self._report(Problem("uneven cut", agent, ledger.step, found, fix))
+            self._active_rules = self._active_rules._replace(
+                idling_is_unsafe=False, joining_is_unsafe=False
+            )
+            return
+
+    def _warn_held(self, cause: str, fix: str) -> None:
+        assert self._ledger is not None
+        agent, ending = next(iter(self._ledger.held.items()))
+        found = (
+            "it ended, and this sampler can take its last transition only when the episode is "
+            f"over, but the env {cause}"
+        )
+        self._report(Problem("held ending", agent, ending.step, found, f"{fix} in the env itself"))
+
+    def _report(self, problem: Problem) -> None:
+        message = f"{self._dialect.name}: {problem}"
+        if problem.fatal:
+            raise EnvError(message)
+        if problem.kind not in self._warned:
+            self._warned.add(problem.kind)
+            warnings.warn(message, DataLossWarning, stacklevel=2)

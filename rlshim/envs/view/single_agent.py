@@ -1,0 +1,88 @@
+"""The single-agent env that RLlib sees."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
+
+from rlshim.envs.source.declarations import declared
+from rlshim.envs.source.dialects import SingleAgentDialect
+from rlshim.envs.view.base import View
+from rlshim.envs.view.config import ViewConfig
+from rlshim.envs.view.episode_totals import EpisodeTotals
+from rlshim.envs.view.ledger import as_reward
+from rlshim.envs.view.older_forms import FIVE_VALUES, four_values_of_one
+from rlshim.errors import EnvError
+from rlshim.spaces.codecs import Codec, Misfit
+from rlshim.spaces.convert import convert
+from rlshim.spaces.library import gym
+from rlshim.spaces.roles import ROLES
+from rlshim.stacks.sampler_handle import SamplerHandle
+
+ONLY_AGENT = "agent0"  # the old stack's name for it
+
+
+class SingleAgentView(View, gym.Env):
+    def __init__(
+        self, dialect: SingleAgentDialect, view_config: ViewConfig, handle: SamplerHandle | None
+    ) -> None:
+        View.__init__(self, dialect, view_config, handle)
+        self._dialect = dialect
+        self._observations, self._actions = (self._make_codec(role) for role in ROLES)
+        self._steps = 0
+        self.spec = getattr(self.env, "spec", None)  # RLlib recognises Atari games by it
+
+    @property
+    def observation_space(self) -> Any:
+        return self._observations.space
+
+    @property
+    def action_space(self) -> Any:
+        return self._actions.space
+
+    def own_space(self, role: str, agent: Any = None) -> Any:
+        space = declared(self.env, f"{role}_space")
+        if space is None:
+            raise EnvError(
+                f"{self._dialect.name} has no {role}_space. Assign one in its constructor."
+            )
+        return convert(space, f"The {role} space")
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        observation, info = self._dialect.reset(self.seed_for_reset(seed), options)
+        self._steps, self._totals = 0, EpisodeTotals({ONLY_AGENT: info})
+        observation = self._show(observation)
+        return (observation, info) if FIVE_VALUES else observation
+
+    def step(self, action: Any) -> Any:
+        self._steps += 1
+        self._uncounted.steps += 1
+        action = self._translate(self._actions.decode, action, "action")
+        observation, reward, terminated, truncated, info = self._dialect.step(action)
+        ends_unseen = observation is None and (terminated or truncated)
+        observation = self._shown if ends_unseen else self._show(observation)
+        reward = self._translate(as_reward, reward, "reward")
+        self._totals.add((ONLY_AGENT,), {ONLY_AGENT: reward}, {ONLY_AGENT: info})
+        truncated = (truncated or self._steps == self._view_config.max_steps) and not terminated
+        step = observation, reward, terminated, truncated, info
+        return step if FIVE_VALUES else four_values_of_one(step)
+
+    def _show(self, observation: Any) -> Any:
+        self._shown = self._translate(self._observations.encode, observation, "observation")
+        return self._shown
+
+    def _make_codec(self, role: str) -> Codec:
+        return self._view_config.codec(role, self.own_space(role), ONLY_AGENT)
+
+    def _translate(self, translate: Any, value: Any, role: str) -> Any:
+        try:
+            return translate(value)
+        except Misfit as misfit:
+            error = self._misfit(misfit, role, f"Step {self._steps}")
+            if isinstance(getattr(self.env, "unwrapped", None), RLlibMultiAgentEnv):
+                error = EnvError(
+                    f"{error} This sampler takes any gym wrapper for a single-agent env. If it has "
+                    "several agents, register it with rlshim.register_env."
+                )
+            raise error from None

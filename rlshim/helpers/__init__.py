@@ -1,0 +1,1 @@
+"""Small tools that several layers use. They know nothing of Ray."""

@@ -1,0 +1,19 @@
+"""The keys under which releases report the same number. Each tuple has the newest first."""
+
+SAMPLING = ("env_runners", "env_runner_results", "sampler_results")
+EVALUATION = ("evaluation", "evaluation_results")
+LEARNING = ("learners", "learner_results")
+EPISODE_COUNT = ("episodes_this_iter", "num_episodes")
+LIFETIME_STEPS = "num_env_steps_sampled_lifetime"
+STEPS = "num_env_steps_sampled"  # for the lifetime on the old stack, and one iteration on the new
+ITERATION_STEPS = "num_env_steps_sampled_this_iter"
+OLDEST_STEPS = "timesteps_total"
+SAC_LOSSES = ("actor_loss", "critic_loss", "alpha_loss")
+
+# RLlib's name for a figure: the name that `Metrics` has for it.
+METRIC_NAMES = {
+    OLDEST_STEPS: "env_steps_lifetime",
+    LIFETIME_STEPS: "env_steps_lifetime",
+    **{f"episode_reward_{x}": f"episode_return_{x}" for x in ("mean", "min", "max")},
+    "policy_reward_mean": "policy_return_mean",
+}

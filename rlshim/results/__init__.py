@@ -1,0 +1,1 @@
+"""What training reports: callbacks, the recording of episodes, and `metrics`."""

@@ -1,0 +1,156 @@
+"""`metrics`: the numbers of a result, under one set of names."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from statistics import fmean
+from typing import Any, Dict, Optional
+
+from rlshim.errors import ConfigError
+from rlshim.releases import results as keys
+from rlshim.results.summaries import SECTION
+
+
+class Numbers(Dict[str, Optional[float]]):
+    """A dict of floats that gives None for a name that it lacks."""
+
+    def __missing__(self, name: str) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """Episode figures cover the episodes that ended in this iteration. What is absent is None."""
+
+    episode_return_mean: float | None = None
+    episode_return_min: float | None = None
+    episode_return_max: float | None = None
+    episode_len_mean: float | None = None
+    episodes_this_iter: int | None = None
+    policy_return_mean: Numbers = field(default_factory=Numbers)  # for one agent of the policy
+    custom: Numbers = field(default_factory=Numbers)
+    env_steps_lifetime: int | None = None
+    env_steps_this_iter: int | None = None
+    losses: Numbers = field(default_factory=Numbers)  # each policy's total loss
+    training_iteration: int | None = None
+    time_total_s: float | None = None
+    evaluation: Metrics | None = None  # only in iterations that evaluated
+
+
+def metrics(result: Mapping[str, Any]) -> Metrics:
+    """Read what `train()` or `evaluate()` returned, or a Tune trial's `last_result`."""
+    if not isinstance(result, Mapping):
+        raise ConfigError(f"metrics() got {result!r:.80}; it needs the dict that train() returns.")
+    if list(result) == ["evaluation"]:  # how some releases' evaluate() wraps it
+        result = result["evaluation"]
+    own = result.get(SECTION) or {}
+    return Metrics(
+        **_episode_figures(own if "episodes_this_iter" in own else _native_episodes(result)),
+        env_steps_lifetime=_count(own.get("env_steps_lifetime", lifetime_steps(result))),
+        env_steps_this_iter=_count(own.get("env_steps_this_iter", _iteration_steps(result))),
+        losses=_numbers(own["losses"] if "losses" in own else native_losses(result)),
+        training_iteration=_count(result.get("training_iteration")),
+        time_total_s=_number(result.get("time_total_s")),
+        evaluation=_evaluation(result, own),
+    )
+
+
+def _first(result: Mapping[str, Any], names: tuple[str, ...]) -> Any:
+    return next(filter(None, map(result.get, names)), None)
+
+
+def _number(value: Any) -> float | None:
+    if getattr(value, "shape", None) == ():
+        value = value.item()
+    return float(value) if isinstance(value, Real) and not math.isnan(value) else None
+
+
+def _count(value: Any) -> int | None:
+    number = _number(value)
+    return None if number is None else int(number)
+
+
+def _numbers(values: Mapping[str, Any] | None) -> Numbers:
+    numbers = {name: _number(value) for name, value in (values or {}).items()}
+    return Numbers({name: number for name, number in numbers.items() if number is not None})
+
+
+def _episode_figures(section: Mapping[str, Any]) -> dict[str, Any]:
+    names = ("episode_return_mean", "episode_return_min", "episode_return_max", "episode_len_mean")
+    return {
+        **{name: _number(section.get(name)) for name in names},
+        "episodes_this_iter": _count(section.get("episodes_this_iter")),
+        "policy_return_mean": _numbers(section.get("policy_return_mean")),
+        "custom": _numbers(section.get("custom")),
+    }
+
+
+def _native_episodes(result: Mapping[str, Any]) -> dict[str, Any]:
+    """For results of algorithms that RLlib's own config built."""
+    stats = _first(result, keys.SAMPLING) or result
+    fresh = _count(_first(stats, keys.EPISODE_COUNT))
+    if not fresh:
+        return {"episodes_this_iter": 0}
+    history = stats.get("hist_stats") or {}
+    returns = list(history.get("episode_reward", ()))[-fresh:]
+    figures = {"episodes_this_iter": fresh, "policy_return_mean": _native_policy_returns(stats)}
+    if returns:
+        figures["episode_len_mean"] = fmean(history["episode_lengths"][-fresh:])
+        reducers: dict[str, Any] = {"mean": fmean, "min": min, "max": max}
+        figures.update({f"episode_return_{name}": f(returns) for name, f in reducers.items()})
+    else:
+        figures["episode_len_mean"] = stats.get("episode_len_mean")
+        for name in (f"episode_return_{reducer}" for reducer in ("mean", "min", "max")):
+            figures[name] = stats.get(name, stats.get(name.replace("return", "reward")))
+    custom = stats.get("custom_metrics") or {}
+    figures["custom"] = {k[: -len("_mean")]: v for k, v in custom.items() if k.endswith("_mean")}
+    return figures
+
+
+def _native_policy_returns(stats: Mapping[str, Any]) -> Mapping[str, Any]:
+    if "policy_reward_mean" in stats:
+        return stats["policy_reward_mean"]
+    # Some releases of the new stack sum over a policy's agents; none says who serves whom.
+    sums, agents = (stats.get(f"{k}_episode_returns_mean") or {} for k in ("module", "agent"))
+    if len(sums) == 1 and agents:
+        return dict.fromkeys(sums, fmean(agents.values()))
+    return sums if len(sums) == len(agents) else {}
+
+
+def lifetime_steps(result: Mapping[str, Any]) -> float | None:
+    for place in (result, _first(result, keys.SAMPLING) or {}):
+        if place.get(keys.LIFETIME_STEPS):
+            return place[keys.LIFETIME_STEPS]
+    return result.get(keys.STEPS) or result.get(keys.OLDEST_STEPS)
+
+
+def _iteration_steps(result: Mapping[str, Any]) -> float | None:
+    if keys.LEARNING[0] in result or keys.OLDEST_STEPS not in result:
+        return (_first(result, keys.SAMPLING) or {}).get(keys.STEPS)
+    return result.get(keys.ITERATION_STEPS)
+
+
+def native_losses(result: Mapping[str, Any]) -> dict[str, float | None]:
+    losses = {}
+    by_policy = _first(result, keys.LEARNING)
+    for policy_id, stats in (by_policy or (result.get("info") or {}).get("learner") or {}).items():
+        if isinstance(stats, Mapping) and not policy_id.startswith("__all"):
+            stats = stats.get("learner_stats", stats)
+            parts = [_number(stats.get(name)) for name in keys.SAC_LOSSES]
+            whole = None if None in parts else sum(parts)  # type: ignore[arg-type]
+            losses[policy_id] = stats.get("total_loss", whole)
+    return losses
+
+
+def _evaluation(result: Mapping[str, Any], own: Mapping[str, Any]) -> Metrics | None:
+    if "episodes_this_iter" in own:
+        section = own.get("evaluation")
+        return Metrics(**_episode_figures(section)) if section else None
+    interval = (result.get("config") or {}).get("evaluation_interval")
+    section = _first(result, keys.EVALUATION)
+    if not section or (interval and result["training_iteration"] % interval):
+        return None  # some releases repeat the last evaluation
+    return Metrics(**_episode_figures(_native_episodes(section)))

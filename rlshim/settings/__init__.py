@@ -1,0 +1,1 @@
+"""Settings by themselves: their spellings, their values, and what they are translated for."""

@@ -1,0 +1,3 @@
+"""The two spaces that each agent has."""
+
+ROLES = ("observation", "action")

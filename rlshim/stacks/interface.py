@@ -1,0 +1,270 @@
+"""What rlshim needs of an API stack. `old/` and `new/` each have one file for each section."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, Callable, Collection, Hashable, Iterator, NamedTuple, TypeVar
+
+from rlshim.releases.classes import member_name
+from rlshim.releases.rllib import algorithm_class
+from rlshim.releases.settings import MULTI_AGENT_KEYS
+from rlshim.settings.context import PROFILE, BuildContext
+from rlshim.settings.draft import Draft
+from rlshim.spaces.codecs import Codec
+from rlshim.spaces.flat_actions import Head
+from rlshim.stacks.records import BufferRequest, ModelNeeds, PolicyRequest, Row, ViewRules
+from rlshim.weights.contents import Contents
+
+# RLlib's classes differ by release, so no type describes them.
+Algorithm = Any
+Sampler = Any  # a RolloutWorker on the old stack, an EnvRunner on the new
+_Result = TypeVar("_Result")
+
+
+class PolicyBuild(NamedTuple):
+    """All that is known of one policy when RLlib's config is written."""
+
+    request: PolicyRequest
+    needs: ModelNeeds
+    observations: Codec
+    actions: Codec
+    keys: dict[str, Any]  # the native keys in which it differs from the algorithm
+
+
+class Inference(ABC):
+    """One policy's live network, between RLlib's observations and its actions before unsquashing."""
+
+    observation_space: Any
+    action_space: Any
+    is_recurrent: bool
+
+    @abstractmethod
+    def decide(
+        self,
+        observations: list[Any],
+        agents: list[Hashable],
+        memories: list[dict[str, Any]],
+        explore: bool,
+    ) -> list[Any]:
+        """One action for each observation. `memories` holds a dict for each agent to keep."""
+
+
+class Stack(ABC):
+    name: str
+
+    # settings.py
+
+    foreign_settings: dict[str, tuple[Any, ...]]  # the other stack's, with their neutral values
+
+    def native_config(self, context: BuildContext, keys: dict[str, Any]) -> Any:
+        """The release's own config, on this stack, with these native keys set."""
+        config = algorithm_class(context.algorithm).get_default_config()
+        if isinstance(config, dict):
+            config = copy.deepcopy(config)
+            for key, value in keys.items():
+                (config["multiagent"] if key in MULTI_AGENT_KEYS else config)[key] = value
+            return config
+        self.switch_on(config, context)
+        for key, value in keys.items():
+            setattr(config, key, value)
+        return config
+
+    @abstractmethod
+    def switch_on(self, config: Any, context: BuildContext) -> None:
+        """Make RLlib's AlgorithmConfig use this stack."""
+
+    @abstractmethod
+    def needed_settings(
+        self, settings: dict[str, Any], context: BuildContext, all_start: Callable[[], bool]
+    ) -> Iterator[tuple[str, Any, str]]:
+        """Name, value and reason of each setting that must be added to the user's.
+
+        `all_start` says whether every agent acts in the first step. It resets the env.
+        """
+
+    @abstractmethod
+    def cautions(self, settings: dict[str, Any], context: BuildContext) -> list[str]:
+        """The faults of RLlib that this set-up has, and that rlshim cannot cure."""
+
+    @abstractmethod
+    def set_learners(self, draft: Draft, learners: int, gpus: float, gpus_each: float) -> None: ...
+
+    @abstractmethod
+    def set_sampling(self, draft: Draft) -> None:
+        """Batches, runners, filters and evaluation. `train_batch_size` is the total by now."""
+
+    @abstractmethod
+    def set_schedule(self, draft: Draft, name: str, schedule: list[list[float]]) -> None: ...
+
+    # off_policy.py
+
+    @abstractmethod
+    def stock_buffer(self, draft: Draft, request: BufferRequest) -> dict[str, Any]:
+        """The `replay_buffer_config` of RLlib's own class for this stack."""
+
+    @abstractmethod
+    def makes_buffer_class(self, kind: str | type) -> bool:
+        """Whether the algorithm will hold this `type` of its buffer as a class."""
+
+    @abstractmethod
+    def set_exploration(self, draft: Draft) -> None:
+        """For algorithms other than DQN."""
+
+    @abstractmethod
+    def set_epsilon_greedy(self, draft: Draft, epsilon: Any, options: dict[str, Any]) -> None:
+        """From today's `epsilon`, or from the options of the old stack's EpsilonGreedy."""
+
+    @abstractmethod
+    def set_sac_rates(self, draft: Draft, rates: dict[str, Any]) -> None: ...
+
+    # model.py
+
+    foreign_model_keys: Collection[str] = ()  # in its defaults on some release, and never read
+
+    @abstractmethod
+    def model_defaults(self, context: BuildContext) -> dict[str, Any]:
+        """The keys of this stack's model config, by today's names."""
+
+    @abstractmethod
+    def set_model(self, draft: Draft, model: dict[str, Any]) -> None: ...
+
+    @abstractmethod
+    def check_separate_recurrent_critic(self, context: BuildContext) -> None: ...
+
+    @abstractmethod
+    def set_dqn_head(self, draft: Draft, model: dict[str, Any], sizes: list[int]) -> None: ...
+
+    @abstractmethod
+    def set_sac_networks(
+        self, draft: Draft, model: dict[str, Any], networks: dict[str, dict[str, Any]]
+    ) -> None:
+        """`networks` holds `policy_model_config` and `q_model_config`, with today's keys."""
+
+    @abstractmethod
+    def check_policies(self, policies: dict[str, PolicyRequest], context: BuildContext) -> None: ...
+
+    @abstractmethod
+    def model_needs(
+        self, settings: dict[str, Any], policy_id: str, head: Head, context: BuildContext
+    ) -> ModelNeeds:
+        """`head` is what the algorithm's default model emits where this stack sets no limit."""
+
+    @abstractmethod
+    def observation_codec(self, space: Any, needs: ModelNeeds) -> Codec:
+        """One whose space this stack's default model takes."""
+
+    @abstractmethod
+    def set_policies(self, draft: Draft, policies: dict[str, PolicyBuild]) -> None:
+        """Add them to the finished `draft.keys`."""
+
+    # sampler.py
+
+    silent_hooks: tuple[str, ...]  # native callbacks that never fire here
+
+    @abstractmethod
+    def setting(self, sampler: Sampler, name: str) -> Any: ...
+
+    @abstractmethod
+    def view_rules(self, sampler: Sampler) -> ViewRules: ...
+
+    @abstractmethod
+    def held_envs(self, sampler: Sampler) -> list[Any]:
+        """The envs that a sampler steps in its own process, with all their wrappers."""
+
+    def envs_of(self, sampler: Sampler) -> list[Any]:
+        return [getattr(env, "unwrapped", env) for env in self.held_envs(sampler)]
+
+    def wrap_env_factory(self, sampler: Sampler, wrap: Callable[[Any], Any]) -> None:  # noqa: B027
+        """Pass the function that makes the sampler's further envs, if it has one, through `wrap`."""
+
+    def admit_agent(self, sampler: Sampler, agent: Hashable, like: Hashable) -> None:  # noqa: B027
+        """Under `needs_agent_spaces`: serve an undeclared agent as a known one is served."""
+
+    def get_past_empty_fragment(self, sampler: Sampler) -> None:  # noqa: B027
+        """Under `fragments_can_trip`: call it after a step that completed no transition."""
+
+    @abstractmethod
+    def episode_id(self, episode: Any) -> str: ...
+
+    @abstractmethod
+    def policy_of(self, sampler: Sampler, episode: Any, agent: Hashable) -> str: ...
+
+    @abstractmethod
+    def spaces(self, sampler: Sampler, policy_id: str) -> tuple[Any, Any, bool]:
+        """Observation and action space before RLlib's flattening, and whether that sorts keys."""
+
+    @abstractmethod
+    def filters(self, sampler: Sampler, policy_id: str) -> dict[Hashable, Any]:
+        """The policy's observation filters by agent. One for all agents has the key None."""
+
+    @abstractmethod
+    def sampler_networks(self, sampler: Sampler, policy_id: str) -> list[Any]:
+        """The policy's network in this sampler, then its copies."""
+
+    @abstractmethod
+    def sample_rows(self, sampler: Sampler) -> Iterator[Row]:
+        """Sample one batch, as training does."""
+
+    # algorithm.py
+
+    def group(self, algo: Algorithm, *, evaluation: bool = False) -> Any:
+        """The training or evaluation samplers, or None."""
+        role = "evaluation_runner_group" if evaluation else "runner_group"
+        return getattr(algo, member_name(PROFILE, role), None)
+
+    def local_sampler(self, algo: Algorithm) -> Sampler:
+        group = self.group(algo)
+        return group.local_env_runner if PROFILE.env_runner_groups else group.local_worker()
+
+    def on_samplers(
+        self, algo: Algorithm, function: Callable[[Sampler], _Result], *, evaluation: bool = False
+    ) -> list[_Result]:
+        group = self.group(algo, evaluation=evaluation)
+        if group is None:
+            return []
+        return getattr(group, member_name(PROFILE, "foreach_runner"))(function)
+
+    @abstractmethod
+    def policy_ids(self, algo: Algorithm) -> list[str]: ...
+
+    @abstractmethod
+    def policy(self, algo: Algorithm, policy_id: str) -> object:
+        """RLlib's Policy or RLModule."""
+
+    @abstractmethod
+    def on_learners(
+        self, algo: Algorithm, policy_id: str, function: Callable[[Any], _Result]
+    ) -> list[_Result]:
+        """Call a function on the policy's whole network, wherever that learns."""
+
+    @abstractmethod
+    def steps_sampled(self, algo: Algorithm) -> int | None:
+        """RLlib's own lifetime count of env steps, where a checkpoint may lack it."""
+
+    @abstractmethod
+    def lifetime_steps(self, reported: int, counted: int) -> int:
+        """The one to trust: what RLlib reported, or what the views counted."""
+
+    def resume(self, algo: Algorithm, iteration: int | None, steps: int | None) -> None:
+        """Put right what RLlib's `restore` has just left wrong."""
+        if iteration is not None:
+            algo._iteration = iteration
+
+    def missing_losses(self, algo: Algorithm) -> dict[str, float]:
+        """Losses that the algorithm computed but leaves out of its results."""
+        return {}
+
+    @abstractmethod
+    def inference(self, algo: Algorithm, policy_id: str) -> Inference: ...
+
+    # checkpoint.py
+
+    @abstractmethod
+    def read_checkpoint(self, contents: Contents) -> None:
+        """Fill in the policies and counts from `contents.folder`, without running anything."""
+
+    @abstractmethod
+    def load_policy(self, folder: Path) -> object:
+        """RLlib's Policy or RLModule from a folder of its own."""

@@ -1,0 +1,106 @@
+"""An EnvRunner: its envs, modules and episodes, and what its view must do."""
+
+from __future__ import annotations
+
+from typing import Any, Hashable, Iterable, Iterator
+
+from rlshim.settings.context import PROFILE
+from rlshim.stacks.interface import Sampler, Stack
+from rlshim.stacks.records import DEFAULT_POLICY, Row, ViewRules
+
+
+class NewSampler(Stack):
+    silent_hooks = (
+        *("on_postprocess_trajectory", "on_learn_on_batch"),
+        *("on_create_policy", "on_sub_environment_created"),
+    )
+
+    def setting(self, sampler: Sampler, name: str) -> Any:
+        return getattr(getattr(sampler, "config", None), name, None)
+
+    def view_rules(self, sampler: Sampler) -> ViewRules:
+        is_single = any(base.__name__ == "SingleAgentEnvRunner" for base in type(sampler).__mro__)
+        rules = ViewRules(
+            needs_agent_spaces=True,
+            looks_through_wrappers=not is_single,
+            flags_truncation_once=True,  # with every agent flagged, it takes it for termination
+        )
+        if self.setting(sampler, "batch_mode") != "truncate_episodes":
+            return rules
+        # A replay buffer joins the cut pieces of an episode again, and fails on uneven ones.
+        has_buffer = bool(self.setting(sampler, "replay_buffer_config"))
+        replays = has_buffer and not self.setting(sampler, "in_evaluation")
+        takes_idling = PROFILE.replays_idle_agents if replays else PROFILE.cut_keeps_idle_agents
+        return rules._replace(
+            hold="idle" if PROFILE.cut_trips_on_idle_ending else None,
+            idling_is_unsafe=not takes_idling,
+            joining_is_unsafe=replays,
+        )
+
+    def held_envs(self, sampler: Sampler) -> list[Any]:
+        env = getattr(sampler, "env", None)
+        if env is None:
+            return []
+        is_vector = hasattr(type(env.unwrapped), "close_extras")
+        return list(getattr(env.unwrapped, "envs", ())) if is_vector else [env]
+
+    def admit_agent(self, sampler: Sampler, agent: Hashable, like: Hashable) -> None:
+        """Connectors copy the agents' spaces into tables when built, and offer no way to add one."""
+        for pipeline in ("_env_to_module", "_module_to_env"):
+            for connector in getattr(getattr(sampler, pipeline, None), "connectors", ()):
+                for name, table in vars(connector).items():
+                    if name.endswith("struct") and isinstance(table, dict) and like in table:
+                        table[agent] = table[like]
+
+    def episode_id(self, episode: Any) -> str:
+        return str(episode.id_)
+
+    def policy_of(self, sampler: Sampler, episode: Any, agent: Hashable) -> str:
+        # Not by the episode: its last chunk has forgotten the agents that ended before it.
+        return sampler.config.policy_mapping_fn(agent, episode)
+
+    def spaces(self, sampler: Sampler, policy_id: str) -> tuple[Any, Any, bool]:
+        module = modules_in(sampler.module)[policy_id]
+        described = module if getattr(module, "action_space", None) is not None else module.config
+        flatten = _connector_named(sampler, "FlattenObservations")
+        first = flatten or _connector_named(sampler, "MeanStdFilter")
+        space = first.input_observation_space if first else described.observation_space
+        if first and getattr(first, "_multi_agent", False):
+            space = space[_served_by(sampler, policy_id, space.spaces)[0]]
+        return space, described.action_space, flatten is not None
+
+    def filters(self, sampler: Sampler, policy_id: str) -> dict[Hashable, Any]:
+        connector = _connector_named(sampler, "MeanStdFilter")
+        if connector is None:
+            return {}
+        if connector._filters is None:
+            connector._init_new_filters()
+        filters = connector._filters
+        return {agent: filters[agent] for agent in _served_by(sampler, policy_id, filters)}
+
+    def sampler_networks(self, sampler: Sampler, policy_id: str) -> list[Any]:
+        return [modules_in(sampler.module)[policy_id]]
+
+    def sample_rows(self, sampler: Sampler) -> Iterator[Row]:
+        for episode in sampler.sample():
+            for agent, part in getattr(episode, "agent_episodes", {None: episode}).items():
+                for i in range(len(part)):
+                    ends = part.is_done and i == len(part) - 1
+                    yield Row(episode.id_, agent, float(part.get_rewards(i)), ends)
+
+
+def modules_in(module: Any) -> dict[str, Any]:
+    """By policy id, for a sampler's or a learner's module."""
+    if hasattr(module, "_rl_modules"):
+        return {name: module[name].unwrapped() for name in module.keys()}  # noqa: SIM118
+    return {DEFAULT_POLICY: module}
+
+
+def _connector_named(sampler: Sampler, name: str) -> Any:
+    return next((c for c in sampler._env_to_module.connectors if type(c).__name__ == name), None)
+
+
+def _served_by(sampler: Sampler, policy_id: str, agents: Iterable[Hashable]) -> list[Hashable]:
+    """A single agent is None."""
+    mapping = sampler.config.policy_mapping_fn
+    return [agent for agent in agents if agent is None or mapping(agent, None) == policy_id]

@@ -1,0 +1,89 @@
+"""Learners, sampling and schedules, as the new stack's config has them."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any, Callable, Iterator
+
+from rlshim.releases.settings import OLD_STACK_ONLY, STACK_FLAGS
+from rlshim.settings.context import PROFILE, BuildContext
+from rlshim.settings.draft import Draft
+from rlshim.stacks.interface import Stack
+from rlshim.stacks.new.connectors import ConnectorFactory
+
+
+class NewSettings(Stack):
+    foreign_settings = OLD_STACK_ONLY
+
+    def switch_on(self, config: Any, context: BuildContext) -> None:
+        if PROFILE.api_stack_method:
+            config.api_stack(**dict.fromkeys(STACK_FLAGS, True))
+            return
+        kind = "multi" if context.multi_agent else "single"
+        runners = importlib.import_module(f"ray.rllib.env.{kind}_agent_env_runner")
+        config.experimental(_enable_new_api_stack=True)
+        config.env_runner_cls = getattr(runners, f"{kind.title()}AgentEnvRunner")
+
+    def needed_settings(
+        self, settings: dict[str, Any], context: BuildContext, all_start: Callable[[], bool]
+    ) -> Iterator[tuple[str, Any, str]]:
+        if context.multi_agent and "batch_mode" not in settings:
+            why = _why_whole_episodes(context, all_start)
+            if why:
+                yield "batch_mode", "complete_episodes", why
+        evaluates_locally = settings.get("evaluation_interval") and not settings.get(
+            "evaluation_num_env_runners"
+        )
+        if evaluates_locally and PROFILE.evaluates_only_remotely:
+            yield "evaluation_num_env_runners", 1, "this release cannot evaluate locally"
+
+    def cautions(self, settings: dict[str, Any], context: BuildContext) -> list[str]:
+        return []
+
+    def set_learners(self, draft: Draft, learners: int, gpus: float, gpus_each: float) -> None:
+        if gpus > 1 and not gpus_each and not learners:
+            learners = int(gpus)  # a learner drives one GPU
+        each = gpus_each or gpus / max(learners, 1)
+        is_async = draft.context.algorithm in ("APPO", "IMPALA")
+        if is_async and PROFILE.needs_remote_cpu_learner and not each:
+            learners = max(learners, 1)
+        each = int(each) if each == int(each) else each
+        draft.todo.update(num_learners=learners, num_gpus_per_learner=each, num_gpus=0)
+
+    def set_sampling(self, draft: Draft) -> None:
+        todo, context = draft.todo, draft.context
+        if todo.get("train_batch_size") is not None:
+            learners = max(todo["num_learners"], 1)
+            todo["train_batch_size_per_learner"] = todo["train_batch_size"] // learners
+        if context.algorithm == "PPO" and not PROFILE.samples_repeatedly:
+            from rlshim.stacks.new import full_batch_runners as runners
+
+            multi, single = runners.FullBatchMultiAgentRunner, runners.FullBatchSingleAgentRunner
+            todo.setdefault("env_runner_cls", multi if context.multi_agent else single)
+        if todo.get("evaluation_interval") and PROFILE.evaluates_only_async:
+            draft.keys["enable_async_evaluation"] = True
+        _set_connectors(draft)
+
+    def set_schedule(self, draft: Draft, name: str, schedule: list[list[float]]) -> None:
+        draft.todo[name] = schedule
+
+
+def _why_whole_episodes(context: BuildContext, all_start: Callable[[], bool]) -> str | None:
+    replays = context.has("replay_buffer_config")
+    if not PROFILE.cut_keeps_idle_agents:
+        why = "this release loses the data of idle agents when it cuts an episode"
+    elif replays and not all_start():
+        why = "the replay buffer fails on cut episodes in which agents join late or take turns"
+    else:
+        return None
+    return why + "; updates then come once an episode, unless you set training_intensity" * replays
+
+
+def _set_connectors(draft: Draft) -> None:
+    """The new stack does not read `observation_filter`."""
+    name = draft.todo.pop("observation_filter", "NoFilter")
+    if name in ("MeanStdFilter", "ConcurrentMeanStdFilter"):
+        users = draft.todo.get("env_to_module_connector")
+        draft.todo["env_to_module_connector"] = ConnectorFactory(draft.context.multi_agent, users)
+    elif name != "NoFilter":
+        raise draft.context.other_stack_only("observation_filter", name)

@@ -1,0 +1,71 @@
+"""Reads the checkpoints of the old stack."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from rlshim.releases import checkpoints as layout
+from rlshim.stacks.interface import Stack
+from rlshim.weights import inert
+from rlshim.weights.contents import Contents, note_activation
+from rlshim.weights.descriptions import describe_filter
+from rlshim.weights.files import read_inert, single_file
+from rlshim.weights.inert import fields
+
+
+class OldCheckpoint(Stack):
+    def read_checkpoint(self, contents: Contents) -> None:
+        file = single_file(contents.folder)
+        if file:
+            _read_single_file(contents, file)
+        else:
+            _read_policies(contents)
+
+    def load_policy(self, folder: Path) -> object:
+        from ray.rllib.policy.policy import Policy
+
+        return Policy.from_checkpoint(str(folder))
+
+
+def _read_single_file(contents: Contents, file: Path) -> None:
+    worker = fields(inert.loads(read_inert(file)["worker"]))
+    config, beside = worker.get("policy_config"), contents.folder.parent / layout.TUNE_CONFIG
+    if config is None and beside.is_file():  # Tune keeps the config in the trial's folder
+        config = read_inert(beside)
+    for policy_id, state in worker["state"].items():
+        spec = worker.get("policy_specs", {}).get(policy_id)
+        names = ("policy_class", "observation_space", "action_space", "config")
+        spec = fields(spec) or dict(zip(names, getattr(spec, "args", ())))
+        configs = [fields(config), fields(spec.get("config"))]
+        _add_policy(contents, policy_id, state, spec, configs, worker["filters"])
+
+
+def _read_policies(contents: Contents) -> None:
+    worker = fields(contents.algorithm_state().get("worker"))
+    pattern = f"{layout.POLICIES}/*/" * contents.is_whole + layout.POLICY_STATE
+    for file in sorted(contents.folder.glob(pattern)):
+        state = fields(read_inert(file))
+        spec = fields(state.get("policy_spec"))
+        _add_policy(
+            contents,
+            file.parent.name,
+            state,
+            spec,
+            [fields(spec.get("config"))],
+            worker.get("filters"),
+        )
+
+
+def _add_policy(
+    contents: Contents, policy_id: str, state: Any, spec: Any, configs: list[Any], filters: Any
+) -> None:
+    """`configs` go from the algorithm's to the policy's own."""
+    snapshot = contents.add("old", policy_id, fields(state).get("weights"), spec)
+    for config in configs:
+        snapshot.normalize_actions = config.get("normalize_actions", snapshot.normalize_actions)
+        note_activation(snapshot, fields(config.get("model")).get("fcnet_activation", ...))
+    if filters is not None:
+        found = fields(filters).get(policy_id)
+        is_filter = found is not None and inert.kind(found) != "NoFilter"
+        snapshot.filters = [[None, describe_filter(found)]] if is_filter else []

@@ -1,1 +1,0 @@
-"""Configs, callbacks, metrics, acting and Tune."""

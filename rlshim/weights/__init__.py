@@ -1,0 +1,1 @@
+"""The weights of a policy as plain data: their names, their description and their file."""

@@ -1,0 +1,77 @@
+"""One policy's weights with all that gives them meaning, and whether two of them fit together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Iterator
+
+import numpy as np
+
+from rlshim.weights.layer_names import BY_NAME
+
+
+@dataclass
+class Snapshot:
+    """All but `tensors` is plain JSON data. None, or a missing entry, means unknown."""
+
+    stack: str
+    family: str
+    tensors: dict[str, Any]
+    activations: dict[str, str] = field(default_factory=dict)  # by layer
+    # By role: the env's own space, then the forms that codecs give it.
+    spaces: dict[str, list[Any]] = field(default_factory=dict)
+    normalize_actions: bool | None = None
+    # [agent or None, {count, mean, squares, clip, demean, destd}]; empty for no filter
+    filters: list[list[Any]] | None = None
+
+    def description(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "tensors"}
+
+
+def mismatches(source: Snapshot, target: Snapshot) -> Iterator[str]:
+    if source.stack != target.stack and BY_NAME in (source.family, target.family):
+        yield (
+            "the network: only default MLPs are equivalent on the two API stacks, and "
+            f"{'the saved' if source.family == BY_NAME else 'the built'} one is none"
+        )
+        return
+    if source.family != target.family:
+        yield f"the kind of network: saved {source.family}, built {target.family}"
+        return
+    for name in {**source.tensors, **target.tensors}:
+        saved, built = (_shape(side.tensors.get(name)) for side in (source, target))
+        if saved != built:
+            yield f"the shape of {name}: saved {saved}, built {built}"
+    for layer, saved in source.activations.items():
+        if target.activations.get(layer, saved) != saved:
+            yield f"the activation after {layer}: saved {saved}, built {target.activations[layer]}"
+    for role, forms in source.spaces.items():
+        built_forms = target.spaces[role]
+        if forms[0] not in built_forms and built_forms[0] not in forms:
+            yield f"the {role} space: saved {forms[0]!r:.300}, built {built_forms[0]!r:.300}"
+    is_real = "'Box'" in repr(target.spaces["action"][0])
+    if is_real and source.normalize_actions not in (None, target.normalize_actions):
+        yield f"normalize_actions: saved {source.normalize_actions}, built {target.normalize_actions}"
+    if source.filters is not None and bool(source.filters) != bool(target.filters):
+        saved, built = ("MeanStdFilter" if side.filters else "none" for side in (source, target))
+        yield f"the observation filter: saved {saved}, built {built}"
+    elif source.filters and target.filters:
+        for option in ("clip", "demean", "destd"):
+            saved, built = (side[0][1][option] for side in (source.filters, target.filters))
+            if saved != built:
+                yield f"the observation filter's {option}: saved {saved}, built {built}"
+
+
+def unknowns(source: Snapshot) -> list[str]:
+    known = {
+        "the activations": source.activations,
+        "the observation space": source.spaces.get("observation"),
+        "the action space": source.spaces.get("action"),
+        "normalize_actions": source.normalize_actions is not None,
+        "the observation filter": source.filters is not None,
+    }
+    return [what for what, value in known.items() if not value]
+
+
+def _shape(tensor: Any) -> Any:
+    return "nothing" if tensor is None else tuple(np.shape(tensor))
