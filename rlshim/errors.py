@@ -49,3 +49,11 @@ class RlshimWarning(UserWarning):
 
 class DataLossWarning(RlshimWarning):
     """Something that the env produced cannot reach a training batch."""
+
+    def __init__(self, message: str = "", kind: str = "") -> None:
+        super().__init__(message)
+        self.kind = kind  # as `check_env` names it
+
+
+class ConfigWarning(RlshimWarning):
+    """A setting is accepted, but has no effect on this release and API stack."""

@@ -160,7 +160,7 @@ def test_a_schedule_takes_effect(stack):
 
 def test_the_vtrace_of_old_stack_APPO_is_said_to_mix_agents(caplog):
     config = tiny(Pair, "old", "APPO")
-    config.copy().training(vtrace=False).to_native()
+    config.copy().environment(Walk).to_native()
     assert "V-trace" not in caplog.text
     with built(config) as algo:
         rows = native.sampler(algo).sample().policy_batches["shared_policy"]

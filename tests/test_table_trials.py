@@ -65,7 +65,7 @@ def separate_recurrent_critic(folder):
 
 @trial(
     healthy=True,
-    fails_with=r"KeyError: '(weights|n_step|batch_indices)'|no attribute 'update_priorities'",
+    fails_with=r"KeyError: '(weights|n_step|batch_indices)'|no attribute 'update_priorities'|actual_n_step",
 )
 def uniform_replay(folder):
     for env in (Walk, Pair):
@@ -75,7 +75,10 @@ def uniform_replay(folder):
     )
 
 
-@trial(healthy=True, fails_with=r"concat_episode: ValueError: The truth value")
+@trial(
+    healthy=True,
+    fails_with=r"concat_episode: ValueError: The truth value|expected Tensor as element 0.*got dict",
+)
 def replays_nested_observations(folder):
     trains(structured_dqn_or_sac("new", "DQN"))
 
@@ -105,7 +108,10 @@ def samples_repeatedly(folder):
             assert [lifetime_steps(algo.train()) for _ in range(3)] == [20, 40, 60]
 
 
-@trial(healthy=False, fails_with=r"UnboundLocalError: .*'sampler_results'")
+@trial(
+    healthy=False,
+    fails_with=r"UnboundLocalError: .*'sampler_results'|'Stats' object has no attribute 'shape'",
+)
 def evaluates_only_remotely(folder):
     with built(tiny(Pair, "new", evaluation_interval=1, evaluation_duration=1)) as algo:
         assert metrics(algo.train()).evaluation.episode_return_mean == 6
@@ -113,7 +119,7 @@ def evaluates_only_remotely(folder):
 
 @trial(
     healthy=False,
-    fails_with=r"CheckpointError: .*TypeError: can't convert np.ndarray of type numpy.object_",
+    fails_with=r"CheckpointError: .*FileNotFoundError.*tune_metadata",
 )
 def restores_from_file(folder):
     counts_on_after_a_restore("old", folder)

@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
+import re
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 from ray import tune as ray_tune
 
-from rlshim.algo.trial import Search, trial_class
 from rlshim.config.algorithm_config import AlgorithmConfig
+from rlshim.config.search import Search
+from rlshim.config.trial import trial_class
 from rlshim.errors import ConfigError
+from rlshim.helpers.signatures import Parameters
 from rlshim.helpers.suggestions import did_you_mean
 from rlshim.policies.requests import SHARED_POLICY
-from rlshim.releases.classes import member_name
-from rlshim.releases.results import METRIC_NAMES
+from rlshim.releases.classes import METRIC_FIELDS, member_name
+from rlshim.results.columns import NOT_EVALUATED, NUMBERS, TABLES, TUNES_OWN, number_at, path_of
 from rlshim.results.metrics import Metrics, metrics
 from rlshim.results.summaries import SECTION
 from rlshim.settings import names
 from rlshim.settings.context import PROFILE
-
-_TABLES = ("policy_return_mean", "custom", "losses")
-_NUMBERS = [f.name for f in dataclasses.fields(Metrics) if f.name not in (*_TABLES, "evaluation")]
-_NOT_EVALUATED = ("env_steps_lifetime", "env_steps_this_iter", "losses")
-_TUNES_OWN = ("training_iteration", "time_total_s")
+from rlshim.settings.values import cleaned
 
 
 def tune(
     config: AlgorithmConfig,
-    stop: Mapping[str, float] | Callable[[Metrics], bool],
+    stop: Mapping[str, float] | Callable[..., bool],
     *,
     param_space: Mapping[str, Any] | None = None,
     storage_path: str | os.PathLike[str] | None = None,
@@ -42,17 +40,21 @@ def tune(
 
     `stop` and `metric` use the names of `metrics`, such as "episode_return_mean", "custom/hits" or
     "evaluation/episode_return_mean". Search spaces go wherever a value does: in the config, or in
-    `param_space`. Other keywords are those of `ray.tune.run`.
+    `param_space`. `stop` may also be a function of the `Metrics`, or one of Tune's Stoppers. Other
+    keywords are those of `ray.tune.run`, and take the names of `metrics` too.
     """
     search = Search(config.copy().update_from_dict(param_space or {}))
     example = search.example()
-    if not callable(stop):
-        if not stop:
-            raise ConfigError('`stop` is empty. Give a limit, such as {"training_iteration": 10}.')
-        stop = _Limits({_checked_path(name, example): limit for name, limit in stop.items()})
+    stop = stop if callable(stop) else limits_of(stop, example)
+    search.metric_paths = {
+        name: path_of(name)
+        for name in _metrics_named_in({**run_options, "stop": stop})
+        if _is_figure(path_of(name))
+    }
     if metric is not None:
         path = _checked_path(metric, example)
-        run_options.update(metric="/".join(path if path[0] in _TUNES_OWN else (SECTION, *path)))
+        run_options.update(metric="/".join(path if path[0] in TUNES_OWN else (SECTION, *path)))
+        search.metric_paths.update({run_options["metric"]: path, metric: path})
         mode = mode or "max"
     example.adjustments  # noqa: B018  (refuses bad settings before any trial starts)
     if storage_path is not None:
@@ -60,25 +62,55 @@ def tune(
         if "://" not in location:
             location = os.path.abspath(os.path.expanduser(location))
         run_options[member_name(PROFILE, "tune_storage")] = location
-    reached = stop
+    reached, is_tunes_kind = stop, len(Parameters(stop).required) == 2
     return ray_tune.run(
         trial_class(search),
         config=search.spaces(),
-        stop=lambda trial_id, result: bool(reached(metrics(result))),
+        stop=stop if is_tunes_kind else lambda trial_id, result: bool(reached(metrics(result))),
         mode=mode,
         **run_options,
     )
 
 
+def limits_of(stop: Mapping[str, Any], config: AlgorithmConfig) -> _Limits:
+    if not stop:
+        raise ConfigError('`stop` is empty. Give a limit, such as {"training_iteration": 10}.')
+    return _Limits(
+        {
+            _checked_path(name, config): cleaned(f"stop[{name!r}]", limit, 0.0)
+            for name, limit in stop.items()
+        }
+    )
+
+
+def _metrics_named_in(run_options: dict[str, Any]) -> Iterator[str]:
+    """By schedulers, searchers, Stoppers and the score for keeping checkpoints."""
+    found = [run_options.get("checkpoint_score_attr")]
+    holders = list(run_options.values())
+    for holder in holders:
+        fields = getattr(holder, "__dict__", {})
+        found += map(fields.get, METRIC_FIELDS)
+        holders += [fields[name] for name in ("searcher",) if name in fields]
+    for given in filter(None, found):
+        for name in [given] if isinstance(given, str) else given:
+            yield re.sub("^min-", "", name)
+
+
+def _is_figure(path: tuple[str, ...]) -> bool:
+    evaluated = path[:1] == ("evaluation",)
+    field, *key = path[evaluated:] or ("",)
+    is_known = field in (*NUMBERS, *TABLES) and not (evaluated and field in NOT_EVALUATED)
+    return is_known and bool(key) == (field in TABLES)
+
+
 def _checked_path(name: str, config: AlgorithmConfig) -> tuple[str, ...]:
     """The way to a number in `Metrics`. Raises if that number could never appear."""
-    path = [METRIC_NAMES.get(part, part) for part in name.split("/") if part != "env_runners"]
-    prefix = path[:1] if path[:1] == ["evaluation"] else []
-    field, *rest = path[len(prefix) :] or [""]
-    key = "/".join(rest)
-    known = [n for n in (*_NUMBERS, *_TABLES) if not (prefix and n in _NOT_EVALUATED + _TUNES_OWN)]
-    if field not in known or bool(key) != (field in _TABLES):
-        forms = {n: "/".join([*prefix, n, *["<name>"] * (n in _TABLES)]) for n in known}
+    path = path_of(name)
+    prefix = path[:1] if path[:1] == ("evaluation",) else ()
+    field, key = (*path[len(prefix) :], "", "")[:2]
+    if not _is_figure(path):
+        known = [n for n in (*NUMBERS, *TABLES) if not (prefix and n in NOT_EVALUATED)]
+        forms = {n: "/".join([*prefix, n, *["<name>"] * (n in TABLES)]) for n in known}
         raise ConfigError(
             f"No result has the metric {name!r}.{did_you_mean(field, forms)} "
             "Use the names of rlshim.metrics."
@@ -91,7 +123,7 @@ def _checked_path(name: str, config: AlgorithmConfig) -> tuple[str, ...]:
         raise ConfigError(f"{name!r} names no policy; the config has {policies}.")
     if field == "custom" and not any(map(settings.get, ("callbacks_class", *names.HOOK_FUNCTIONS))):
         raise ConfigError(f"{name!r} needs a callback that calls episode.log({key!r}, ...).")
-    return (*prefix, field, key) if key else (*prefix, field)
+    return path
 
 
 class _Limits:
@@ -103,9 +135,7 @@ class _Limits:
 
     def __call__(self, figures: Metrics) -> bool:
         for path, limit in self._limits.items():
-            value: Any = figures
-            for part in path:
-                value = value[part] if isinstance(value, dict) else getattr(value, part, None)
+            value = number_at(figures, path)
             if value is not None and value >= limit:
                 return True
         return False

@@ -160,7 +160,9 @@ def _load_sampler(
         _load(state, stack_name, network)
     for agent, holder in stack.filters(sampler, policy_id).items():
         saved = filters.get(agent_key(agent))
-        if saved:
+        if saved and hasattr(holder, "load"):
+            holder.load(saved["count"], saved["mean"], saved["squares"])
+        elif saved:
             stat, (count, mean, squares) = running_stat(holder)
             setattr(stat, count, saved["count"])
             setattr(stat, mean, np.array(saved["mean"]))

@@ -18,7 +18,7 @@ from rlshim.errors import CheckpointError, RlshimError
 from rlshim.releases import checkpoints as layout
 from rlshim.releases.installed import installed_profile
 from rlshim.releases.span import minor_of
-from rlshim.results.recorder import recorder_of, view_config_of
+from rlshim.results.recorder import recorder_of, restoring, view_config_of
 from rlshim.stacks import Algorithm, stack_of
 from rlshim.weights.files import read_inert, reading
 
@@ -93,19 +93,29 @@ def _restore(algo: Algorithm, stored: Stored) -> None:
             "To load some policies only, use rlshim.import_weights(algo, path, policies=[...])."
         )
     movable = [name for name in movable if name not in missing]
-    loads = {name: fitted(algo, name, stored.snapshots[name]) for name in movable}
+    for name in movable:
+        fitted(algo, name, stored.snapshots[name])
     before = {name: live.take_snapshot(algo, name) for name in movable}
     try:
-        with reading(stored.folder), readable_simplex(algo), restorable_path(stored.folder) as path:
+        folder = stored.folder
+        with restoring(algo), reading(folder), readable_simplex(algo), restorable_path(
+            folder
+        ) as path:
             algo.restore(path)
     except RlshimError:
         for name, snapshot in before.items():
             live.put(algo, name, snapshot.tensors, snapshot.filters or [])
         raise
+    resume(algo, stored)
+
+
+def resume(algo: Algorithm, stored: Stored) -> None:
+    """Finish what RLlib's own restore has begun."""
+    stack, recorder = stack_of(algo), recorder_of(algo)
     stack.resume(algo, stored.iteration, stored.steps)
-    for name, load in loads.items():  # some releases leave samplers or filters as they were
-        live.put(algo, name, *load)
-    recorder = recorder_of(algo)
+    for name in stack.policy_ids(algo):  # some releases leave samplers or filters as they were
+        if name in stored.snapshots and live.has_torch_network(algo, name):
+            live.put(algo, name, *fitted(algo, name, stored.snapshots[name]))
     if recorder:
         recorder.resume(algo, stored.steps or 0, algo.iteration)
 

@@ -9,12 +9,13 @@ from typing import Any
 
 # All that a new checkpoint may name, below `rlshim`. To move one, add its present name to FORMER.
 CURRENT = {
-    "algo.trial": ("Search", "Trial"),  # and Trial's methods, which Ray copies into its actor
     "config.algorithm_config": (
         *("AlgorithmConfig", "APPOConfig", "DQNConfig", "IMPALAConfig", "PPOConfig", "SACConfig"),
     ),
     "config.env_entry": ("EnvEntry", "make_gym_env"),
     "config.off_policy": ("SearchableType",),
+    "config.search": ("Search",),
+    "config.trial": ("Trial",),  # and its methods, which Ray copies into its actor
     "envs.adapt": ("create_adapted",),
     "envs.base": ("Env", "MultiAgentEnv"),
     "envs.handover.noticing": ("ResetHook",),
@@ -26,6 +27,7 @@ CURRENT = {
     "spaces.backports": ("Box", "Dict", "Discrete", "MultiDiscrete"),
     "stacks.new.connectors": ("ConnectorFactory",),
     "stacks.new.full_batch_runners": ("FullBatchMultiAgentRunner", "FullBatchSingleAgentRunner"),
+    "stacks.new.mean_std_filter": ("MeanStdFilter",),
     "stacks.new.structured_catalog": ("StructuredCatalog",),
 }
 

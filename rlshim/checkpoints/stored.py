@@ -25,7 +25,8 @@ class Stored(Contents):
             if not self.snapshots:
                 raise ValueError("it holds no policy")
             if self.has(manifest.TRIAL_COUNTS):
-                self.steps = read_json(self.folder / manifest.TRIAL_COUNTS)["env_steps"]
+                counts = read_json(self.folder / manifest.TRIAL_COUNTS)
+                self.iteration, self.steps = counts["iteration"], counts["env_steps"]
             if self.manifest:
                 self.iteration, self.steps = self.manifest["iteration"], self.manifest["env_steps"]
                 self.ray = self.manifest["ray"]

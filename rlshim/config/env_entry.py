@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+from importlib.util import find_spec
 from typing import Any, Callable
 
 from ray.rllib.env.env_context import EnvContext
@@ -13,7 +14,9 @@ from rlshim.envs.adapt import create, view_of
 from rlshim.envs.view.base import View
 from rlshim.errors import ConfigError
 from rlshim.policies.encoding import TrainingViewConfig
+from rlshim.settings import texts
 from rlshim.spaces.library import gym
+from rlshim.stacks.sampler_handle import find_sampler
 
 
 class EnvEntry:
@@ -24,18 +27,31 @@ class EnvEntry:
     def __new__(cls, env_config: Any = None) -> Any:
         # In format 1, a function `make` returns the same pair.
         creator, view_config = cls.make() if hasattr(cls, "make") else cls.source
+        handle = find_sampler()
+        if handle and handle.evaluates:
+            view_config = view_config.evaluation or view_config
         env = create(creator, {} if env_config is None else env_config)
         return view_of(env.env if isinstance(env, View) else env, view_config)
 
 
 def entry_class(env: Any, view_config: TrainingViewConfig) -> type:
-    name = env if isinstance(env, str) else getattr(env, "__name__", type(env).__name__)
-    return type(name, (EnvEntry,), {"source": (creator_for(env), view_config)})
+    creator = creator_for(env)
+    is_named = isinstance(env, str) and not texts.was_code(env)
+    name = env if is_named else getattr(creator, "__name__", type(env).__name__)
+    return type(name, (EnvEntry,), {"source": (creator, view_config)})
 
 
 def creator_for(env: Any) -> Callable[[Any], Any]:
     if env is None:
         raise ConfigError("The config has no env. Call .environment(YourEnvClass).")
+    if texts.was_code(env):
+        path = texts.class_path(env) or "__main__"
+        if path.startswith("__main__") or "<" in path or not find_spec(path.partition(".")[0]):
+            raise ConfigError(
+                f"The saved config's env is the text {env!r}, where there was code. Call "
+                ".environment(YourEnvClass)."
+            )
+        env = path
     if not isinstance(env, str):
         if hasattr(env, "step") and not isinstance(env, type):
             raise ConfigError(

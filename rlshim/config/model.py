@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rlshim.releases import settings as table
+from rlshim.releases.audit import MODEL
 from rlshim.releases.features import stacks_of
 from rlshim.settings.context import PROFILE, BuildContext
 from rlshim.settings.draft import Draft
@@ -20,8 +21,12 @@ def translate_model(draft: Draft, stack: Stack) -> None:
         networks = {
             name: todays_model_keys(todo.pop(name, {}) or {}) for name in table.SAC_NETWORKS
         }
+        for name, network in networks.items():
+            _check_spelling(network, context, name)
         stack.set_sac_networks(draft, model, networks)
     model = _checked(model, context, stack, is_users)
+    if draft.is_audited and not model.get("custom_model"):
+        _warn_of_dead_keys(model, draft, stack)
     if model.get("use_lstm") and not is_users and not model.get("custom_model"):
         _settle_lstm(model, context, stack)
     if context.algorithm == "DQN":
@@ -34,23 +39,46 @@ def _checked(
 ) -> dict[str, Any]:
     """Without the keys that this stack does not read and that ask for nothing."""
     own = stack.model_defaults(context)
-    every = {k: v for s in stacks_of(PROFILE) for k, v in STACKS[s].model_defaults(context).items()}
+    every = _defaults_of_both_stacks(context)
     checked = {}
     for key, value in model.items():
         neutral = table.OLD_MODEL_KEYS.get(key, (every.get(key),))
         if key in table.MODEL_KEYS or (key in own and key not in stack.foreign_model_keys):
             checked[key] = list(value) if isinstance(value, tuple) else value
         elif key in table.OLD_MODEL_KEYS or key in every:
-            if not asks_for_nothing(value, neutral):
+            if not asks_for_nothing(value, (*neutral, *[own.get(key)] * (key in own))):
                 if not (is_users and key in own):
-                    raise context.other_stack_only(f"model_config[{key!r}]", value)
+                    raise context.other_stack_only(f"model_config[{key!r}]", value, MODEL + key)
                 checked[key] = value
         elif is_users:
             checked[key] = value
         else:
-            known = (*table.MODEL_KEYS, *table.OLD_MODEL_KEYS, *every)
-            raise unknown_name(key, known, f"The model config of Ray {PROFILE.version}")
+            _check_spelling({key: value}, context, f"The model config of Ray {PROFILE.version}")
     return checked
+
+
+def _defaults_of_both_stacks(context: BuildContext) -> dict[str, Any]:
+    return {k: v for s in stacks_of(PROFILE) for k, v in STACKS[s].model_defaults(context).items()}
+
+
+def _check_spelling(model: dict[str, Any], context: BuildContext, owner: str) -> None:
+    known = {*table.MODEL_KEYS, *table.OLD_MODEL_KEYS, *_defaults_of_both_stacks(context)}
+    for key in sorted(model.keys() - known):
+        raise unknown_name(key, known, owner)
+
+
+def _warn_of_dead_keys(model: dict[str, Any], draft: Draft, stack: Stack) -> None:
+    defaults = stack.model_defaults(draft.context)
+    for key, value in model.items():
+        if key == "head_fcnet_activation":  # where it is dead, the heads use the other one
+            usual = model.get("fcnet_activation", defaults["fcnet_activation"])
+            is_met = (
+                value == usual or not model.get("head_fcnet_hiddens") or model.get("conv_filters")
+            )
+        else:
+            is_met = same(value, defaults.get(key)) or (key == "vf_share_layers" and value)
+        if not is_met and draft.context.is_dead(MODEL + key):
+            draft.warn(f"model_config[{key!r}]", value, draft.context.way_out(MODEL + key))
 
 
 def _settle_lstm(model: dict[str, Any], context: BuildContext, stack: Stack) -> None:

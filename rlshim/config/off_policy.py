@@ -65,14 +65,21 @@ def _buffer_request(
     prioritized = given.pop("prioritized_replay", "Prioritized" in kind if kind else by_default)
     capacity = given.pop("capacity", default["capacity"])
     priorities = {key: given.pop(key, value) for key, value in table.BUFFER_PRIORITIES.items()}
+    options = {}
     for key, value in given.items():
-        if not asks_for_nothing(value, table.NEUTRAL_BUFFER_KEYS.get(key, ())):
+        if asks_for_nothing(value, table.NEUTRAL_BUFFER_KEYS.get(key, ())):
+            continue
+        if table.BUFFER_OPTIONS.get(key) == context.stack:
+            options[key] = value
+        elif key in table.BUFFER_OPTIONS:
+            raise context.other_stack_only(f"replay_buffer_config[{key!r}]", value)
+        else:
             known = ("type", "capacity", "alpha", "beta", "prioritized_replay")
             raise unknown_name(key, known, "replay_buffer_config")
     for key in ("alpha", "beta"):
-        if not prioritized and priorities[key] != table.BUFFER_PRIORITIES[key]:
+        if not prioritized and priorities[key] not in (0, table.BUFFER_PRIORITIES[key]):
             raise context.ignores(key, priorities[key], "Choose a prioritized replay buffer")
-    return BufferRequest(capacity, priorities if prioritized else None)
+    return BufferRequest(capacity, priorities if prioritized else None, options)
 
 
 def translate_exploration(draft: Draft, stack: Stack) -> None:
@@ -84,6 +91,8 @@ def translate_exploration(draft: Draft, stack: Stack) -> None:
     if epsilon is not None and given:
         raise ConfigError("epsilon and exploration_config both set DQN's exploration. Keep one.")
     if given.get("type", "EpsilonGreedy") == "EpsilonGreedy":
+        for key in sorted(given.keys() - set(table.EPSILON_GREEDY_KEYS)):
+            raise unknown_name(key, table.EPSILON_GREEDY_KEYS, "exploration_config")
         draft.todo.pop("exploration_config", None)
         stack.set_epsilon_greedy(draft, epsilon, given)
 

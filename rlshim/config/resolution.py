@@ -5,12 +5,13 @@ from __future__ import annotations
 import copy
 import functools
 import uuid
-from typing import Any
+from typing import Any, Collection, Iterator
 
 from ray import tune
 
 from rlshim.config.env_entry import entry_class, make_sample_env
-from rlshim.config.translation import translate
+from rlshim.config.inheritance import left_behind, without
+from rlshim.config.translation import SETTLED_ELSEWHERE, translate
 from rlshim.envs.adapt import dialect_of, view_of
 from rlshim.envs.source.dialects import MultiAgentDialect
 from rlshim.envs.view.base import View
@@ -19,7 +20,7 @@ from rlshim.policies.encoding import TrainingViewConfig, needs_of
 from rlshim.policies.mapping import PolicyMapping
 from rlshim.policies.own_spaces import find_own_spaces
 from rlshim.policies.requests import read_policies, scripts_in
-from rlshim.releases.settings import STACK_FLAGS, native_key
+from rlshim.releases.settings import native_key
 from rlshim.results.dispatch import dispatcher_class
 from rlshim.results.setup import CallbackSetup
 from rlshim.settings import names
@@ -30,30 +31,31 @@ from rlshim.spaces.roles import ROLES
 from rlshim.stacks import choose_stack
 from rlshim.stacks.interface import PolicyBuild
 
-_SETTLED_HERE = (
-    *STACK_FLAGS,
-    *("env", "horizon", "callbacks_class", "evaluation_config", "native_options"),
-    *("policies", "policy_mapping_fn", "algorithm_config_overrides_per_module"),
-    *("observation_space", "action_space"),
-    *names.HOOK_FUNCTIONS,
-)
+_MAY_DIFFER_IN_EVALUATION = ("env", "horizon", "policy_mapping_fn")
 
 
 class Resolution:
     """`native` is RLlib's config; `adjustments` says what was added to the user's settings."""
 
-    def __init__(self, algorithm: str, settings: dict[str, Any]) -> None:
-        self.adjustments: list[str] = []
-        self._settings = settings = {"framework": "torch", **settings}
-        self._stack = choose_stack(algorithm, settings)
-        context = BuildContext(algorithm, self._stack.name)
+    def __init__(
+        self, algorithm: str, settings: dict[str, Any], inherited: Collection[str] = ()
+    ) -> None:
+        self.added: dict[str, str] = {}  # the reason, by setting
+        self.warnings: dict[str, str] = {}
+        self.settings = settings = {"framework": "torch", **settings}
+        self.stack = choose_stack(algorithm, settings)
+        context = BuildContext(algorithm, self.stack.name)
         workers = settings.get("num_env_runners", context.default("num_env_runners"))
         env = make_sample_env(settings.get("env"), settings.get("env_config"), workers)
         try:
             own_env = env.env if isinstance(env, View) else env
             multi_agent = isinstance(dialect_of(own_env), MultiAgentDialect)
-            self._context = context._replace(multi_agent=multi_agent)
-            self._policies = read_policies(settings, self._context)
+            self.context = context._replace(multi_agent=multi_agent)
+            self.left_behind = (
+                left_behind(settings, inherited, self.context) if inherited else set()
+            )
+            self.settings = settings = without(settings, self.left_behind)
+            self._policies = read_policies(settings, self.context)
             self._view_config = self._make_view_config()
             if isinstance(env, View):
                 self._view_config.flattens = env._view_config.flattens
@@ -65,9 +67,8 @@ class Resolution:
         finally:
             if hasattr(env, "close"):
                 env.close()
-        self._note_codecs()
-        self.cautions = self._stack.cautions(settings, self._context)
-        self.native = self._stack.native_config(self._context, self._native_keys())
+        self.cautions = self.stack.cautions(settings, self.context)
+        self.native = self.stack.native_config(self.context, self._native_keys())
         options = settings.get("native_options")
         if options and isinstance(self.native, dict):
             self.native.update(options)
@@ -75,49 +76,61 @@ class Resolution:
             self.native.update_from_dict(options)
 
     def _own_settings(self, policy_id: str) -> dict[str, Any]:
-        return names.merged(self._settings, self._policies[policy_id].overrides)
+        return names.merged(self.settings, self._policies[policy_id].overrides)
 
     def _make_view_config(self) -> TrainingViewConfig:
-        scripts = scripts_in(self._settings)
+        scripts = scripts_in(self.settings)
         mapping = PolicyMapping(
-            self._settings.get("policy_mapping_fn"),
+            self.settings.get("policy_mapping_fn"),
             [*self._policies, *scripts],
             by_id_alone=bool(scripts),
         )
         needs = {
-            policy_id: needs_of(policy_id, request, self._own_settings(policy_id), self._context)
+            policy_id: needs_of(policy_id, request, self._own_settings(policy_id), self.context)
             for policy_id, request in self._policies.items()
         }
-        return TrainingViewConfig(needs, mapping, scripts, self._settings.get("horizon"))
+        return TrainingViewConfig(needs, mapping, scripts, self.settings.get("horizon"))
 
     def _add_needed_settings(self, view: View) -> None:
         def all_start() -> bool:
             return not isinstance(view, MultiAgentView) or view.starts_with_everyone()
 
-        for name, value, why in self._stack.needed_settings(
-            self._settings, self._context, all_start
-        ):
-            self._settings[name] = value
-            self.adjustments.append(f"{name}={value!r}, because {why}")
+        for name, value, why in self.stack.needed_settings(self.settings, self.context, all_start):
+            self.settings[name] = value
+            self.added[name] = why
 
-    def _note_codecs(self) -> None:
+    @property
+    def adjustments(self) -> list[str]:
+        added = [
+            f"{name}={self.settings[name]!r}, because {why}" for name, why in self.added.items()
+        ]
+        return added + [
+            f"policy {policy_id!r} sees the {role} space {space!r:.200} encoded as {seen!r:.120}, "
+            "because RLlib cannot take it as it is"
+            for policy_id, role, space, seen in self.spaces()
+            if seen != plain_codec(space, action=role == "action").space
+        ]
+
+    def spaces(self) -> Iterator[tuple[str, str, Any, Any]]:
+        """Policy, role, the env's own space, and the one that RLlib gets."""
         for policy_id, spaces in self._view_config.own_spaces.items():
             for role, space in spaces.items():
-                seen = self._view_config.policy_codec(role, space, policy_id).space
-                if seen != plain_codec(space, action=role == "action").space:
-                    self.adjustments.append(
-                        f"policy {policy_id!r} sees the {role} space {space!r:.200} encoded as "
-                        f"{seen!r:.120}, because RLlib cannot take it as it is"
-                    )
+                yield (
+                    policy_id,
+                    role,
+                    space,
+                    self._view_config.policy_codec(role, space, policy_id).space,
+                )
 
-    def _translate(self, settings: dict[str, Any]) -> Draft:
-        rest = {name: value for name, value in settings.items() if name not in _SETTLED_HERE}
-        return translate(rest, self._context)
+    def _translate(self, overrides: dict[str, Any]) -> Draft:
+        draft = translate(names.merged(self.settings, overrides), self.context)
+        self.warnings.update(draft.warnings)
+        return draft
 
     def _changes(self, overrides: dict[str, Any], keys: dict[str, Any]) -> dict[str, Any]:
         """The native keys that these overrides state, or make differ from `keys`."""
-        changed = self._translate(names.merged(self._settings, overrides)).keys if overrides else {}
-        stated = {native_key(PROFILE, name) for name in overrides}
+        changed = self._translate(overrides).keys if overrides else {}
+        stated = {self.context.key(name) for name in overrides}
         return {
             key: value
             for key, value in changed.items()
@@ -125,42 +138,60 @@ class Resolution:
         }
 
     def _native_keys(self) -> dict[str, Any]:
-        settings, context = self._settings, self._context
-        draft = self._translate(settings)
+        settings, context = self.settings, self.context
+        draft = self._translate({})
         keys = draft.keys
-        policies = {name: self._policy_build(name, keys) for name in self._policies}
-
-        given = settings.get("evaluation_config") or {}
-        overrides = names.read(context.algorithm, given)
-        evaluation = {
-            **(context.default("evaluation_config") or {}),
-            **self._changes(overrides, keys),
-        }
-        if "env" in overrides:
-            evaluation["env"] = self._env_key(overrides["env"])
-        for name in set(overrides) & set(_SETTLED_HERE) - {"env"}:
-            if name != "policy_mapping_fn":
-                raise context.ignores(f"evaluation_config[{name!r}]", overrides[name])
-            mapping = PolicyMapping(overrides[name], list(self._policies), by_id_alone=False)
-            evaluation["multiagent"] = {name: mapping}
+        vars(self._view_config).update(draft.for_view)
+        self.policies = policies = {name: self._policy_build(name, keys) for name in self._policies}
+        evaluation = self._evaluation_keys(keys)
         if evaluation:
             keys["evaluation_config"] = evaluation
-
         keys["env"] = self._env_key(settings["env"])
-        setup = CallbackSetup(settings, context, self._view_config)
+        self.callback_setup = setup = CallbackSetup(settings, context, self._view_config)
+        for name, request in self._policies.items():
+            options = (
+                self._translate(request.overrides) if request.overrides else draft
+            ).optimizer_options
+            if options:
+                setup.optimizer_options = {**setup.optimizer_options, name: options}
         keys[native_key(PROFILE, "callbacks_class")] = dispatcher_class(setup)
         if "env_config" in keys:
             keys["env_config"] = copy.copy(keys["env_config"] or {})
-        self._stack.set_policies(draft, policies)
+        self.stack.set_policies(draft, policies)
         if context.multi_agent:
             keys["policy_mapping_fn"] = self._view_config.mapping
         if keys.get("policies_to_train") and not callable(keys["policies_to_train"]):
             keys["policies_to_train"] = list(keys["policies_to_train"])
         return keys
 
+    def _evaluation_keys(self, keys: dict[str, Any]) -> dict[str, Any]:
+        context = self.context
+        overrides = names.read(context.algorithm, self.settings.get("evaluation_config") or {})
+        evaluation = {
+            **(context.default("evaluation_config") or {}),
+            **self._changes(overrides, keys),
+        }
+        for name in sorted(
+            set(overrides) & set(SETTLED_ELSEWHERE) - set(_MAY_DIFFER_IN_EVALUATION)
+        ):
+            raise context.ignores(f"evaluation_config[{name!r}]", overrides[name])
+        differences = self._translate(overrides).for_view if overrides else {}
+        if "horizon" in overrides:
+            differences["max_steps"] = overrides["horizon"]
+        if differences:
+            self._view_config.evaluation = copy.copy(self._view_config)
+            vars(self._view_config.evaluation).update(differences)
+        if "env" in overrides:
+            evaluation["env"] = self._env_key(overrides["env"])
+        if "policy_mapping_fn" in overrides:
+            function = overrides["policy_mapping_fn"]
+            mapping = PolicyMapping(function, list(self._policies), by_id_alone=False)
+            evaluation["multiagent"] = {"policy_mapping_fn": mapping}
+        return evaluation
+
     def _env_key(self, env: Any) -> Any:
         entry = entry_class(env, self._view_config)
-        if not self._settings.get("remote_worker_envs"):
+        if not self.settings.get("remote_worker_envs"):
             return entry
         name = f"{entry.__name__}-{uuid.uuid4().hex[:8]}"  # RLlib would make a class an actor
         tune.register_env(name, functools.partial(entry))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Callable, Collection, Literal, Mapping, Protocol, Sequence, TypeVar, Union
 
+from rlshim.stacks import STACKS, stack_flags
+
 
 class _Samples(Protocol):
     def sample(self) -> Any: ...
@@ -62,6 +64,9 @@ class Sections:
         **settings: Any,
     ) -> Self:
         """`api_stack("old")` or `api_stack("new")`, or RLlib's two flags with the same value."""
+        if str(enable_rl_module_and_learner).strip().lower() in STACKS:
+            flags = stack_flags(str(enable_rl_module_and_learner).strip().lower())
+            return self.update_from_dict({**settings, **flags})
         return self._set(locals())
 
     def env_runners(

@@ -8,39 +8,99 @@ from typing import Any
 from rlshim.config.model import translate_model
 from rlshim.config.off_policy import translate_exploration, translate_replay, translate_sac_rates
 from rlshim.errors import ConfigError
+from rlshim.helpers.suggestions import did_you_mean
+from rlshim.releases import audit
 from rlshim.releases import settings as table
+from rlshim.releases.algorithms import MAIN_ALGORITHMS
 from rlshim.settings.context import PROFILE, BuildContext
 from rlshim.settings.draft import Draft
-from rlshim.settings.names import asks_for_nothing, same
+from rlshim.settings.names import HOOK_FUNCTIONS, asks_for_nothing, same, unknown_name
 from rlshim.stacks import STACKS, Stack
+
+# These are about the env, the policies and the callbacks, which `Resolution` settles.
+SETTLED_ELSEWHERE = (
+    *table.STACK_FLAGS,
+    *("env", "horizon", "callbacks_class", "evaluation_config", "native_options"),
+    *("policies", "policy_mapping_fn", "algorithm_config_overrides_per_module"),
+    *("observation_space", "action_space"),
+    *HOOK_FUNCTIONS,
+)
 
 
 def translate(settings: dict[str, Any], context: BuildContext) -> Draft:
-    draft, stack = Draft(settings, context), STACKS[context.stack]
+    """Raises one error for all the settings that cannot take effect."""
+    rest = {name: value for name, value in settings.items() if name not in SETTLED_ELSEWHERE}
+    draft, stack = Draft(rest, context), STACKS[context.stack]
     for rule in _RULES:
         rule(draft, stack)
+    refusals = []
     for name, value in draft.todo.items():
-        if _is_read(name, value, context, stack):
-            draft.keys[table.native_key(PROFILE, name)] = value
+        try:
+            if _is_read(name, value, context, stack):
+                draft.keys[context.key(name)] = value
+                _warn_if_dead(draft, name, value)
+        except ConfigError as error:
+            refusals.append(str(error))
+    if refusals:
+        raise ConfigError("\n".join(refusals))
     return draft
 
 
 def _is_read(name: str, value: Any, context: BuildContext, stack: Stack) -> bool:
+    is_default = context.has(name) and same(value, context.default(name))
+    is_used = context.verdict(name) == audit.READ and name not in table.ONLY_LOOKED_AT
     if name in stack.foreign_settings:
-        if asks_for_nothing(value, stack.foreign_settings[name]):
+        if is_default or asks_for_nothing(value, stack.foreign_settings[name]):
             return False
-        raise context.other_stack_only(name, value)
+        if not is_used:
+            raise context.other_stack_only(name, value)
     for (algorithms, stacks), names in table.UNREAD.items():
         if name in names and context.algorithm in algorithms.split() and context.stack in stacks:
-            raise context.ignores(name, value)
+            if is_default:
+                return False
+            if not is_used:
+                raise context.ignores(name, value)
     neutral = (*table.SOMETIMES_ABSENT.get(name, ()), *table.OLD_STACK_ONLY.get(name, ()))
-    if context.has(name):
+    if context.has(name) and not (
+        context.default(name) is None and asks_for_nothing(value, neutral)
+    ):
         return (
             table.ANY not in table.SOMETIMES_ABSENT.get(name, ()) or name == "vtrace_drop_last_ts"
         )
     if asks_for_nothing(value, (*neutral, *table.NEW_STACK_ONLY.get(name, ()))):
         return False
     raise context.ignores(name, value, "This release has no such setting; remove it")
+
+
+def _warn_if_dead(draft: Draft, name: str, value: Any) -> None:
+    context = draft.context
+    if name in draft.given and draft.is_audited and context.is_dead(name):
+        is_used_by_gae = name == "lambda_" and draft.given.get("vtrace") is False
+        if not (is_used_by_gae or same(value, context.default(name))):
+            draft.warn(name, value, context.way_out(name))
+
+
+def _optimizer(draft: Draft, stack: Stack) -> None:
+    """No stack passes `optimizer` on to torch."""
+    context = draft.context
+    if context.verdict("adam_epsilon") != audit.READ and "adam_epsilon" in draft.todo:
+        draft.optimizer_options["eps"] = draft.todo["adam_epsilon"]
+    if context.algorithm not in MAIN_ALGORITHMS or draft.todo.get("framework") != "torch":
+        return
+    for key, value in (draft.todo.pop("optimizer", None) or {}).items():
+        if key in table.ADAM_OPTIONS and draft.todo.get("opt_type", "adam") == "adam":
+            draft.optimizer_options[key] = tuple(value) if key == "betas" else value
+        elif key not in table.ADAM_OPTIONS and did_you_mean(key, table.ADAM_OPTIONS):
+            raise unknown_name(key, table.ADAM_OPTIONS, "optimizer")
+        else:
+            remedy = f"It takes Adam's {', '.join(table.ADAM_OPTIONS)}; the rate is `lr`"
+            draft.warn(f"optimizer[{key!r}]", value, remedy)
+
+
+def _view_settings(draft: Draft, stack: Stack) -> None:
+    for name in stack.left_to_view:
+        if name in draft.todo:
+            draft.for_view[name] = draft.todo.pop(name)
 
 
 def _learners(draft: Draft, stack: Stack) -> None:
@@ -96,6 +156,8 @@ _RULES = (
     _sampling,
     translate_sac_rates,
     _schedules,
+    _optimizer,
+    _view_settings,
     translate_model,
     translate_replay,
     translate_exploration,

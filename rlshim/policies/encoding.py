@@ -46,6 +46,7 @@ class TrainingViewConfig(ViewConfig):
     """What the views of one algorithm do. Checkpoints hold it, so a new attribute needs a default."""
 
     keeps_totals = True
+    evaluation: TrainingViewConfig | None = None  # where it differs
 
     def __init__(
         self,

@@ -40,6 +40,17 @@ SAMPLER_MODULES = {
     "new": ("ray.rllib.env.multi_agent_env_runner", "ray.rllib.env.single_agent_env_runner"),
 }
 
+ENV_SPACES_KEYS = ("__env__", "__env_single__")  # of the `spaces` that a connector factory gets
+# Where Tune's schedulers, searchers, Stoppers and checkpoint configs keep the name of a figure.
+METRIC_FIELDS = (
+    "_metric",
+    "_time_attr",
+    "checkpoint_score_attribute",
+    "_checkpoint_score_attribute",
+)
+# The local variables in which Tune holds what it is to run, while it looks at the param_space.
+TRAINABLE_LOCALS = ("run_or_experiment", "trainable")
+TUNER_MODULE = "ray.tune.impl.tuner_internal"
 GYM_ID_PREFIX = "rllib-"  # of the ids under which the new stack registers its env with gym
 
 # All that some release reads from an env, and that the view therefore answers.

@@ -65,6 +65,8 @@ SPELLINGS = {
     "validate_env_runners_after_construction": {"-2.12": "validate_workers_after_construction"},
 }
 
+TODAY = {key: name for name, keys in SPELLINGS.items() for key in keys.values()}
+
 # Further spellings that are accepted as input. A dot leads into a dict.
 ALIASES = {
     "model": "model_config",
@@ -73,6 +75,11 @@ ALIASES = {
     "model_config.post_fcnet_hiddens": "model_config.head_fcnet_hiddens",
     "model_config.post_fcnet_activation": "model_config.head_fcnet_activation",
     "mini_batch_size_per_learner": "minibatch_size",
+    "_minibatch_size": "minibatch_size",
+    "custom_stats_cls_lookup": "stats_cls_lookup",
+    "dataset_num_iters_per_offline_eval_runner": "dataset_num_iters_per_eval_runner",
+    "sample_batch_size": "rollout_fragment_length",
+    "optimization_config": "optimization",
     "num_gpus_per_trainer_worker": "num_gpus_per_learner",
     "evaluation_num_episodes": "evaluation_duration",
     "metrics_smoothing_episodes": "metrics_num_episodes_for_smoothing",
@@ -101,6 +108,31 @@ SAC_RATES = {
 OLDER_MODEL_KEYS = {f"head_fcnet_{x}": f"post_fcnet_{x}" for x in ("hiddens", "activation")}
 SAC_NETWORKS = ("policy_model_config", "q_model_config")
 SAC_UNUSED_RATES = (None, 0.0001, 0.001)  # defaults of `lr` that SAC never read
+FILTER_SHARING = (
+    "use_worker_filter_stats",
+    "update_worker_filter_stats",
+    "merge_env_runner_states",
+)
+RUNNER_RECOVERY = ("restart_failed_env_runners", "ignore_env_runner_failures")
+# Of the settings that all algorithms have, those that shape what is learnt or reported.
+COMMON_HYPERPARAMETERS = (
+    *("gamma", "lr", "train_batch_size", "train_batch_size_per_learner", "minibatch_size"),
+    *("num_epochs", "grad_clip", "rollout_fragment_length", "num_env_runners", "model"),
+    *("num_envs_per_env_runner", "exploration_config", "explore", "normalize_actions"),
+    *("clip_actions", "min_time_s_per_iteration", "min_sample_timesteps_per_iteration"),
+    *("metrics_num_episodes_for_smoothing", "replay_buffer_config"),
+)
+# RLlib writes these into a config by itself, while it checks or builds it.
+BOOKKEEPING = (
+    *("_is_frozen", "simple_optimizer", "in_evaluation", "worker_index", "is_atari", "algo_class"),
+    *("_per_module_overrides", "_prior_exploration_config", "enable_connectors", "vector_index"),
+    *("_AlgorithmConfig__prior_exploration_config", "_disable_execution_plan_api"),
+    *("__stdout_file__", "__stderr_file__", "__trial_info__", "__policy_id", "logger_creator"),
+    *("tf_session_args", "local_tf_session_args", "replay_batch_size"),
+    "replay_buffer_config.metrics_num_episodes_for_smoothing",
+)
+DEFAULT_POLICY = "default_policy"
+SAVED_STACK_FLAGS = ("enable_rl_module_and_learner", "_enable_new_api_stack")
 STACK_FLAGS = ("enable_rl_module_and_learner", "enable_env_runner_and_connector_v2")
 # Where a config is a dict, these keys are inside its "multiagent".
 MULTI_AGENT_KEYS = (
@@ -115,11 +147,30 @@ STOCK_BUFFERS = {
     for episodes in ("", "Episode")
 }
 BUFFER_PRIORITIES = {"alpha": 0.6, "beta": 0.4, "prioritized_replay_eps": 1e-6}
+# Further keywords of RLlib's own buffers, by the stack whose buffers take them.
+BUFFER_OPTIONS = {
+    **dict.fromkeys(("storage_unit", "num_shards", "replay_mode", "replay_burn_in"), "old"),
+    **dict.fromkeys(("replay_zero_init_states", "replay_sequence_override"), "old"),
+    **dict.fromkeys(("underlying_buffer_config", "worker_side_prioritization"), "old"),
+    **dict.fromkeys(("replay_sequence_length", "replay_batch_size"), "old"),
+    **dict.fromkeys(
+        ("batch_size_B", "batch_length_T", "metrics_num_episodes_for_smoothing"), "new"
+    ),
+}
 NEUTRAL_BUFFER_KEYS: dict[str, tuple[Any, ...]] = {
     "_enable_replay_buffer_api": (True, False),
     "replay_sequence_length": (1,),
     "worker_side_prioritization": (False,),
 }
+
+EPSILON_GREEDY_KEYS = ("type", *EPSILON_GREEDY, "warmup_timesteps", "epsilon_schedule")
+ADAM_OPTIONS = ("betas", "eps", "weight_decay", "amsgrad")
+# A second call adds to these dicts. For the deep ones it also adds to the dicts inside them.
+MERGED = (
+    *("model_config", "replay_buffer_config", "native_options", "learner_config_dict"),
+    *("optimizer", "exploration_config", *SAC_NETWORKS),
+)
+MERGED_DEEPLY = ("env_config", "evaluation_config", "algorithm_config_overrides_per_module")
 
 ANY = object()  # every value is as good as unset
 
@@ -144,7 +195,6 @@ OLD_STACK_ONLY: dict[str, tuple[Any, ...]] = {
     "_tf_policy_handles_more_than_one_loss": (False,),
     "_use_beta_distribution": (False,),
     "before_learn_on_batch": (None,),
-    "clip_rewards": (None, False),
     "compress_observations": (False,),
     "decay": (0.99,),
     "exploration_config": ({}, {"type": "StochasticSampling"}),
@@ -156,13 +206,11 @@ OLD_STACK_ONLY: dict[str, tuple[Any, ...]] = {
     "num_multi_gpu_tower_stacks": (1,),
     "observation_fn": (None,),
     "opt_type": ("adam",),
-    "optimizer": ({},),
     "policy_map_capacity": (100,),
     "policy_states_are_swappable": (False,),
     "preprocessor_pref": ("deepmind", None),
     "remote_env_batch_wait_ms": (0,),
     "remote_worker_envs": (False,),
-    "render_env": (False,),
     "replay_proportion": (0.0,),
     "sample_collector": (Default("SimpleListCollector"),),
     "use_critic": (True,),
@@ -195,6 +243,12 @@ NEW_STACK_ONLY: dict[str, tuple[Any, ...]] = {
     "torch_skip_nan_gradients": (False,),
 }
 
+# Of those, the ones that the other stack copies or checks, which the audit takes for a use.
+ONLY_LOOKED_AT = (
+    *("_fake_gpus", "exploration_config", "remote_worker_envs", "replay_proportion", "use_critic"),
+    *("num_aggregator_actors_per_learner", "num_cpus_per_learner", "torch_compile_learner"),
+    *("torch_compile_worker", "keep_per_episode_custom_metrics"),
+)
 # Settings that some releases lack, each with the values that ask for nothing there.
 SOMETIMES_ABSENT: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(
@@ -219,7 +273,6 @@ SOMETIMES_ABSENT: dict[str, tuple[Any, ...]] = {
             "monitor",
             "num_data_loader_buffers",
             "replay_batch_size",
-            "simple_optimizer",
             "use_state_preprocessor",
         ],
         (),  # only ever -1, RLlib's mark for a deprecated key

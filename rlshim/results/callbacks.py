@@ -9,18 +9,28 @@ from rlshim.envs.source.declarations import AgentID
 from rlshim.envs.view.base import View
 from rlshim.envs.view.single_agent import ONLY_AGENT, SingleAgentView
 from rlshim.errors import ConfigError
+from rlshim.helpers.forwarding import Forwarding
 
 
-class Episode:
-    """One whole episode so far, as the env played it, wherever RLlib cuts its batches."""
+class Episode(Forwarding):
+    """One whole episode so far, as the env played it, wherever RLlib cuts its batches.
+
+    Any other attribute is that of RLlib's own episode, which differs between the stacks.
+    """
+
+    _native: Any = None
+    _has_ended = False
 
     def __init__(self, id_: str, view: View) -> None:
         self.id_ = id_
         self.env = view.env  # the user's own
         self.custom_data: dict[str, Any] = {}  # scratch space
-        self._totals = view.episode_totals
+        self._view, self._totals = view, view.episode_totals
         self._has_one_agent = isinstance(view, SingleAgentView)
         self._logged: dict[str, tuple[float, int]] = {}  # sum and count
+
+    def _forwarded(self, name: str) -> Any:
+        return getattr(self._native, name)
 
     def __len__(self) -> int:
         return self.length
@@ -70,6 +80,12 @@ class Callbacks:
     Episode hooks run where the env does, on one instance for each sampler.
     """
 
+    def on_environment_created(self, *, env: Any, **kwargs: Any) -> None:
+        """For each of the user's envs that samples."""
+
+    def on_episode_created(self, *, episode: Episode, **kwargs: Any) -> None:
+        """Before the episode has a step or an observation."""
+
     def on_episode_start(self, *, episode: Episode, **kwargs: Any) -> None:
         """After the env's reset."""
 
@@ -81,3 +97,27 @@ class Callbacks:
 
     def on_train_result(self, *, algorithm: Any, result: dict[str, Any], **kwargs: Any) -> None:
         """In the main process. `metrics(result)` works, and additions to `result` are returned."""
+
+    def on_sample_end(self, *, samples: Any, **kwargs: Any) -> None:
+        """`samples` are RLlib's own: a batch on the old stack, and episodes on the new."""
+
+    def on_algorithm_init(self, *, algorithm: Any, **kwargs: Any) -> None:
+        """In the main process, like all the hooks below, once the algorithm is built."""
+
+    def on_evaluate_start(self, *, algorithm: Any, **kwargs: Any) -> None:
+        """Before RLlib's own evaluation."""
+
+    def on_evaluate_end(self, *, algorithm: Any, evaluation_metrics: Any, **kwargs: Any) -> None:
+        """After it."""
+
+    def on_checkpoint_loaded(self, *, algorithm: Any, **kwargs: Any) -> None:
+        """After a restore."""
+
+    def on_env_runners_recreated(self, *, algorithm: Any, **kwargs: Any) -> None:
+        """After failed runners were restarted. It also gets `env_runner_indices`."""
+
+
+def own_hooks(cls: type, base: type = Callbacks) -> list[str]:
+    """The hooks that a subclass of `base` defines or overrides."""
+    names = (name for name in dir(cls) if name.startswith("on_"))
+    return [name for name in names if getattr(cls, name) is not getattr(base, name, None)]

@@ -7,11 +7,34 @@ import warnings
 from typing import Any
 
 from rlshim.errors import RlshimWarning
+from rlshim.helpers.signatures import Parameters
+from rlshim.helpers.suggestions import did_you_mean
+from rlshim.releases.hooks import HOOKS
 from rlshim.releases.rllib import default_callbacks
-from rlshim.results.recorder import Recorder
+from rlshim.results.callbacks import own_hooks
+from rlshim.results.hooks import with_todays_keywords
+from rlshim.results.recorder import FIRED_HERE, Recorder
 from rlshim.results.setup import CallbackSetup
 from rlshim.settings.context import PROFILE, BuildContext
 from rlshim.stacks import STACKS
+
+_TODAY = {older: name for name, names in HOOKS.items() for older in names}
+
+
+def _native_name(hook: str, context: BuildContext) -> str | None:
+    """Under which this release and stack fire the hook, if they do."""
+    silent = STACKS[context.stack].silent_hooks
+    names = HOOKS.get(hook, (hook,))
+    return next((n for n in names if hasattr(default_callbacks(), n) and n not in silent), None)
+
+
+def _warn_of_silence(owner: str, hook: str, context: BuildContext, advice: str) -> None:
+    warnings.warn(
+        f"{owner}{hook} never fires on the {context.stack} API stack of Ray {PROFILE.version}."
+        f"{did_you_mean(hook, list(HOOKS)) if hook not in _TODAY else ''} {advice}.",
+        RlshimWarning,
+        stacklevel=3,
+    )
 
 
 def _native_hooks(cls: Any, context: BuildContext) -> list[str]:
@@ -19,21 +42,21 @@ def _native_hooks(cls: Any, context: BuildContext) -> list[str]:
     base = default_callbacks()
     if not isinstance(cls, type):  # such as MultiCallbacks, which is called like a class
         return [name for name in dir(base) if name.startswith("on_")]
-    hooks = [
-        n for n in dir(cls) if n.startswith("on_") and getattr(cls, n) is not getattr(base, n, None)
-    ]
+    hooks = own_hooks(cls, base)
     for name in hooks:
         is_rllibs = getattr(getattr(cls, name), "__module__", "").startswith("ray.")
         if not is_rllibs and (
             name in STACKS[context.stack].silent_hooks or not hasattr(base, name)
         ):
-            warnings.warn(
-                f"{cls.__name__}.{name} never fires on the {context.stack} API stack of Ray "
-                f"{PROFILE.version}. Move its work to a hook of rlshim.Callbacks, or change stacks.",
-                RlshimWarning,
-                stacklevel=2,
-            )
-    return hooks
+            advice = "Move its work to a hook of rlshim.Callbacks, or change stacks"
+            _warn_of_silence(f"{cls.__name__}.", name, context, advice)
+    return [name for name in hooks if hasattr(base, name)]
+
+
+def _heard_hooks(setup: CallbackSetup) -> dict[str, str]:
+    """Today's name by RLlib's, for each hook that the recorder is to hear."""
+    names = {hook: _native_name(hook, setup.context) for hook in setup.recorded_hooks()}
+    return {native: hook for hook, native in names.items() if native}
 
 
 class Dispatcher:
@@ -45,14 +68,31 @@ class Dispatcher:
         super().__init__(*args, **kwargs)
         natives = self.rlshim_setup.natives
         self.rlshim_recorder = Recorder(self.rlshim_setup)
+        self.rlshim_heard = _heard_hooks(self.rlshim_setup)
         self.rlshim_others = [cls() for cls in natives if cls not in type(self).__bases__]
 
-    def dispatch(self, name: str, /, **kwargs: Any) -> None:
-        if name in self.rlshim_recorder.hooks:
-            getattr(self.rlshim_recorder, name)(**kwargs)
-        for owner in (super(), *self.rlshim_others):
-            if hasattr(owner, name):
-                getattr(owner, name)(**kwargs)
+    def dispatch(self, name: str, /, **keywords: Any) -> None:
+        recorder, hook = self.rlshim_recorder, self.rlshim_heard.get(name)
+        if hook:
+            recorder.hear(hook, with_todays_keywords(keywords))
+        for owner in (super(), *self.rlshim_others) if self.rlshim_setup.natives else ():
+            method = getattr(owner, name, None)
+            if method is not None:
+                method(**self._for_native(method, keywords))
+        if self.rlshim_setup.natives and hook == "on_episode_end":
+            recorder.note_custom_metrics(**keywords)
+        elif hook == "on_train_result":
+            recorder.finish_result(**keywords)
+
+    def _for_native(self, method: Any, keywords: dict[str, Any]) -> dict[str, Any]:
+        """With rlshim's logger, and with those of today's keywords that the hook names."""
+        today = with_todays_keywords(keywords)
+        today["metrics_logger"] = self.rlshim_recorder.logger(keywords)
+        named = _parameters(getattr(method, "__func__", method)).names
+        return {k: v for k, v in today.items() if k in keywords or k in named}
+
+
+_parameters = functools.lru_cache(maxsize=256)(Parameters)
 
 
 class DispatchedHook:
@@ -67,9 +107,11 @@ class DispatchedHook:
 
 def dispatcher_class(setup: CallbackSetup) -> type:
     """A subclass of the user's first native callback, so that `algo.callbacks` is still one."""
-    hooks_of = [_native_hooks(cls, setup.context) for cls in setup.natives]
+    context, heard = setup.context, _heard_hooks(setup)
+    for hook in sorted({*setup.users_hooks()} - {*heard.values(), *FIRED_HERE}):
+        _warn_of_silence("The callback ", hook, context, "Move its work to another hook")
     inherits = bool(setup.natives) and isinstance(setup.natives[0], type)
     base = setup.natives[0] if inherits else default_callbacks()
-    names = {*setup.recorded_hooks(), *(name for hooks in hooks_of[inherits:] for name in hooks)}
+    names = {*heard, *(name for cls in setup.natives for name in _native_hooks(cls, context))}
     body = {"rlshim_setup": setup, **{name: DispatchedHook(name) for name in sorted(names)}}
     return type("Callbacks", (Dispatcher, base), body)

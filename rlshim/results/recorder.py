@@ -1,141 +1,188 @@
-"""Runs the hooks of `rlshim.Callbacks`, and counts episodes and steps for `metrics`."""
+"""Keeps a built algorithm true to its config, and adds rlshim's section to each result."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import uuid
+import warnings
 import weakref
-from typing import Any, Callable
+from types import SimpleNamespace
+from typing import Any, Iterator
 
-from rlshim.helpers.signatures import Parameters
+from rlshim.errors import DataLossWarning, RlshimWarning
 from rlshim.policies.encoding import TrainingViewConfig
-from rlshim.results.callbacks import Episode
+from rlshim.releases.rllib import default_callbacks
+from rlshim.results import news
+from rlshim.results.columns import add_columns
+from rlshim.results.episodes import EpisodeRecorder, sampler_in
+from rlshim.results.logger import Entry, Logger, reduced
 from rlshim.results.metrics import lifetime_steps, metrics, native_losses
 from rlshim.results.setup import CallbackSetup
 from rlshim.results.summaries import SECTION, Summary, summarise
-from rlshim.settings.names import HOOK_FUNCTIONS
-from rlshim.stacks import STACKS, Algorithm
-from rlshim.stacks.interface import Sampler
+from rlshim.stacks import Algorithm
+from rlshim.stacks.optimizers import set_options
 from rlshim.stacks.records import DEFAULT_POLICY
 
-_finished: weakref.WeakKeyDictionary[Any, list[Summary]] = weakref.WeakKeyDictionary()  # by sampler
+# Where RLlib lacks these hooks, the recorder fires them.
+FIRED_HERE = ("on_algorithm_init", "on_checkpoint_loaded", "on_evaluate_start", "on_evaluate_end")
 
 
-def _take_news(stack: str, sampler: Sampler) -> tuple[list[Summary], int]:
-    """The episodes that a sampler finished since the last call, and the steps that it took."""
-    views = STACKS[stack].envs_of(sampler)
-    return _finished.pop(sampler, []), sum(view.take_step_count() for view in views)
-
-
-def _with_own_keywords(function: Callable[..., object]) -> Callable[..., object]:
-    accepted = Parameters(function).accepted
-    return lambda **given: function(**accepted(given))
-
-
-class Recorder:
+class Recorder(EpisodeRecorder):
     """One for each native callback object: in each sampler, and in the algorithm."""
 
     def __init__(self, setup: CallbackSetup) -> None:
-        self._setup, self._stack = setup, STACKS[setup.context.stack]
-        self.hooks = frozenset(setup.recorded_hooks())
-        owners = [cls() for cls in setup.classes]
-        self._hooks = {
-            name: [
-                _with_own_keywords(hook)
-                for hook in (*(getattr(owner, name) for owner in owners), setup.functions.get(name))
-                if hook is not None
-            ]
-            for name in HOOK_FUNCTIONS
-        }
-        self._episodes: dict[int, Episode] = {}  # by the env's index
+        super().__init__(setup)
+        self._channel = f"rlshim/{uuid.uuid4().hex}" if setup.loses_runners else None
         self._window: list[Summary] = []
-        self._iteration = 0
+        self._logged: list[Entry] = []  # by hooks in the main process
+        self._warned: set[str] = set()
+        self._evaluation: dict[str, Any] | None = None  # the latest
+        self._is_prepared = False
+        self.is_restoring = False  # rlshim's restore is under way, and will call `resume`
+        self._iteration = self._reported = 0
         self.steps_before = 0  # lifetime steps at the last result
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recorder, (self._setup,)
 
-    def on_episode_start(self, *, episode: Any, env_index: int = 0, **kwargs: Any) -> None:
-        view = self._stack.envs_of(_sampler_in(kwargs))[env_index or 0]
-        self._episodes[env_index or 0] = Episode(self._stack.episode_id(episode), view)
-        self._call("on_episode_start", env_index)
+    def hear(self, hook: str, keywords: dict[str, Any]) -> None:
+        if hasattr(self, hook):
+            getattr(self, hook)(**keywords)
+        else:
+            self._pass_on(hook, keywords)
 
-    def on_episode_step(self, *, env_index: int = 0, **kwargs: Any) -> None:
-        self._call("on_episode_step", env_index)
+    def logger(self, keywords: dict[str, Any]) -> Logger:
+        if sampler_in(keywords) is not None:
+            return super().logger(keywords)
+        return Logger(self._logged, keywords.get("metrics_logger"))
 
-    def on_episode_end(self, *, episode: Any, env_index: int = 0, **kwargs: Any) -> None:
-        if isinstance(episode, Exception):  # the env crashed and is restarted
+    def on_algorithm_init(self, *, algorithm: Algorithm, **keywords: Any) -> None:
+        """Called again wherever a release may have had no such hook."""
+        if self._is_prepared:
             return
-        self._call("on_episode_end", env_index)
-        whole, view_config = self._episodes[env_index or 0], self._setup.view_config
-        policy_returns: dict[str, tuple[float, int]] = {}
-        for agent in whole._totals.acted:
-            if not self._setup.context.multi_agent:
-                policy_id = DEFAULT_POLICY
-            elif view_config.script_for(agent):
-                policy_id = view_config.mapping(agent)
-            else:
-                policy_id = self._stack.policy_of(_sampler_in(kwargs), episode, agent)
-            total, count = policy_returns.get(policy_id, (0.0, 0))
-            policy_returns[policy_id] = total + whole._totals.returns.get(agent, 0.0), count + 1
-        summary = Summary(whole.length, whole.get_return(), policy_returns, whole._logged)
-        _finished.setdefault(_sampler_in(kwargs), []).append(summary)
+        self._is_prepared = True
+        self._stack.prepare(algorithm)
+        self._set_optimizer_options(algorithm)
+        if self._channel:
+            self._collect(algorithm)
+        if not hasattr(default_callbacks(), "on_evaluate_start"):
+            algorithm.evaluate = functools.partial(self._evaluate, weakref.ref(algorithm))
+        self._pass_on("on_algorithm_init", {"algorithm": algorithm, **keywords})
 
-    def _call(self, hook: str, env_index: int | None) -> None:
-        episode = self._episodes[env_index or 0]
-        for function in self._hooks[hook]:
-            function(episode=episode, env=episode.env, env_index=env_index or 0)
+    def _set_optimizer_options(self, algorithm: Algorithm) -> None:
+        options = self._setup.optimizer_options
+        if options:
+            self._stack.on_optimizers(algorithm, functools.partial(set_options, options))
 
-    def on_evaluate_start(self, *, algorithm: Algorithm, **kwargs: Any) -> None:
-        self._collect(algorithm, evaluation=True)  # drops those of an evaluate() made by hand
+    def on_checkpoint_loaded(self, *, algorithm: Algorithm, **keywords: Any) -> None:
+        if not self.is_restoring:  # RLlib's own restore() was called
+            self._stack.follow_own_config(algorithm, self._stack.steps_sampled(algorithm) or 0)
+            self._set_optimizer_options(algorithm)
+            self._pass_on("on_checkpoint_loaded", {"algorithm": algorithm, **keywords})
 
-    def on_train_result(self, *, result: dict[str, Any], **kwargs: Any) -> None:
-        algorithm = kwargs.get("algorithm") or kwargs["trainer"]
-        fresh, counted = self._collect(algorithm)
-        if result["training_iteration"] != self._iteration + 1:  # RLlib's own restore() was called
-            self.steps_before = max(int(lifetime_steps(result) or 0) - counted, 0)
-        self._iteration = result["training_iteration"]
+    def resume(self, algorithm: Algorithm, steps: int, iteration: int) -> None:
+        """After a restore: count on from the checkpoint, and forget what came before."""
+        self.on_algorithm_init(algorithm=algorithm)
+        self._set_optimizer_options(algorithm)
+        self._collect(algorithm)
+        self.steps_before, self._iteration, self._window = steps, iteration, []
+        self._reported = 0
+        self._pass_on("on_checkpoint_loaded", {"algorithm": algorithm})
+
+    def _evaluate(self, reference: Any, *args: Any, **kwargs: Any) -> Any:
+        algorithm = reference()
+        self.on_evaluate_start(algorithm=algorithm)
+        result = type(algorithm).evaluate(algorithm, *args, **kwargs)
+        self.on_evaluate_end(algorithm=algorithm, evaluation_metrics=result)
+        return result
+
+    def on_evaluate_start(self, *, algorithm: Algorithm, **keywords: Any) -> None:
+        self._collect(algorithm, evaluation=True)
+        if self._setup.shares_filters:
+            self._stack.share_filters(algorithm, gathers=not self._setup.evaluates_in_parallel)
+        self._pass_on("on_evaluate_start", {"algorithm": algorithm, **keywords})
+
+    def on_evaluate_end(self, *, algorithm: Algorithm, **keywords: Any) -> None:
+        self._note_evaluation(algorithm)
+        self._pass_on("on_evaluate_end", {"algorithm": algorithm, **keywords})
+
+    def _note_evaluation(self, algorithm: Algorithm) -> None:
+        fresh = self._collect(algorithm, evaluation=True)
+        if fresh.episodes:
+            self._evaluation = summarise(fresh.episodes, len(fresh.episodes), reduced(fresh.logged))
+        self._warn_of_losses(fresh)
+
+    def on_train_result(self, *, result: dict[str, Any], **keywords: Any) -> None:
+        algorithm = keywords.get("algorithm") or keywords["trainer"]
+        self.on_algorithm_init(algorithm=algorithm)
+        if self._setup.shares_filters:
+            self._stack.share_filters(algorithm, gathers=True)
+        fresh = self._collect(algorithm)
+        section = {**self._steps(result, fresh.steps), "losses": self._losses(algorithm, result)}
+        if self._setup.sees_envs:
+            window, count = self._setup.window, len(fresh.episodes)
+            self._window = (self._window + fresh.episodes)[-max(window or 0, count) :]
+            self._window = self._window if window else fresh.episodes
+            section.update(summarise(self._window, count, reduced(fresh.logged)))
+            self._note_evaluation(algorithm)  # of format 1, whose callbacks hear of no end
+            interval, evaluation = self._setup.evaluation_interval, self._evaluation
+            if evaluation and interval and result["training_iteration"] % interval == 0:
+                section["evaluation"] = evaluation
+        result[SECTION], self._evaluation = section, None
+        self._warn_if_idle(result, section["losses"])
+        self._warn_of_losses(fresh)
+        if self._users.has("on_train_result"):
+            own = {"algorithm": algorithm, "result": result, "metrics": metrics(result)}
+            self._pass_on("on_train_result", {**keywords, **own})
+        self.finish_result(result=result)
+
+    def finish_result(self, *, result: dict[str, Any], **_: Any) -> None:
+        result[SECTION].get("custom", {}).update(reduced(self._logged))
+        self._logged.clear()
+        if result.get("trial_id", "default") != "default":  # Tune is running it
+            view_config = self._setup.view_config
+            policies = [*view_config.needs, *view_config.scripts]
+            add_columns(result, policies, evaluates=bool(self._setup.evaluation_interval))
+
+    def _steps(self, result: dict[str, Any], counted: int) -> dict[str, Any]:
         steps = int(lifetime_steps(result) or 0)
+        if result["training_iteration"] != self._iteration + 1:  # RLlib's own restore() was called
+            self.steps_before = max(steps - counted, 0)
+        self._iteration = result["training_iteration"]
         if self._setup.sees_envs:
             steps = self._stack.lifetime_steps(steps, self.steps_before + counted)
+        before, self.steps_before = self.steps_before, steps
+        return {"env_steps_lifetime": steps, "env_steps_this_iter": steps - before}
+
+    def _losses(self, algorithm: Algorithm, result: dict[str, Any]) -> dict[str, float | None]:
         losses = native_losses(result)
         if list(losses) == [DEFAULT_POLICY]:  # Ray 1.x files all of APPO's and IMPALA's there
             losses = {name: losses.get(name) for name in self._setup.view_config.needs}
         missing = self._stack.missing_losses(algorithm) if None in losses.values() else {}
-        section: dict[str, Any] = {
-            "env_steps_lifetime": steps,
-            "env_steps_this_iter": steps - self.steps_before,
-            "losses": {name: missing.get(name) if x is None else x for name, x in losses.items()},
-        }
-        self.steps_before = steps
-        if self._setup.sees_envs:
-            window = self._setup.window
-            self._window = (self._window + fresh)[-max(window, len(fresh)) :] if window else fresh
-            section.update(summarise(self._window, len(fresh)))
-            evaluated, _ = self._collect(algorithm, evaluation=True)
-            interval = self._setup.evaluation_interval
-            if evaluated and interval and result["training_iteration"] % interval == 0:
-                section["evaluation"] = summarise(evaluated, len(evaluated))
-        result[SECTION] = section
-        for function in self._hooks["on_train_result"]:
-            function(algorithm=algorithm, result=result, metrics=metrics(result))
+        return {name: missing.get(name) if x is None else x for name, x in losses.items()}
 
-    def resume(self, algorithm: Algorithm, steps: int, iteration: int) -> None:
-        """After a restore: count on from the checkpoint, and forget what came before."""
-        self._collect(algorithm)
-        self.steps_before, self._iteration, self._window = steps, iteration, []
+    def _warn_if_idle(self, result: dict[str, Any], losses: dict[str, float | None]) -> None:
+        before, self._reported = self._reported, int(lifetime_steps(result) or 0)
+        if self._setup.must_learn and (self._reported == before or not losses):
+            warnings.warn(
+                f"Iteration {result['training_iteration']} trained on nothing: no batch reached "
+                "the learner. If the env is slow, raise sample_timeout_s or shorten "
+                "rollout_fragment_length. If not, check that an agent uses a policy that trains.",
+                RlshimWarning,
+                stacklevel=2,
+            )
 
-    def _collect(self, algorithm: Algorithm, evaluation: bool = False) -> tuple[list[Summary], int]:
-        take = functools.partial(_take_news, self._stack.name)
-        parts = (
-            self._stack.on_samplers(algorithm, take, evaluation=evaluation)
-            if self._setup.sees_envs
-            else []
-        )
-        return [summary for part, _ in parts for summary in part], sum(steps for _, steps in parts)
+    def _warn_of_losses(self, fresh: news.News) -> None:
+        for kind in sorted(fresh.warnings.keys() - self._warned):
+            self._warned.add(kind)
+            warnings.warn(DataLossWarning(fresh.warnings[kind], kind), stacklevel=2)
 
-
-def _sampler_in(kwargs: dict[str, Any]) -> Any:
-    return kwargs.get("env_runner") or kwargs["worker"]
+    def _collect(self, algorithm: Algorithm, *, evaluation: bool = False) -> news.News:
+        if not self._setup.sees_envs:
+            return news.News(0, [], [], {})
+        channel = None if evaluation else self._channel
+        return news.collect(self._stack, algorithm, channel, evaluation=evaluation)
 
 
 def recorder_of(algo: Algorithm) -> Recorder | None:
@@ -144,6 +191,24 @@ def recorder_of(algo: Algorithm) -> Recorder | None:
     return next((c.rlshim_recorder for c in callbacks if hasattr(c, "rlshim_recorder")), None)
 
 
-def view_config_of(algo: Any) -> TrainingViewConfig | None:
+def view_config_of(algo: Algorithm) -> TrainingViewConfig | None:
     recorder = recorder_of(algo)
     return None if recorder is None else recorder._setup.view_config
+
+
+def finish_build(algo: Algorithm) -> Algorithm:
+    recorder = recorder_of(algo)
+    if recorder:
+        recorder.on_algorithm_init(algorithm=algo)
+    return algo
+
+
+@contextlib.contextmanager
+def restoring(algo: Algorithm) -> Iterator[None]:
+    """Around RLlib's restore, if `resume` is to follow."""
+    recorder = recorder_of(algo) or SimpleNamespace()
+    recorder.is_restoring = True
+    try:
+        yield
+    finally:
+        recorder.is_restoring = False

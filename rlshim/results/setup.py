@@ -6,13 +6,17 @@ from typing import Any
 
 from rlshim.errors import ConfigError
 from rlshim.policies.encoding import TrainingViewConfig
-from rlshim.results.callbacks import Callbacks
+from rlshim.releases.settings import FILTER_SHARING, RUNNER_RECOVERY
+from rlshim.results.callbacks import Callbacks, own_hooks
 from rlshim.settings.context import BuildContext
 from rlshim.settings.names import HOOK_FUNCTIONS
 
 
 class CallbackSetup:
     """It travels to each sampler. Checkpoints hold it, so a new attribute needs a default."""
+
+    optimizer_options: dict[str, dict[str, Any]] = {}  # by policy
+    shares_filters = evaluates_in_parallel = loses_runners = must_learn = False
 
     def __init__(
         self, settings: dict[str, Any], context: BuildContext, view_config: TrainingViewConfig
@@ -35,6 +39,17 @@ class CallbackSetup:
         self.evaluation_interval = settings.get("evaluation_interval")
         vector_mode = str(settings.get("gym_env_vectorize_mode", "sync")).lower()
         self.sees_envs = not settings.get("remote_worker_envs") and "async" not in vector_mode
+        is_filtered = settings.get("observation_filter", "NoFilter") != "NoFilter"
+        self.shares_filters = is_filtered and all(
+            settings.get(name, True) for name in FILTER_SHARING
+        )
+        self.evaluates_in_parallel = bool(settings.get("evaluation_parallel_to_training"))
+
+        def stated(name: str) -> Any:
+            return settings.get(name, context.default(name))
+
+        self.loses_runners = bool(stated("num_env_runners")) and any(map(stated, RUNNER_RECOVERY))
+        self.must_learn = context.algorithm == "PPO" and settings.get("policies_to_train") != []
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "context": tuple(self.context)}
@@ -45,16 +60,17 @@ class CallbackSetup:
                 state[name] = state.pop(former)
         vars(self).update(state, context=BuildContext(*state["context"]))
 
-    def uses(self, hook: str) -> bool:
-        overridden = any(getattr(cls, hook) is not getattr(Callbacks, hook) for cls in self.classes)
-        return overridden or hook in self.functions
+    def users_hooks(self) -> list[str]:
+        return sorted({*self.functions, *(name for cls in self.classes for name in own_hooks(cls))})
 
     def recorded_hooks(self) -> list[str]:
-        if not self.sees_envs:
-            if any(map(self.uses, HOOK_FUNCTIONS[:3])):
-                raise self.context.ignores(
-                    "episode callbacks", "...", "They need envs in the sampler's own process"
-                )
-            return ["on_train_result"]
-        hooks = ["on_episode_start", "on_episode_end", "on_evaluate_start", "on_train_result"]
-        return [*hooks, "on_episode_step"] if self.uses("on_episode_step") else hooks
+        """Today's names of the events that the recorder must hear of."""
+        users = self.users_hooks()
+        hooks = ["on_algorithm_init", "on_checkpoint_loaded", "on_train_result", *users]
+        if self.sees_envs:
+            hooks += ["on_episode_start", "on_episode_end", "on_sample_end"]
+        elif any(name.startswith(("on_episode", "on_environment")) for name in users):
+            raise self.context.ignores(
+                "episode callbacks", "...", "They need envs in the sampler's own process"
+            )
+        return [*hooks, "on_evaluate_start", "on_evaluate_end"]

@@ -19,7 +19,7 @@ class Summary(NamedTuple):
     logged: dict[str, tuple[float, int]]
 
 
-def summarise(episodes: Sequence[Summary], fresh: int) -> dict[str, Any]:
+def summarise(episodes: Sequence[Summary], fresh: int, logged: dict[str, float]) -> dict[str, Any]:
     """`fresh` of the episodes ended in this iteration. Absent numbers are NaN here, for Tune."""
     returns = [episode.total for episode in episodes] or [math.nan]
     return {
@@ -29,7 +29,7 @@ def summarise(episodes: Sequence[Summary], fresh: int) -> dict[str, Any]:
         "episode_return_max": max(returns),
         "episode_len_mean": fmean([episode.length for episode in episodes] or [math.nan]),
         "policy_return_mean": _means([episode.policy_returns for episode in episodes]),
-        "custom": _means([episode.logged for episode in episodes]),
+        "custom": {**_means([episode.logged for episode in episodes]), **logged},
     }
 
 

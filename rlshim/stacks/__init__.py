@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Mapping
 
@@ -53,5 +54,11 @@ def choose_stack(algorithm: str, settings: Mapping[str, Any]) -> Stack:
     if name == "new" and not uses_torch:
         raise UnsupportedError(
             "The new API stack is for torch alone. Choose torch, or the old stack."
+        )
+    if str(settings.get("framework")).startswith("tf") and not find_spec("tensorflow"):
+        raise UnsupportedError(
+            f"The config has framework={settings['framework']!r}, and TensorFlow is not installed. "
+            'Switch to torch with .framework("torch"), `framework: torch` in a file, or '
+            "--set framework=torch on the command line."
         )
     return STACKS[name]

@@ -57,6 +57,7 @@ class Stack(ABC):
     # settings.py
 
     foreign_settings: dict[str, tuple[Any, ...]]  # the other stack's, with their neutral values
+    left_to_view: tuple[str, ...]  # settings of the env that this stack's samplers do not read
 
     def native_config(self, context: BuildContext, keys: dict[str, Any]) -> Any:
         """The release's own config, on this stack, with these native keys set."""
@@ -156,6 +157,12 @@ class Stack(ABC):
         """One whose space this stack's default model takes."""
 
     @abstractmethod
+    def networks(
+        self, native: Any, policy: PolicyBuild, context: BuildContext
+    ) -> dict[str, dict[str, Any]]:
+        """By network, the model keys that shape it."""
+
+    @abstractmethod
     def set_policies(self, draft: Draft, policies: dict[str, PolicyBuild]) -> None:
         """Add them to the finished `draft.keys`."""
 
@@ -247,10 +254,26 @@ class Stack(ABC):
     def lifetime_steps(self, reported: int, counted: int) -> int:
         """The one to trust: what RLlib reported, or what the views counted."""
 
+    def prepare(self, algo: Algorithm) -> None:  # noqa: B027
+        """Once, for an algorithm that rlshim's config has built."""
+
+    @abstractmethod
+    def on_optimizers(self, algo: Algorithm, function: Callable[[str, Any], None]) -> None:
+        """Call a function on each policy's id and each of its torch optimizers."""
+
+    @abstractmethod
+    def share_filters(self, algo: Algorithm, *, gathers: bool) -> None:
+        """Give evaluation the statistics of training. `gathers` allows calls to training's runners."""
+
     def resume(self, algo: Algorithm, iteration: int | None, steps: int | None) -> None:
         """Put right what RLlib's `restore` has just left wrong."""
         if iteration is not None:
             algo._iteration = iteration
+        self.follow_own_config(algo, steps or 0)
+
+    @abstractmethod
+    def follow_own_config(self, algo: Algorithm, steps: int) -> None:
+        """A checkpoint brings the rates of the algorithm that wrote it. Put back this one's."""
 
     def missing_losses(self, algo: Algorithm) -> dict[str, float]:
         """Losses that the algorithm computed but leaves out of its results."""

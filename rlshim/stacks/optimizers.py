@@ -15,3 +15,13 @@ def unwrap_scalars(optimizer: object) -> None:
 
     for group in getattr(optimizer, "param_groups", ()):
         group.update({name: plain(value) for name, value in group.items() if name != "params"})
+
+
+def set_options(
+    options_by_policy: dict[str, dict[str, Any]], policy_id: str, optimizer: Any
+) -> None:
+    options = options_by_policy.get(policy_id, {})
+    for group in optimizer.param_groups:
+        group.update(options)
+    for state in optimizer.state.values() if options.get("amsgrad") else ():
+        state.setdefault("max_exp_avg_sq", state["exp_avg_sq"].clone())

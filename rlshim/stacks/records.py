@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Hashable, NamedTuple
 
+from rlshim.releases import settings
 from rlshim.spaces.flat_actions import Head
 
-DEFAULT_POLICY = "default_policy"
+DEFAULT_POLICY = settings.DEFAULT_POLICY
 
 
 class ViewRules(NamedTuple):
@@ -47,6 +48,7 @@ class BufferRequest(NamedTuple):
 
     capacity: int
     priorities: dict[str, float] | None
+    options: dict[str, Any]  # further keywords of its class
 
 
 class Row(NamedTuple):

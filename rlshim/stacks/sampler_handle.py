@@ -18,7 +18,7 @@ from rlshim.stacks.interface import Sampler
 from rlshim.stacks.records import ViewRules
 
 _STACK_OF_MODULE = {module: name for name, modules in SAMPLER_MODULES.items() for module in modules}
-_SEEDS_PER_WORKER = 1000  # RLlib's own spacing
+_SEEDS_PER_WORKER, _SEEDS_OF_TRAINING = 1000, 10**6  # RLlib's own spacing, where it has one
 _seeds_given: weakref.WeakKeyDictionary[Sampler, int] = weakref.WeakKeyDictionary()
 
 
@@ -40,15 +40,23 @@ class SamplerHandle:
     def rules(self) -> ViewRules:
         return self.stack.view_rules(self.sampler)
 
+    @property
+    def worker_index(self) -> int:
+        return getattr(self.sampler, "worker_index", None) or 0
+
+    @property
+    def evaluates(self) -> bool:
+        return bool(self.stack.setting(self.sampler, "in_evaluation"))
+
     def next_seed(self) -> int | None:
-        """The config's seed, made distinct for each worker and each of its envs."""
+        """The config's seed, made distinct for evaluation, for each worker and for each of its envs."""
         sampler = self.sampler
         seed = self.stack.setting(sampler, "seed")
         if seed is None:
             return None
         position = _seeds_given[sampler] = _seeds_given.get(sampler, -1) + 1
-        worker = getattr(sampler, "worker_index", None) or 0
-        return int(seed + worker * _SEEDS_PER_WORKER + position)
+        offset = self.worker_index * _SEEDS_PER_WORKER + self.evaluates * _SEEDS_OF_TRAINING
+        return int(seed + offset + position)
 
 
 def frames_from(frame: FrameType | None) -> Iterator[FrameType]:

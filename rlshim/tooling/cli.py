@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import dataclasses
+import functools
 import json
 import sys
 from pathlib import Path
@@ -51,6 +52,23 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--max-steps", type=int, default=10_000, help="of one episode")
     check.add_argument("--seed", type=int, default=0)
     check.add_argument("--train", action="store_true", help="also train briefly on each API stack")
+    train = command(_train)
+    train.add_argument("file", type=Path, help="YAML or JSON for `rllib train`, or a params.json")
+    train.add_argument("--experiment", metavar="NAME", help="if the file has several")
+    train.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE",
+        help="such as lr=3e-4, env_config.size=5 or env=game.py:Game",
+    )  # fmt: skip
+    train.add_argument(
+        "--stop", action="append", default=[], metavar="KEY=VALUE",
+        help="in place of the file's rules, such as training_iteration=10",
+    )  # fmt: skip
+    train.add_argument("-o", "--output", metavar="DIR", help="default: rlshim_results")
+    train.add_argument(
+        "--checkpoint-every", type=int, metavar="N", help="besides the one at the end"
+    )
+    train.add_argument("--restore", metavar="CHECKPOINT")
+
     constraints = command(_constraints, has_report=False)
     constraints.add_argument("release", help="such as 2.6, 2.6.3, ray2.6 or v2.6.3")
     constraints.add_argument("--locked", action="store_true", help="pin every package")
@@ -98,7 +116,7 @@ def _check(options: argparse.Namespace) -> int:
         except EnvCheckError as error:
             report = error.report
         if options.train and not report.errors:
-            training = _train(env, env_config)
+            training = _audit(env, env_config)
     ok = not report.errors and all(outcome == "passed" for outcome in training.values())
     lines = [f"Training on the {stack} API stack: {outcome}" for stack, outcome in training.items()]
     _show(
@@ -109,7 +127,7 @@ def _check(options: argparse.Namespace) -> int:
     return 0 if ok else 1
 
 
-def _train(env: Any, env_config: dict[str, Any]) -> dict[str, str]:
+def _audit(env: Any, env_config: dict[str, Any]) -> dict[str, str]:
     from rlshim.algo.conformance import audit_training
     from rlshim.algo.local_cluster import local_cluster
 
@@ -122,6 +140,30 @@ def _train(env: Any, env_config: dict[str, Any]) -> dict[str, str]:
             except Exception as error:  # of the env, of RLlib or ours: each is a finding
                 outcomes[stack] = f"failed: {type(error).__name__}: {error.__cause__ or error}"
     return outcomes
+
+
+def _train(options: argparse.Namespace) -> int:
+    """Train from a file, as `rllib train` did. Ctrl-C saves a last checkpoint."""
+    installed_profile()
+    from rlshim.config.experiments import choose_experiment
+    from rlshim.tooling.train import Training, assignments
+
+    experiment = choose_experiment(options.file, options.experiment)
+    flags = {name: getattr(options, name) for name in ("output", "checkpoint_every", "restore")}
+    experiment.options.update({name: value for name, value in flags.items() if value is not None})
+    experiment = experiment._replace(stop=assignments(options.stop, "--stop") or experiment.stop)
+    say = functools.partial(print, file=sys.stderr if options.json else sys.stdout, flush=True)
+    interrupted = False
+    with contextlib.redirect_stdout(sys.stderr):  # envs and Ray print too
+        training = Training(experiment, assignments(options.set, "--set"), say)
+        try:
+            training.run()
+        except KeyboardInterrupt:
+            interrupted = True
+    if options.json:
+        report = {"experiment": experiment.name, "interrupted": interrupted}
+        _show(options, {**report, "trials": training.trials}, "")
+    return 130 if interrupted else 0
 
 
 def _constraints(options: argparse.Namespace) -> int:

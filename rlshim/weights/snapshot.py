@@ -45,8 +45,8 @@ def mismatches(source: Snapshot, target: Snapshot) -> Iterator[str]:
     for layer, saved in source.activations.items():
         if target.activations.get(layer, saved) != saved:
             yield f"the activation after {layer}: saved {saved}, built {target.activations[layer]}"
-    for role, forms in source.spaces.items():
-        built_forms = target.spaces[role]
+    for role in source.spaces:
+        forms, built_forms = (_unbounded(side.spaces[role]) for side in (source, target))
         if forms[0] not in built_forms and built_forms[0] not in forms:
             yield f"the {role} space: saved {forms[0]!r:.300}, built {built_forms[0]!r:.300}"
     is_real = "'Box'" in repr(target.spaces["action"][0])
@@ -75,3 +75,13 @@ def unknowns(source: Snapshot) -> list[str]:
 
 def _shape(tensor: Any) -> Any:
     return "nothing" if tensor is None else tuple(np.shape(tensor))
+
+
+def _unbounded(described: Any) -> Any:
+    """gym wrote the largest float32 where gymnasium writes infinity, as for CartPole."""
+    if isinstance(described, dict):
+        return {key: _unbounded(part) for key, part in described.items()}
+    if isinstance(described, list):
+        return [_unbounded(part) for part in described]
+    is_huge = isinstance(described, float) and abs(described) > 3e38
+    return str(described * np.inf) if is_huge else described

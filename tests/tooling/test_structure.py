@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "rlshim"
 LAYERS = [
     *("errors", "helpers", "releases", "spaces", "weights", "settings", "stacks", "envs"),
-    *("policies", "results", "config", "checkpoints", "algo", "tooling"),
+    *("policies", "results", "checkpoints", "config", "algo", "tooling"),
 ]
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -85,7 +85,7 @@ def test_only_the_release_table_compares_versions_and_nothing_tries_imports():
 def test_each_helper_exists_once(call):
     allowed = {
         "spaces.backports",  # it asks gymnasium's constructor, not a user's
-        "config.algorithm_config",  # for type checkers alone
+        "config.base",  # for type checkers alone
         "policies.mapping",  # it forwards nothing, and only raises
     }
     users = {m.partition(".")[2] for m, path in SOURCES.items() if call in path.read_text()}

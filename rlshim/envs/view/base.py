@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 from rlshim.envs.source.dialects import Dialect
 from rlshim.envs.view.config import ViewConfig
 from rlshim.envs.view.episode_totals import EpisodeTotals
+from rlshim.envs.view.journal import journal_of
 from rlshim.errors import EnvError
 from rlshim.helpers.forwarding import Forwarding
 from rlshim.spaces.codecs import Misfit
 from rlshim.stacks.sampler_handle import SamplerHandle, find_sampler
 
 
-class _Count:
-    """Apart from the view, where each assignment passes through `__setattr__`."""
-
-    steps = 0
-
-
 class View(Forwarding):
     """The user's env is `.env`. Public attributes that the view lacks are read and set there."""
 
     env: Any
+    is_stand_in = False
+    _dialect: Dialect
     _skip_env_checking = True  # RLlib's checker rejects valid envs and plays illegal moves
 
     def __init__(
@@ -31,10 +28,12 @@ class View(Forwarding):
         vars(self)["env"] = dialect.env
         self._view_config = view_config
         self._totals = EpisodeTotals({})
-        self._uncounted = _Count()
+        self._journal = journal_of(handle and handle.sampler)
         self._handle = handle
         self._next_seed: int | None = None
         self._was_reset = False
+        self._samplers_seed: int | None = None
+        self._before_reset: Callable[[], None] | None = None
 
     def _forwards(self, name: str) -> bool:
         return super()._forwards(name) and name != "env"
@@ -57,10 +56,13 @@ class View(Forwarding):
     def episode_totals(self) -> EpisodeTotals:
         return self._totals
 
-    def take_step_count(self) -> int:
-        """The steps that RLlib has taken since the last call."""
-        steps, self._uncounted.steps = self._uncounted.steps, 0
-        return steps
+    def players(self, totals: EpisodeTotals) -> list[Any]:
+        """The agents that took part in that episode."""
+        return list(totals.acted)
+
+    def before_next_reset(self, function: Callable[[], None]) -> None:
+        """Some vector envs reset an env before the sampler has heard of the episode's end."""
+        self._before_reset = function
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -87,14 +89,28 @@ class View(Forwarding):
         return self._next_seed
 
     def seed_for_reset(self, seed: int | None) -> int | None:
+        """RLlib's own seeds may be missing, equal for two envs, or the same in each evaluation."""
+        if self._before_reset:
+            waiting, self._before_reset = self._before_reset, None
+            waiting()
         if seed is None:
             seed = self._next_seed
         if not self._was_reset:
             self._handle = self._handle or find_sampler()
-            if seed is None and self._handle:  # some releases drop the seed, or drop a seed of 0
-                seed = self._handle.next_seed()
+            self._journal = journal_of(self._handle and self._handle.sampler)
+            own = self._handle.next_seed() if self._handle else None
+            if own is not None:
+                self._samplers_seed, seed = seed, own
+        elif seed == self._samplers_seed:
+            seed = None
         self._next_seed, self._was_reset = None, True
         return seed
+
+    def _clipped(self, reward: float) -> float:
+        limit = self._view_config.clip_rewards
+        if limit is True:
+            return float((reward > 0) - (reward < 0))
+        return float(min(max(reward, -limit), limit))
 
     def _misfit(self, misfit: Misfit, role: str, where: str) -> EnvError:
         fix = (
@@ -103,6 +119,6 @@ class View(Forwarding):
             else "Correct the env or its space; rlshim.check_env lists every such fault"
         )
         return EnvError(
-            f"{where} of {type(self.env).__name__}: {role}{misfit.path} should have "
+            f"{where} of {self._dialect.name}: {role}{misfit.path} should have "
             f"{misfit.expected}, but has {misfit.found}. {fix}."
         )

@@ -15,6 +15,8 @@ class ViewConfig:
     """This one changes no structure, unless it is asked to flatten."""
 
     max_steps: int | None = None  # truncate episodes here
+    clip_rewards: float = False  # True gives their signs
+    render_env = False
     has_scripts = False
     keeps_totals = False  # for callbacks and `metrics`
 

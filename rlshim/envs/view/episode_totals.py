@@ -12,6 +12,7 @@ from rlshim.envs.view.ledger import as_reward
 class EpisodeTotals:
     def __init__(self, infos: ByAgent) -> None:
         self.length = 0
+        self.is_over = False
         self.returns: dict[AgentID, float] = {}
         self.infos = dict(infos)  # the latest of each agent
         self.acted: dict[AgentID, int] = {}  # how often

@@ -82,12 +82,15 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
         ledger = self._ledger
         if ledger is None or ledger.over:
             raise EnvError(f"{self._dialect.name} has no episode under way. Call reset() first.")
-        self._uncounted.steps += 1
         if self._active_rules.fragments_can_trip and ledger.only_newcomers and self._handle:
             self._handle.stack.get_past_empty_fragment(self._handle.sampler)
         self._play(ledger, self._decode(action_dict, ledger))
         self._play_until_asked(ledger)
         step = self._emit(ledger)
+        self._totals.is_over = ledger.over
+        self._journal.steps += 1
+        if self._view_config.clip_rewards:
+            step[1].update({agent: self._clipped(reward) for agent, reward in step[1].items()})
         return step if FIVE_VALUES else four_values(step)
 
     def starts_with_everyone(self) -> bool:
@@ -111,6 +114,8 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
         ledger.record(
             self._scripted.take_out(step) if self._scripted else step, time_is_up=time_is_up
         )
+        if self._view_config.render_env:
+            self.render()
         if self._view_config.keeps_totals:
             try:
                 self._totals.add(acting, step[1], step[4])
@@ -198,4 +203,7 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
             raise EnvError(message)
         if problem.kind not in self._warned:
             self._warned.add(problem.kind)
-            warnings.warn(message, DataLossWarning, stacklevel=2)
+            if self._view_config.keeps_totals and self._handle and self._handle.worker_index:
+                self._journal.warnings[problem.kind] = message
+            else:
+                warnings.warn(DataLossWarning(message, problem.kind), stacklevel=2)

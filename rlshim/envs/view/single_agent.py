@@ -24,6 +24,8 @@ ONLY_AGENT = "agent0"  # the old stack's name for it
 
 
 class SingleAgentView(View, gym.Env):
+    _dialect: SingleAgentDialect
+
     def __init__(
         self, dialect: SingleAgentDialect, view_config: ViewConfig, handle: SamplerHandle | None
     ) -> None:
@@ -57,7 +59,6 @@ class SingleAgentView(View, gym.Env):
 
     def step(self, action: Any) -> Any:
         self._steps += 1
-        self._uncounted.steps += 1
         action = self._translate(self._actions.decode, action, "action")
         observation, reward, terminated, truncated, info = self._dialect.step(action)
         ends_unseen = observation is None and (terminated or truncated)
@@ -65,6 +66,12 @@ class SingleAgentView(View, gym.Env):
         reward = self._translate(as_reward, reward, "reward")
         self._totals.add((ONLY_AGENT,), {ONLY_AGENT: reward}, {ONLY_AGENT: info})
         truncated = (truncated or self._steps == self._view_config.max_steps) and not terminated
+        self._totals.is_over = terminated or truncated
+        self._journal.steps += 1
+        if self._view_config.clip_rewards:
+            reward = self._clipped(reward)
+        if self._view_config.render_env:
+            self.render()
         step = observation, reward, terminated, truncated, info
         return step if FIVE_VALUES else four_values_of_one(step)
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Callable, TypeVar
 
 from rlshim.releases.classes import member_name
 from rlshim.releases.results import LIFETIME_STEPS, SAMPLING
 from rlshim.settings.context import PROFILE
-from rlshim.stacks.interface import Algorithm, Inference, Stack
-from rlshim.stacks.new.sampler import modules_in
+from rlshim.stacks.interface import Algorithm, Inference, Sampler, Stack
+from rlshim.stacks.new.sampler import connector_named, modules_in
 from rlshim.stacks.optimizers import unwrap_scalars
 
 _Result = TypeVar("_Result")
+_STEPS_KEY = SAMPLING[0], LIFETIME_STEPS
 
 
 class NewAlgorithm(Stack):
@@ -32,20 +34,35 @@ class NewAlgorithm(Stack):
         return _each_learner(algo, lambda learner: function(modules_in(learner.module)[policy_id]))
 
     def steps_sampled(self, algo: Algorithm) -> int | None:
-        return None  # its checkpoints have the count
+        counted = getattr(algo, "metrics", None) and algo.metrics.peek(_STEPS_KEY, default=0)
+        return int(counted or 0) or None
 
     def lifetime_steps(self, reported: int, counted: int) -> int:
         return counted  # several releases miscount
 
+    def on_optimizers(self, algo: Algorithm, function: Callable[[str, Any], None]) -> None:
+        _each_learner(algo, functools.partial(_on_optimizers, function))
+
+    def share_filters(self, algo: Algorithm, *, gathers: bool) -> None:
+        """RLlib's own merging misses the filter behind a connector that has no state."""
+        own = connector_named(self.local_sampler(algo), "MeanStdFilter")
+        if gathers and algo.config["num_workers"]:
+            state = own.merge_states(self.on_samplers(algo, _filter_state))
+            self.on_samplers(algo, functools.partial(_set_filter_state, state, True))
+        frozen = functools.partial(_set_filter_state, own.get_state(), False)
+        self.on_samplers(algo, frozen, evaluation=True)
+
+    def follow_own_config(self, algo: Algorithm, steps: int) -> None:
+        _each_learner(algo, functools.partial(_follow_schedules, steps))
+
     def resume(self, algo: Algorithm, iteration: int | None, steps: int | None) -> None:
         super().resume(algo, iteration, steps)
-        _each_learner(algo, _unwrap_optimizers)
         if PROFILE.restore_miscounts_steps:
             self._settle_step_count(algo)
 
     def _settle_step_count(self, algo: Algorithm) -> None:
         """Schedules read this count. Let the samplers report theirs now, and then undo the sum."""
-        log, key = algo.metrics, (SAMPLING[0], LIFETIME_STEPS)
+        log, key = algo.metrics, _STEPS_KEY
         saved = log.peek(key, default=0)
         if saved:
             self.group(algo).sync_env_runner_states(config=algo.config, env_steps_sampled=saved)
@@ -55,9 +72,31 @@ class NewAlgorithm(Stack):
             log.log_value(key, saved - log.peek(key), reduce="sum")
 
 
-def _unwrap_optimizers(learner: Any) -> None:
+def _filter_state(sampler: Sampler) -> Any:
+    return connector_named(sampler, "MeanStdFilter").get_state()
+
+
+def _set_filter_state(state: Any, updates: bool, sampler: Sampler) -> None:
+    connector = connector_named(sampler, "MeanStdFilter")
+    if connector is not None:  # evaluation may have been told to have none
+        connector.set_state(state)
+        connector._update_stats = updates
+
+
+def _on_optimizers(function: Callable[[str, Any], None], learner: Any) -> None:
+    for policy_id, names in learner._module_optimizers.items():
+        for name in names:
+            function(policy_id, learner._named_optimizers[name])
+
+
+def _follow_schedules(steps: int, learner: Any) -> None:
     for optimizer in learner._named_optimizers.values():
         unwrap_scalars(optimizer)
+        schedule = learner._optimizer_lr_schedules.get(optimizer)
+        if schedule is not None and not getattr(learner, "_lr_schedulers", None):
+            learner._set_optimizer_lr(optimizer, schedule.update(timestep=steps))
+    for schedule in getattr(learner, "entropy_coeff_schedulers_per_module", {}).values():
+        schedule.update(timestep=steps)
 
 
 def _each_learner(algo: Algorithm, function: Callable[[Any], _Result]) -> list[_Result]:

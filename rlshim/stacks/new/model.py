@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlshim.errors import ConfigError, UnsupportedError
+from rlshim.releases.audit import READ
 from rlshim.releases.profile import Profile
 from rlshim.releases.settings import OLD_MODEL_KEYS
 from rlshim.settings.context import PROFILE, BuildContext
@@ -17,7 +18,7 @@ from rlshim.spaces.codecs import Codec, plain_codec
 from rlshim.spaces.flat_actions import Head
 from rlshim.spaces.flat_observations import FlatCodec, FloatCodec
 from rlshim.spaces.library import kind_of
-from rlshim.stacks.images import is_image
+from rlshim.stacks.images import is_image, shaping_keys
 from rlshim.stacks.interface import PolicyBuild, Stack
 from rlshim.stacks.new.module_specs import MODEL_KEY, add_module_specs, spec_of, users_class
 from rlshim.stacks.records import DEFAULT_POLICY, ModelNeeds, PolicyRequest
@@ -56,6 +57,9 @@ class NewModel(Stack):
         """It reads the common config, and ignores those for each network."""
         policy, critic = networks.values()
         if policy != critic:
+            default = todays_model_keys(draft.context.default("q_model_config"))
+            if policy in ({}, default) and critic in ({}, default):
+                return
             remedy = "Both its networks follow model_config"
             raise draft.context.ignores("q_model_config", critic, remedy)
         model.update({key: value for key, value in policy.items() if value is not None})
@@ -106,6 +110,25 @@ class NewModel(Stack):
             return FlatCodec(space)
         is_float = np.dtype(space.dtype) in (np.float32, np.float64)
         return plain_codec(space) if is_float else FloatCodec(space)
+
+    def networks(
+        self, native: Any, policy: PolicyBuild, context: BuildContext
+    ) -> dict[str, dict[str, Any]]:
+        common = native.model_config if PROFILE.module_model_config else native.model
+        own = todays_model_keys({**common, **policy.keys.get(MODEL_KEY, {})})
+        model = {**self.model_defaults(context), **own}
+        if policy.needs.head is None:
+            return {"model": {"kind": "your RLModule"}}
+        found = {"model": shaping_keys(model, policy)}
+        if context.algorithm == "DQN":
+            found["q_heads"] = {"hiddens": model["head_fcnet_hiddens"], "dueling": native.dueling}
+        elif context.algorithm != "SAC":
+            found["model"]["vf_share_layers"] = model["vf_share_layers"]
+        elif context.verdict("model.fusionnet_hiddens") == READ:
+            found["critic"] = {
+                key: model[key] for key in ("fusionnet_hiddens", "fusionnet_activation")
+            }
+        return found
 
     def set_policies(self, draft: Draft, policies: dict[str, PolicyBuild]) -> None:
         from ray.rllib.policy.policy import PolicySpec

@@ -20,7 +20,8 @@ class NewOffPolicy(Stack):
         if floor not in (None, table.BUFFER_PRIORITIES["prioritized_replay_eps"]):
             raise draft.context.other_stack_only("prioritized_replay_eps", floor)
         kind = "MultiAgent" * draft.context.multi_agent + "Prioritized" * bool(weights)
-        return {"type": f"{kind}EpisodeReplayBuffer", "capacity": request.capacity, **weights}
+        stock = {"type": f"{kind}EpisodeReplayBuffer", "capacity": request.capacity}
+        return {**stock, **weights, **request.options}
 
     def makes_buffer_class(self, kind: str | type) -> bool:
         return isinstance(kind, type)

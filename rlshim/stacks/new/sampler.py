@@ -62,15 +62,15 @@ class NewSampler(Stack):
     def spaces(self, sampler: Sampler, policy_id: str) -> tuple[Any, Any, bool]:
         module = modules_in(sampler.module)[policy_id]
         described = module if getattr(module, "action_space", None) is not None else module.config
-        flatten = _connector_named(sampler, "FlattenObservations")
-        first = flatten or _connector_named(sampler, "MeanStdFilter")
+        flatten = connector_named(sampler, "FlattenObservations")
+        first = flatten or connector_named(sampler, "MeanStdFilter")
         space = first.input_observation_space if first else described.observation_space
         if first and getattr(first, "_multi_agent", False):
             space = space[_served_by(sampler, policy_id, space.spaces)[0]]
         return space, described.action_space, flatten is not None
 
     def filters(self, sampler: Sampler, policy_id: str) -> dict[Hashable, Any]:
-        connector = _connector_named(sampler, "MeanStdFilter")
+        connector = connector_named(sampler, "MeanStdFilter")
         if connector is None:
             return {}
         if connector._filters is None:
@@ -96,8 +96,9 @@ def modules_in(module: Any) -> dict[str, Any]:
     return {DEFAULT_POLICY: module}
 
 
-def _connector_named(sampler: Sampler, name: str) -> Any:
-    return next((c for c in sampler._env_to_module.connectors if type(c).__name__ == name), None)
+def connector_named(sampler: Sampler, name: str) -> Any:
+    connectors = reversed(sampler._env_to_module.connectors)  # rlshim's filter is the last
+    return next((c for c in connectors if type(c).__name__ == name), None)
 
 
 def _served_by(sampler: Sampler, policy_id: str, agents: Iterable[Hashable]) -> list[Hashable]:

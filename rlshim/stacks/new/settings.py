@@ -14,6 +14,7 @@ from rlshim.stacks.new.connectors import ConnectorFactory
 
 class NewSettings(Stack):
     foreign_settings = OLD_STACK_ONLY
+    left_to_view = ("clip_rewards", "render_env")
 
     def switch_on(self, config: Any, context: BuildContext) -> None:
         if PROFILE.api_stack_method:
@@ -55,7 +56,9 @@ class NewSettings(Stack):
         if todo.get("train_batch_size") is not None:
             learners = max(todo["num_learners"], 1)
             todo["train_batch_size_per_learner"] = todo["train_batch_size"] // learners
-        if context.algorithm == "PPO" and not PROFILE.samples_repeatedly:
+        todo.pop("simple_optimizer", None)  # a Learner has one way to step, whatever this says
+        records = todo.get("output") and not context.is_dead("output")  # by a runner of RLlib's
+        if context.algorithm == "PPO" and not (PROFILE.samples_repeatedly or records):
             from rlshim.stacks.new import full_batch_runners as runners
 
             multi, single = runners.FullBatchMultiAgentRunner, runners.FullBatchSingleAgentRunner
@@ -81,9 +84,13 @@ def _why_whole_episodes(context: BuildContext, all_start: Callable[[], bool]) ->
 
 def _set_connectors(draft: Draft) -> None:
     """The new stack does not read `observation_filter`."""
-    name = draft.todo.pop("observation_filter", "NoFilter")
-    if name in ("MeanStdFilter", "ConcurrentMeanStdFilter"):
-        users = draft.todo.get("env_to_module_connector")
-        draft.todo["env_to_module_connector"] = ConnectorFactory(draft.context.multi_agent, users)
-    elif name != "NoFilter":
-        raise draft.context.other_stack_only("observation_filter", name)
+    todo, multi_agent = draft.todo, draft.context.multi_agent
+    kind = todo.pop("observation_filter", "NoFilter")
+    if kind not in ("NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter"):
+        raise draft.context.other_stack_only("observation_filter", kind)
+    for name, filters in (
+        ("env_to_module_connector", kind != "NoFilter"),
+        ("module_to_env_connector", False),
+    ):
+        if filters or callable(todo.get(name)):
+            todo[name] = ConnectorFactory(multi_agent, todo.get(name), filters)

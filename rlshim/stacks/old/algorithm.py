@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import weakref
 from typing import Any, Callable, TypeVar
 
 from rlshim.releases.results import STEPS
 from rlshim.settings.context import PROFILE
-from rlshim.stacks.interface import Algorithm, Inference, Stack
+from rlshim.stacks.interface import Algorithm, Inference, Sampler, Stack
 from rlshim.stacks.optimizers import unwrap_scalars
 
 _Result = TypeVar("_Result")
@@ -36,12 +38,44 @@ class OldAlgorithm(Stack):
         return reported  # it steps the env ahead of its own count, which is right
 
     def resume(self, algo: Algorithm, iteration: int | None, steps: int | None) -> None:
-        super().resume(algo, iteration, steps)
         if steps and PROFILE.restore_drops_counters:
             algo._counters[STEPS] = steps
+        super().resume(algo, iteration, steps)
+
+    def prepare(self, algo: Algorithm) -> None:
+        if algo.config.get("_disable_execution_plan_api", PROFILE.config_objects):
+            for policy in map(algo.get_policy, self.policy_ids(algo)):
+                for name in ("_lr_schedule", "_entropy_coeff_schedule"):
+                    schedule = getattr(policy, name, None)
+                    if schedule and not isinstance(schedule, _ByEnvSteps):
+                        setattr(policy, name, _ByEnvSteps(schedule, algo))
+
+    def on_optimizers(self, algo: Algorithm, function: Callable[[str, Any], None]) -> None:
         for policy_id in self.policy_ids(algo):
             for optimizer in getattr(algo.get_policy(policy_id), "_optimizers", ()):
-                unwrap_scalars(optimizer)
+                if hasattr(optimizer, "param_groups"):
+                    function(policy_id, optimizer)
+
+    def share_filters(self, algo: Algorithm, *, gathers: bool) -> None:
+        if self.group(algo, evaluation=True) is None:
+            return
+        local = self.local_sampler(algo)
+        if gathers and algo.config["num_workers"]:
+            own = local.filters
+            for filters in self.on_samplers(algo, _take_filter_news):
+                for policy_id in own.keys() & filters.keys():
+                    own[policy_id].apply_changes(filters[policy_id], with_buffer=False)
+        copies = {policy_id: each.as_serializable() for policy_id, each in local.filters.items()}
+        self.on_samplers(algo, functools.partial(_set_filters, copies), evaluation=True)
+
+    def follow_own_config(self, algo: Algorithm, steps: int) -> None:
+        self.on_samplers(algo, _take_own_configs)
+        self.on_optimizers(algo, _take_own_rate)
+        for policy in map(algo.get_policy, self.policy_ids(algo)):
+            if getattr(policy, "_lr_schedule", None) or getattr(
+                policy, "_entropy_coeff_schedule", None
+            ):
+                policy.on_global_var_update({"timestep": policy.global_timestep or steps})
 
     def missing_losses(self, algo: Algorithm) -> dict[str, float]:
         losses = {}
@@ -52,3 +86,40 @@ class OldAlgorithm(Stack):
             if loss is not None:
                 losses[policy_id] = float(loss.detach())
         return losses
+
+
+class _ByEnvSteps:
+    """A policy's schedule, which several algorithms would read by agent steps."""
+
+    def __init__(self, schedule: Any, algo: Algorithm) -> None:
+        self._schedule, self._algo = schedule, weakref.proxy(algo)
+
+    def value(self, t: int) -> float:
+        return self._schedule.value(self._algo._counters[STEPS])
+
+
+def _take_filter_news(sampler: Sampler) -> dict[str, Any]:
+    return sampler.get_filters(flush_after=True) if sampler.worker_index else {}
+
+
+def _set_filters(filters: dict[str, Any], sampler: Sampler) -> None:
+    for policy_id, own in sampler.filters.items():
+        if policy_id in filters and own.__class__ is filters[policy_id].__class__:
+            own.sync(filters[policy_id])
+            # What evaluation has seen waits there, and RLlib would add it to training's.
+            (getattr(own, "reset_buffer", None) or own.clear_buffer)()
+
+
+def _take_own_configs(sampler: Sampler) -> None:
+    """A policy's `set_state` replaces its config. Its exploration still has the one of its build."""
+    for policy_id in list(sampler.policy_map.keys()):
+        policy = sampler.policy_map[policy_id]
+        policy.config = (
+            getattr(getattr(policy, "exploration", None), "policy_config", None) or policy.config
+        )
+
+
+def _take_own_rate(policy_id: str, optimizer: Any) -> None:
+    unwrap_scalars(optimizer)
+    if len(optimizer.param_groups) == 1:  # further groups have rates that nothing else tells
+        optimizer.param_groups[0]["lr"] = optimizer.defaults["lr"]

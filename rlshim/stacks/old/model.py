@@ -12,7 +12,7 @@ from rlshim.spaces.codecs import Codec, plain_codec
 from rlshim.spaces.flat_actions import Head
 from rlshim.spaces.flat_observations import FlatCodec, leaf_codecs, no_encoding
 from rlshim.spaces.library import kind_of
-from rlshim.stacks.images import is_image
+from rlshim.stacks.images import is_image, shaping_keys
 from rlshim.stacks.interface import PolicyBuild, Stack
 from rlshim.stacks.records import ModelNeeds, PolicyRequest
 
@@ -61,6 +61,27 @@ class OldModel(Stack):
                 raise no_encoding("observation", path, leaf.space, "which has no fixed size")
         takes_all = all(_model_takes(leaf.space, needs) for _, leaf in leaf_codecs(plain))
         return plain if takes_all else FlatCodec(space)
+
+    def networks(
+        self, native: Any, policy: PolicyBuild, context: BuildContext
+    ) -> dict[str, dict[str, Any]]:
+        def own(name: str) -> Any:
+            return policy.keys.get(context.key(name), native.get(context.key(name)))
+
+        found = {}
+        for name in table.SAC_NETWORKS if context.algorithm == "SAC" else ["model"]:
+            model = todays_model_keys(own(name))
+            users = policy.request.policy_class or model.get("custom_model")
+            found[name] = {"kind": users} if users else shaping_keys(model, policy)
+            if "head_fcnet_activation" in found[name] and str(found[name]["kind"]).startswith(
+                "MLP"
+            ):
+                found[name]["head_fcnet_activation"] = model["fcnet_activation"]
+        if context.algorithm == "DQN":
+            found["q_heads"] = {"hiddens": own("hiddens"), "dueling": own("dueling")}
+        elif "model" in found:
+            found["model"]["vf_share_layers"] = model["vf_share_layers"]
+        return found
 
     def set_policies(self, draft: Draft, policies: dict[str, PolicyBuild]) -> None:
         from ray.rllib.policy.policy import PolicySpec

@@ -22,13 +22,14 @@ class OldOffPolicy(Stack):
             draft.keys.update(weights, prioritized_replay=prioritized)
             if context.has("final_prioritized_replay_beta"):
                 draft.keys["final_prioritized_replay_beta"] = weights["prioritized_replay_beta"]
-            return {**default, "capacity": request.capacity}
+            return {**default, "capacity": request.capacity, **request.options}
         kept = (*table.NEUTRAL_BUFFER_KEYS, "learning_starts")
         return {
             **{key: default[key] for key in kept if key in default},
             "type": f"MultiAgent{'Prioritized' * prioritized}ReplayBuffer",
             "capacity": request.capacity,
             **(weights if prioritized else {}),
+            **request.options,
         }
 
     def makes_buffer_class(self, kind: str | type) -> bool:

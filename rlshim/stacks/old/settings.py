@@ -13,13 +13,13 @@ from rlshim.stacks.interface import Stack
 _VTRACE_CAUTION = (
     "V-trace on the old API stack reads a policy's rows in runs of one fragment. If agents share a "
     "policy or skip steps, a run can pass from one agent to another, and its targets are then "
-    "wrong. Use PPO, APPO with vtrace=False, one policy for each agent, or the new API stack of a "
-    "recent Ray"
+    "wrong. Use PPO, one policy for each agent, or the new API stack of a recent Ray"
 )
 
 
 class OldSettings(Stack):
     foreign_settings = NEW_STACK_ONLY
+    left_to_view = ("render_env",) if PROFILE.five_value_step else ()  # its viewer went with gym
 
     def switch_on(self, config: Any, context: BuildContext) -> None:
         if PROFILE.api_stack_method:
@@ -43,6 +43,8 @@ class OldSettings(Stack):
 
     def set_sampling(self, draft: Draft) -> None:
         algorithm = draft.context.algorithm
+        if "simple_optimizer" in draft.todo:  # its default looks like a retired key's
+            draft.keys["simple_optimizer"] = draft.todo.pop("simple_optimizer")
         if algorithm in ("APPO", "IMPALA"):
             fragment = draft.get("rollout_fragment_length")
             if PROFILE.fragments_trial_batch and fragment < 32 and 32 % fragment:

@@ -1,0 +1,32 @@
+"""What the envs of one sampler have done since the algorithm last asked. It outlives each env."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from rlshim.stacks.interface import Sampler
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.steps = 0
+        self.episodes: list[Any] = []  # a summary of each that ended
+        self.logged: list[tuple[str, str, float]] = []  # name, reduction and value
+        self.warnings: dict[str, str] = {}  # by kind; of a remote sampler, for the main process
+        self.channel: str | None = None  # under which it leaves its entries, in case it dies
+
+    def take(self) -> tuple[int, list[Any], list[tuple[str, str, float]], dict[str, str]]:
+        entries = self.steps, self.episodes, self.logged, self.warnings
+        self.steps, self.episodes, self.logged, self.warnings = 0, [], [], {}
+        return entries
+
+
+_journals: weakref.WeakKeyDictionary[Sampler, Journal] = weakref.WeakKeyDictionary()
+
+
+def journal_of(sampler: Sampler) -> Journal:
+    """Without a sampler, one that nobody reads."""
+    if sampler is None:
+        return Journal()
+    return _journals.get(sampler) or _journals.setdefault(sampler, Journal())

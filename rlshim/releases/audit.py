@@ -1,0 +1,85 @@
+"""What the audit found on each release: which settings RLlib reads, and their defaults.
+
+`tox run-parallel -p 2 -m audit` regenerates `audit.json`. Its keys are each release's own.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+from rlshim.releases.settings import COMMON_HYPERPARAMETERS, TODAY
+from rlshim.releases.span import Minor, Span
+from rlshim.releases.table import RELEASES, Release, describe
+
+FILE = Path(__file__).with_name("audit.json")
+MODEL = "model."  # starts the keys of the model config, which have today's names
+
+READ = "read"
+INERT = "inert"  # a constructor reads it, and another value changes nothing
+UNREACHED = "unreached"  # a file that ran has a line that reads it, and that line never ran
+UNREAD = "unread"  # no file that ran has such a line
+
+
+@functools.lru_cache(maxsize=None)
+def entries(section: str) -> dict[str, dict[str, str]]:
+    """For "verdicts" by "algorithm stack key", for "defaults" by "algorithm key": the spans."""
+    return json.loads(FILE.read_bytes())[section]
+
+
+_span = functools.lru_cache(maxsize=None)(Span)
+
+
+def _on_release(spans: dict[str, str], minor: Minor) -> str | None:
+    return next((result for result, span in spans.items() if minor in _span(span)), None)
+
+
+def verdict(minor: Minor, algorithm: str, stack: str, key: str) -> str | None:
+    """None if the audit did not meet this key."""
+    return _on_release(entries("verdicts").get(f"{algorithm} {stack} {key}", {}), minor)
+
+
+@functools.lru_cache(maxsize=None)
+def defaults_on(minor: Minor, algorithm: str) -> dict[str, Any]:
+    """Those that JSON can hold. A dot in a key leads into a dict."""
+    found = {
+        name.partition(" ")[2]: _on_release(spans, minor)
+        for name, spans in entries("defaults").items()
+        if name.startswith(f"{algorithm} ")
+    }
+    return {key: json.loads(text) for key, text in found.items() if text is not None}
+
+
+@functools.lru_cache(maxsize=None)
+def todays_defaults(minor: Minor, algorithm: str) -> dict[str, Any]:
+    """The same, with today's spelling of each setting."""
+    paths = ((path.partition("."), value) for path, value in defaults_on(minor, algorithm).items())
+    return {TODAY.get(key, key) + dot + inner: value for (key, dot, inner), value in paths}
+
+
+def is_hyperparameter(minor: Minor, name: str) -> bool:
+    """Whether it shapes what is learnt, as all do that only some algorithms have."""
+    return name in COMMON_HYPERPARAMETERS or not (name.startswith("_") or name in _common(minor))
+
+
+@functools.lru_cache(maxsize=None)
+def _common(minor: Minor) -> set[str]:
+    each = (todays_defaults(minor, name) for name in ("PPO", "DQN", "IMPALA"))
+    return set.intersection(*({path.partition(".")[0] for path in paths} for paths in each))
+
+
+@functools.lru_cache(maxsize=None)
+def changing_defaults(algorithm: str) -> dict[str, dict[str, str]]:
+    """By setting whose default has changed: each value as JSON, and the releases that have it."""
+    having: dict[str, dict[str, list[Release]]] = {}
+    for release in RELEASES:
+        for path, value in todays_defaults(release.minor, algorithm).items():
+            plain = int(value) if isinstance(value, float) and value.is_integer() else value
+            having.setdefault(path, {}).setdefault(json.dumps(plain), []).append(release)
+    return {
+        path: {value: describe(releases) for value, releases in values.items()}
+        for path, values in sorted(having.items())
+        if len(values) > 1
+    }

@@ -1,0 +1,51 @@
+"""Audits the installed Ray, and records the result in `rlshim/releases/audit.json`.
+
+`tox run-parallel -p 2 -m audit` does so for every release. `--check PPO` audits one algorithm,
+records nothing, and fails if it disagrees with the record on whether a setting is read.
+"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import sys
+import warnings
+
+from rlshim.algo.local_cluster import local_cluster
+from rlshim.releases.algorithms import MAIN_ALGORITHMS
+from rlshim.releases.audit import READ, verdict
+from rlshim.releases.features import stacks_of, support_in
+from rlshim.settings.context import PROFILE
+from scripts.audit import record
+from scripts.audit.runs import IS_ASYNC
+from scripts.audit.verdicts import audit, plain_defaults
+from tests.support.speed import quick_stack_inspection
+
+warnings.simplefilter("ignore")
+logging.disable(logging.ERROR)
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--check", choices=MAIN_ALGORITHMS)
+checked = parser.parse_args().check
+algorithms = [checked] if checked else sorted(MAIN_ALGORITHMS, key=IS_ASYNC.__contains__)
+verdicts, defaults = {}, {}
+with local_cluster(), quick_stack_inspection():
+    for algorithm in algorithms:  # the asynchronous ones last, since their threads linger
+        defaults[algorithm] = plain_defaults(algorithm)
+        for stack in stacks_of(PROFILE):
+            if support_in(PROFILE, algorithm, stack):
+                found = verdicts[f"{algorithm} {stack}"] = audit(algorithm, stack)
+                unread = sum(verdict != "read" for verdict in found.values())
+                print(f"{algorithm} {stack}: {len(found)} settings, {unread} not read", flush=True)
+changed = [
+    f"{group} {key}: now {found}"
+    for group, keys in verdicts.items()
+    for key, found in keys.items()
+    if (found == READ) != (verdict(PROFILE.release.minor, *group.split(), key) == READ)
+]
+if checked:
+    print("\n".join(changed))
+else:
+    record.update(PROFILE.release, {"verdicts": verdicts, "defaults": defaults})
+sys.stdout.flush()
+os._exit(bool(checked and changed))  # some learner threads never end

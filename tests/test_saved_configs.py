@@ -1,0 +1,173 @@
+"""Configs that RLlib saved, and the files of `rllib train`."""
+
+import json
+import time
+import warnings
+from pathlib import Path
+
+import pytest
+import yaml
+
+import rlshim
+from rlshim import AlgorithmConfig, PPOConfig, metrics
+from rlshim.errors import ConfigError, ConfigWarning, UnsupportedError
+from tests.support import configs, native
+from tests.support.configs import built
+from tests.support.envs import BOX, Pair, Walk
+
+FOLDER = Path(__file__).with_name("fixtures") / "saved_configs"
+SAVED = {file.stem: json.loads(file.read_text()) for file in sorted(FOLDER.glob("ray*.json"))}
+Real = type("Real", (Walk,), {"action_space": BOX, "step": lambda self, action: Walk.step(self, 3)})
+ALGORITHMS = ["PPO", "DQN", "SAC", "APPO", "IMPALA"]
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_whole_configs_of_each_release_load_without_a_word(algorithm, stack):
+    configs.need(algorithm, stack)
+    assert len(SAVED) == 7
+    for writer, saved in SAVED.items():
+        for form in ("given", "built"):
+            whole = saved[f"{algorithm} {form}"]
+            with warnings.catch_warnings():
+                warnings.simplefilter("error", ConfigWarning)
+                config = AlgorithmConfig.from_dict(whole).api_stack(stack)
+                made = config.environment(Real if algorithm == "SAC" else Walk).to_native()
+            assert (config.algorithm, made["gamma"]) == (algorithm, 0.97), (writer, form)
+            assert algorithm == "SAC" or made["lr"] == whole["lr"], (writer, form)
+            if not isinstance(made, dict):
+                made.validate()
+
+
+@pytest.mark.boundary
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_they_train(algorithm, local_ray):
+    for writer in SAVED if native.RAY >= (2, 61) else ["ray1.13", "ray2.61"]:
+        config = AlgorithmConfig(algorithm).update_from_dict(SAVED[writer][f"{algorithm} built"])
+        config.environment(Real if algorithm == "SAC" else Walk).training(
+            model={"fcnet_hiddens": [8]}
+        )
+        config.reporting(min_time_s_per_iteration=0, min_sample_timesteps_per_iteration=30)
+        if algorithm in ("DQN", "SAC"):
+            config.training(learning_starts=20)
+        elif algorithm != "PPO":
+            config.training(train_batch_size=50)
+        with built(config) as algo:
+            assert any(metrics(algo.train()).losses or time.sleep(0.02) for _ in range(100)), writer
+            assert 8 in configs.layer_widths(
+                algo, rlshim.stacks.stack_of(algo).name, "default_policy"
+            )
+
+
+def test_untouched_hyperparameters_keep_their_saved_values():
+    dqn = AlgorithmConfig.from_dict(SAVED["ray1.13"]["DQN given"]).environment(Walk)
+    assert (dqn.rollout_fragment_length, dqn.hiddens) == (4, [256])
+    made = dqn.to_native()
+    assert made["rollout_fragment_length"] == 4
+    assert made["exploration_config"].get("final_epsilon", 0.02) == 0.02
+    assert native.RAY < (2, 38) or made["epsilon"][-1] == (10000, 0.02)
+    sac = AlgorithmConfig.from_dict(SAVED["ray1.13"]["SAC given"]).environment(Real)
+    assert sac.actor_lr == 3e-4
+    assert "relu" in str(sac.explain()["networks"])
+    assert sac.training(lr=1e-3).actor_lr == 1e-3
+
+
+def test_a_live_config_of_this_release_loads(stack, local_ray):
+    with native.ppo(Pair, stack, gamma=0.5, logger_config=None, **native.idle_safe(stack)) as plain:
+        config = PPOConfig().update_from_dict(plain.config).environment(Pair)
+    with built(config) as algo:
+        assert metrics(algo.train()).policy_return_mean == {"p": 3}
+        assert algo.config["gamma"] == 0.5
+
+
+def test_code_that_became_text_is_listed_at_once_and_can_be_given(tmp_path):
+    saved = {**SAVED["ray1.13"]["PPO given"], "env": "<class '__main__.Game'>", "mistake": 1}
+    saved["callbacks"] = "<class '__main__.Mine'>"
+    saved["multiagent"] = {
+        **saved["multiagent"],
+        "policies": {
+            "a": [None, "Box(0, 1, (2,))", "Discrete(2)", {}],
+            "b": [None, None, None, {"lr": 0.5}],
+        },
+        "policy_mapping_fn": "<function <lambda> at 0x7f>",
+        "policies_to_train": "{'b'}",
+    }
+    with pytest.raises(
+        ConfigError, match="(?s)env holds.*policy_mapping_fn holds.*callbacks holds.*mistake"
+    ):
+        PPOConfig().update_from_dict(saved)
+    del saved["mistake"]
+    (tmp_path / "params.json").write_text(json.dumps(saved))
+    config = AlgorithmConfig.from_file(
+        tmp_path, callbacks=None, policy_mapping_fn=lambda agent: agent
+    )
+    with pytest.raises(ConfigError, match=r"__main__.Game.*\.environment"):
+        config.to_native()
+    assert config.environment(Pair).explain()["networks"].keys() == {"a", "b"}
+    assert config.policies_to_train == ["b"]
+
+
+def test_the_upgrade_from_a_ray_1_results_folder(local_ray):
+    trial = FOLDER / "PPO_CartPole-v1_00000_0"
+    with built(AlgorithmConfig.from_file(trial / "params.json")) as algo:
+        rlshim.import_weights(algo, trial / "checkpoint_000001")
+        assert metrics(algo.train()).env_steps_this_iter == 128
+
+
+YAML = """\
+cartpole:
+    run: DQN
+    env: CartPole-v1
+    stop: {sampler_results/episode_reward_mean: 150}
+    config:
+        sample_batch_size: 4
+        lr: {grid_search: [1e-3, 5e-4]}
+        env_config: &shared {rate: 1e-2}
+        evaluation_config: {env_config: *shared}
+other: {run: PPO, env: CartPole-v1, config: {framework: tf}}
+"""
+
+
+def test_a_file_for_rllib_train(tmp_path):
+    file = tmp_path / "runs.yaml"
+    file.write_bytes(YAML.replace("\n", "\r\n").encode("utf-8-sig"))
+    config = AlgorithmConfig.from_file(file, "cartpole")
+    assert isinstance(config, rlshim.DQNConfig)
+    assert yaml.safe_load(yaml.safe_dump(config.to_dict())) == {
+        **{"env": "CartPole-v1", "rollout_fragment_length": 4, "lr": {"grid_search": [1e-3, 5e-4]}},
+        **{"env_config": {"rate": 0.01}, "evaluation_config": {"env_config": {"rate": 0.01}}},
+    }
+    with pytest.raises(ConfigError, match=r"\['cartpole', 'other'\]. Choose"):
+        AlgorithmConfig.from_file(file)
+    with pytest.raises(ConfigError, match="for DQN, not PPO"):
+        PPOConfig.from_file(file, "cartpole")
+    with pytest.raises(UnsupportedError, match="framework: torch"):
+        PPOConfig.from_file(file, "other").to_native()
+
+
+LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(30))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "complaint"),
+    [
+        ("a.yaml", None, "cannot be read"),
+        ("a.json", " \n", "line 1: the file is empty"),
+        ("a.yaml", "run: PPO\nconfig:\n\tlr: 1", "line 3"),
+        ("a.yaml", "run: PPO\nrun: DQN", "line 2: 'run' is given twice"),
+        ("a.yaml", "run: PPO\nconfg: {}", "Did you mean 'config'"),
+        ("a.yaml", "lr: !!python/object/apply:print [1]", "line 1"),
+        ("a.yaml", "a: &a [*a]", "line 1: an alias inside"),
+        ("a.yaml", LAUGHS, r"line \d+: more than 50000 values"),
+        ("a.yaml", "a:\n " + "[" * 5000, "line 2: nested past"),
+        ("a.json", "\n" + "[" * 5000, "line 2: nested past"),
+        ("a.json", '{"lr": 1,\n}', "line"),
+        ("a.json", " " * 2**21, "past the limit"),
+        ("a.json", '{"lr": 1}', "which algorithm"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_a_bad_file_is_refused_with_its_line(name, text, complaint, tmp_path):
+    if text is not None:
+        (tmp_path / name).write_text(text)
+    with pytest.raises(ConfigError, match=complaint):
+        AlgorithmConfig.from_file(tmp_path / name)

@@ -1,0 +1,112 @@
+"""The config methods and callbacks of RLlib's current docs."""
+
+import inspect
+from collections import Counter
+
+import pytest
+
+import rlshim
+from rlshim import PPOConfig, metrics
+from rlshim.errors import ConfigError, RlshimWarning
+from rlshim.releases.rllib import default_callbacks
+from tests.support import native
+from tests.support.configs import built, tiny
+from tests.support.envs import Pair, Walk
+
+pytestmark = pytest.mark.usefixtures("local_ray")
+SECTIONS = """environment framework api_stack env_runners rollouts learners resources training rl_module
+multi_agent evaluation callbacks reporting debugging fault_tolerance checkpointing offline_data
+python_environment experimental exploration""".split()
+
+
+@pytest.mark.skipif(native.RAY < (2, 2), reason="not run: this release has dicts for configs")
+@pytest.mark.parametrize("algorithm", ["PPO", "DQN", "SAC", "APPO", "IMPALA"])
+def test_each_keyword_of_rllibs_own_methods_is_a_setting(algorithm):
+    ours = rlshim.AlgorithmConfig(algorithm)
+    keywords = {
+        name
+        for cls in type(ours.algo_class.get_default_config()).__mro__
+        for method in filter(None, map(vars(cls).get, SECTIONS))
+        for name, parameter in inspect.signature(method).parameters.items()
+        if type(parameter.default).__name__ == "_NotProvided"
+    }
+    assert len(keywords) > 80
+    assert sorted(name for name in keywords if name not in ours) == []
+
+
+def test_a_config_reads_like_rllibs():
+    config = PPOConfig.from_dict({"train_batch_size_per_learner": 32, "num_learners": 2})
+    assert (config.total_train_batch_size, config.train_batch_size, config.get("num_workers")) == (
+        64,
+        64,
+        2,
+    )
+    assert PPOConfig().training(train_batch_size=64).train_batch_size_per_learner == 64
+    assert ("lr" in config, "rl" in config, config.get("rl", 5)) == (True, False, 5)
+    assert dict(config.items())["gamma"] == dict(config)["gamma"] == 0.99
+    assert config.model_config["vf_share_layers"] is False
+    assert config.enable_rl_module_and_learner == (native.RAY >= (2, 39))
+    PPOConfig().validate()
+    with pytest.raises(ConfigError, match="disagrees"):
+        config.training(train_batch_size=1).validate()
+
+
+def test_each_hook_fires_or_warns(stack, tmp_path, recwarn):
+    fired = Counter()
+    names = [name for name in vars(rlshim.Callbacks) if name.startswith("on_")]
+    names.remove("on_env_runners_recreated")
+    hooks = {name: lambda name=name, **kwargs: fired.update([name]) for name in names}
+    config = tiny(Pair, stack, evaluation_interval=1, evaluation_duration=1).callbacks(**hooks)
+    with built(config) as algo:
+        algo.train()
+        rlshim.restore(algo, rlshim.save(algo, tmp_path))
+    silent = {name for name in names if any(f"{name} never" in str(w.message) for w in recwarn)}
+    assert set(names) - set(fired) == silent
+    assert silent <= (
+        {"on_episode_created", "on_environment_created"} if native.RAY < (2, 2) else set()
+    )
+    once = (
+        "on_algorithm_init",
+        "on_train_result",
+        "on_evaluate_start",
+        "on_evaluate_end",
+        "on_checkpoint_loaded",
+    )
+    assert [fired[name] for name in once] == [1] * 5
+
+
+def test_a_misspelt_hook_warns():
+    cls = type("Mine", (rlshim.Callbacks,), {"on_episode_ends": print})
+    with pytest.warns(
+        RlshimWarning, match="on_episode_ends never fires.*Did you mean 'on_episode_end'"
+    ):
+        tiny(Pair, "old").callbacks(cls).to_native()
+
+
+def test_what_any_callback_logs_is_in_metrics(stack):
+    def on_end(*, episode, env_runner, metrics_logger, **kwargs):
+        metrics_logger.log_value("length", len(episode) + env_runner.worker_index)
+        metrics_logger.log_value(("game", "count"), 1, reduce="sum")
+
+    class Native(default_callbacks()):
+        def on_episode_end(self, *, episode, metrics_logger, **kwargs):
+            metrics_logger.log_value("native", 7)
+            getattr(episode, "custom_metrics", {})["older"] = 8
+
+        def on_train_result(self, *, metrics_logger, **kwargs):
+            metrics_logger.log_value("main", 9)
+
+    with built(tiny(Walk, stack).callbacks(Native, on_episode_end=[on_end])) as algo:
+        figures = metrics(algo.train())
+    expected = {"length": 3, "game/count": figures.episodes_this_iter, "native": 7, "main": 9}
+    assert figures.custom == {**expected, **({"older": 8} if stack == "old" else {})}
+
+
+def test_connector_factories_of_any_signature():
+    calls = []
+    config = tiny(Walk, "new", observation_filter="MeanStdFilter")
+    config.env_runners(env_to_module_connector=lambda env, spaces, device: calls.append(3) or [])
+    config.env_runners(module_to_env_connector=lambda env: calls.append(1) or [])
+    with built(config) as algo:
+        assert metrics(algo.train()).losses
+    assert set(calls) == {1, 3}
