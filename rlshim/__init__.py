@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from rlshim.envs.base import Env, MultiAgentEnv
     from rlshim.envs.checker.check import check_env
     from rlshim.envs.checker.report import Report
+    from rlshim.networks.network import Network
     from rlshim.releases.features import supports
     from rlshim.results.callbacks import Callbacks, Episode
     from rlshim.results.metrics import Metrics, metrics
@@ -39,6 +40,7 @@ _HOMES = {
     "adapt": "envs.adapt",
     "register_env": "envs.adapt",
     "check_env": "envs.checker.check",
+    "Network": "networks.network",
     "Report": "envs.checker.report",
     "Episode": "results.callbacks",
     "Metrics": "results.metrics",
@@ -60,7 +62,7 @@ _HOMES = {
     "import_weights": "checkpoints.portable",
 }
 _MODULES = ("errors", "spaces")
-_WORK_WITHOUT_RAY = ("errors", "metrics", "Metrics")
+_WORK_WITHOUT_RAY = ("errors", "metrics", "Metrics", "Network")
 
 __all__ = [
     "APPOConfig",
@@ -73,6 +75,7 @@ __all__ = [
     "IMPALAConfig",
     "Metrics",
     "MultiAgentEnv",
+    "Network",
     "PPOConfig",
     "Report",
     "SACConfig",

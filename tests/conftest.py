@@ -1,9 +1,12 @@
 import gc
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from rlshim.releases.span import Span
+from rlshim.releases.table import BOUNDARIES
 from tests.support.speed import quick_stack_inspection
 
 gc.set_threshold(50_000, 50)  # Ray and torch leave millions of objects to scan
@@ -20,6 +23,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+SLOW = {"boundary": BOUNDARIES, "thorough": Span("1.13, 2.40, 2.61")}
+WHO = {"boundary": "the `ci` releases", "thorough": "1.13, 2.40 and 2.61"}
+
+
 @pytest.fixture(scope="session", autouse=True)
 def quick_builds():
     with quick_stack_inspection():
@@ -34,12 +41,12 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("boundary") and not os.environ.get("RLSHIM_EVERYTHING"):
-        from rlshim.releases.table import BOUNDARIES
-        from tests.support.native import RAY
+    for marker, releases in SLOW.items():
+        if item.get_closest_marker(marker) and not os.environ.get("RLSHIM_EVERYTHING"):
+            from tests.support.native import RAY
 
-        if RAY not in BOUNDARIES:
-            pytest.skip("not run: it is slow, so only the `ci` releases run it")
+            if RAY not in releases or (marker == "thorough" and sys.version_info < (3, 9)):
+                pytest.skip(f"not run: it is slow, so only {WHO[marker]} run it")
 
 
 @pytest.hookimpl(trylast=True)

@@ -38,7 +38,7 @@ def test_whole_configs_of_each_release_load_without_a_word(algorithm, stack):
                 made.validate()
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_they_train(algorithm, local_ray):
     for writer in SAVED if native.RAY >= (2, 61) else ["ray1.13", "ray2.61"]:

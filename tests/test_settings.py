@@ -90,18 +90,21 @@ def test_clip_rewards_clips_the_batch_and_not_the_returns(stack):
             } == rewards
 
 
+class Shown(Walk):
+    frames = []
+
+    def __init__(self, config):
+        self.name = config.get("name")
+
+    def render(self, *args, **kwargs):
+        self.frames.append(self.name)
+
+
 def test_render_env_renders_each_step_where_it_is_asked_for(stack):
     if stack == "new" and native.RAY in ((2, 10), (2, 23), (2, 24)):
         pytest.skip("not run: this release evaluates only remotely")
-    frames = []
-
-    class Shown(Walk):
-        def __init__(self, config):
-            self.name = config.get("name")
-
-        def render(self, *args, **kwargs):
-            frames.append(self.name)
-
+    frames = Shown.frames
+    frames.clear()
     config = tiny(Shown, stack, evaluation_interval=1, evaluation_duration=2)
     config.evaluation(evaluation_config={"render_env": True, "env_config": {"name": "test"}})
     with built(config) as algo:
@@ -182,7 +185,7 @@ def filter_of(algo, evaluation=False):
     return found["count"], found["mean"][at], (found["squares"][at] / found["count"]) ** 0.5
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough
 def test_the_filter_holds_the_true_figures_with_remote_runners(stack, tmp_path):
     config = tiny(Far, stack, num_env_runners=2, observation_filter="MeanStdFilter")
     config.training(train_batch_size=44, rollout_fragment_length=22)
@@ -228,7 +231,7 @@ class Slow(Walk):
         return super().step(action)
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough
 def test_short_fragments_serve_a_slow_env_and_an_empty_iteration_is_reported():
     if native.RAY < (2, 34):
         pytest.skip("not run: this release waits for its runners without a limit")

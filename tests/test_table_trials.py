@@ -57,6 +57,34 @@ def nested_actions(folder):
     trains(tiny(type("Env", (Pair,), {"action_space": spaces.Tuple([TWO, BOX])}), "new"))
 
 
+@trial(healthy=True, fails_with=r"same shape|broadcast")
+def pads_nested_observations(folder):
+    if native.RAY < (2, 38):
+        pytest.skip("not run: a module is written in another way on this release")
+    import torch
+    from ray.rllib.core.rl_module.apis import ValueFunctionAPI
+    from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+    from ray.rllib.core.rl_module.torch import TorchRLModule
+
+    class Own(TorchRLModule, ValueFunctionAPI):
+        def setup(self):
+            self.gru = torch.nn.GRU(self.observation_space["x"].shape[0], 3, batch_first=True)
+
+        def get_initial_state(self):
+            return {"h": torch.zeros(3)}
+
+        def _forward(self, batch, **kwargs):
+            out, last = self.gru(batch["obs"]["x"], batch["state_in"]["h"][None])
+            return {"action_dist_inputs": out[..., :2], "state_out": {"h": last[0]}}
+
+        def compute_values(self, batch, embeddings=None):
+            return self._forward(batch)["action_dist_inputs"][..., 0]
+
+    members = {"observation_space": spaces.Dict({"x": BOX}), "observe": lambda *_: {"x": point(0)}}
+    config = tiny(type("Env", (Pair,), members), "new", model={"max_seq_len": 5})
+    trains(config.rl_module(rl_module_spec=RLModuleSpec(module_class=Own)))
+
+
 @trial(healthy=True, fails_with=r"input spec validation failed on TorchLSTMEncoder")
 def separate_recurrent_critic(folder):
     model = {"use_lstm": True, "lstm_cell_size": 4, "vf_share_layers": False}
@@ -157,3 +185,7 @@ def test_rllib_has_the_fault_just_where_the_table_says(name, monkeypatch, tmp_pa
             function(tmp_path)
         found = f"{failure.traceback[-1].name}: {failure.type.__name__}: {failure.value}"
         assert re.search(symptom, found), found
+
+
+def test_a_recurrent_module_of_ones_own_takes_a_dict(tmp_path):
+    pads_nested_observations(tmp_path)

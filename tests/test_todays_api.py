@@ -48,7 +48,7 @@ def test_a_config_reads_like_rllibs():
     assert config.enable_rl_module_and_learner == (native.RAY >= (2, 39))
     PPOConfig().validate()
     with pytest.raises(ConfigError, match="disagrees"):
-        config.training(train_batch_size=1).validate()
+        config.training(train_batch_size=1, num_learners=0).validate()
 
 
 def test_each_hook_fires_or_warns(stack, tmp_path, recwarn):

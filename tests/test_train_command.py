@@ -55,7 +55,7 @@ def test_a_bad_setting_is_told_before_anything_runs(command, capsys):
     assert "Did you mean 'gamma'" in capsys.readouterr().err
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough
 def test_ctrl_c_keeps_a_checkpoint(command, tmp_path):
     options = ["--set", "lr=0.1", "--stop", "training_iteration=100000", "--checkpoint-every", "0"]
     running = subprocess.Popen(

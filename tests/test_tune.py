@@ -47,7 +47,7 @@ def run_config(folder):
     )
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough
 @pytest.mark.skipif(native.RAY < (2, 0), reason="not run: this release has no Tuner")
 @pytest.mark.parametrize("horizon", [2, tune.grid_search([2])], ids=["fixed", "searched"])
 def test_a_tuner_takes_the_config(horizon, tmp_path):
@@ -92,7 +92,7 @@ def test_sample_from_sees_the_whole_config():
     assert [point["minibatch_size"] for point in Search(config).grid()] == [7, 3]
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough
 def test_the_names_of_metrics_work_all_over_tune(tmp_path, capsys):
     config = small(Peak).evaluation(evaluation_interval=2, evaluation_duration=1)
     config.training(num_epochs=tune.grid_search([3]))
@@ -120,7 +120,7 @@ def test_the_names_of_metrics_work_all_over_tune(tmp_path, capsys):
     assert "episode_return_mean" in capsys.readouterr().out
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough
 def test_a_trial_of_pbt_takes_the_winners_weights_and_its_own_rate(tmp_path):
     def note(algorithm, result):
         network = configs.network(algorithm, STACK, "default_policy")

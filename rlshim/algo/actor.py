@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import functools
+import warnings
 from typing import Any, Hashable, Iterable, Mapping
 
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 
-from rlshim.envs.adapt import view_of
-from rlshim.envs.view.base import View
+from rlshim.envs.adapt import adapt
+from rlshim.envs.view.extras import keep_signs
 from rlshim.envs.view.single_agent import SingleAgentView
-from rlshim.errors import ConfigError, SpaceError
+from rlshim.errors import ConfigError, RlshimWarning, SpaceError
 from rlshim.policies.mapping import mapping_of
 from rlshim.results.recorder import view_config_of
 from rlshim.spaces.codecs import Codec, Misfit, plain_codec
 from rlshim.spaces.convert import convert
 from rlshim.spaces.library import kind_of
+from rlshim.spaces.packed import PackedCodec
 from rlshim.spaces.roles import ROLES
 from rlshim.stacks import Algorithm, stack_of
 from rlshim.stacks.interface import Inference
@@ -49,6 +52,10 @@ class Actor:
         else:
             codecs = _codecs_from_env(algo, self._inference, policy_id)
         self._encode, self._decode = codecs[0].encode, codecs[1].decode
+        self._packed = codecs[0] if isinstance(codecs[0], PackedCodec) else None
+        self._filters = None
+        if self._packed and view_config and view_config.is_filtered:
+            self._filters = functools.partial(stack.filters, stack.local_sampler(algo), policy_id)
         space = self._inference.action_space
         is_choice = kind_of(space) in ("Discrete", "MultiDiscrete")
         squashed = algo.config["normalize_actions"] and not is_choice
@@ -61,9 +68,13 @@ class Actor:
         *,
         agent_id: Hashable = None,
         reward: float = 0.0,
+        action_mask: Any = None,
     ) -> Any:
-        """`reward` is the previous one, for an old-stack LSTM with `lstm_use_prev_reward`."""
-        return self._act([obs], [agent_id], [reward], explore)[0]
+        """`reward` is the previous one, for an old-stack LSTM with `lstm_use_prev_reward`.
+
+        `action_mask` is for an env that gives its mask in the info.
+        """
+        return self._act([obs], [agent_id], [reward], [action_mask], explore)[0]
 
     def act_batch(
         self,
@@ -71,12 +82,21 @@ class Actor:
         explore: bool = False,
         *,
         rewards: Mapping[Hashable, float] | None = None,
+        action_masks: Mapping[Hashable, Any] | Iterable[Any] | None = None,
     ) -> Any:
         """One forward pass for a dict by agent id, or for a list whose positions are the ids."""
         by_id = isinstance(observations, Mapping)
         rows = dict(observations) if by_id else dict(enumerate(observations))
         paid = [(rewards or {}).get(agent, 0.0) for agent in rows]
-        actions = self._act(list(rows.values()), list(rows), paid, explore) if rows else []
+        masks: Mapping[Any, Any] = (
+            action_masks
+            if isinstance(action_masks, Mapping)
+            else dict(enumerate(() if action_masks is None else action_masks))
+        )
+        own_masks = [masks.get(agent) for agent in rows]
+        actions = (
+            self._act(list(rows.values()), list(rows), paid, own_masks, explore) if rows else []
+        )
         return dict(zip(rows, actions)) if by_id else actions
 
     def reset(self, agent_id: Hashable = None) -> None:
@@ -86,22 +106,32 @@ class Actor:
         else:
             self._memories.pop(agent_id, None)
 
-    def _act(self, rows: list[Any], agents: list[Any], rewards: list[float], explore: bool) -> Any:
+    def _act(
+        self,
+        rows: list[Any],
+        agents: list[Any],
+        rewards: list[float],
+        masks: list[Any],
+        explore: bool,
+    ) -> Any:
         if self._script:
             return [self._script(row) for row in rows]
         try:
-            rows = [self._encode(row) for row in rows]
+            encoded = [self._encode(row) for row in rows]
         except Misfit as misfit:
             raise SpaceError(
                 f"Policy {self.policy_id!r} needs observation{misfit.path} with {misfit.expected}, "
                 f"and got {misfit.found}. Pass one agent's observation as the env returned it."
             ) from None
+        if self._packed or any(mask is not None for mask in masks):
+            for parts in zip(encoded, rows, masks):
+                self._add_mask(*parts)
         memories = []
         if self._inference.is_recurrent:
             memories = [self._memories.setdefault(agent, {}) for agent in agents]
             for memory, reward in zip(memories, rewards):
                 memory["reward"] = reward
-        actions = self._inference.decide(rows, agents, memories, explore)
+        actions = self._inference.decide(encoded, agents, memories, explore)
         if self._bounds is not None:
             actions = [_unsquash(action, self._bounds) for action in actions]
         try:
@@ -111,6 +141,37 @@ class Actor:
                 f"Policy {self.policy_id!r} gave action{misfit.path} with {misfit.found}. "
                 "Its training has diverged, or the observation is not finite."
             ) from None
+
+    def _add_mask(self, encoded: Any, observation: Any, mask: Any) -> None:
+        codec = self._packed
+        if mask is not None and not (codec and codec.layout.mask_is_in_info):
+            raise ConfigError(
+                f"Policy {self.policy_id!r} takes no mask beside its observation. Drop action_mask, "
+                "or train with environment(action_mask_key=...) on an env that has it in its infos."
+            )
+        assert codec is not None
+        if mask is None and codec.layout.mask_is_in_info:
+            warnings.warn(
+                f"Policy {self.policy_id!r} got no mask, so it may choose any action. Pass "
+                f"action_mask=info[{codec.layout.mask_key!r}].",
+                RlshimWarning,
+                stacklevel=4,
+            )
+        try:
+            if codec.layout.choices and not codec.add_mask(
+                encoded, observation, {codec.layout.mask_key: mask}
+            ):
+                raise Misfit("an allowed action", "none")
+        except Misfit as misfit:
+            raise SpaceError(
+                f"Policy {self.policy_id!r} needs a mask with {misfit.expected}, and got {misfit.found}."
+            ) from None
+        for each in self._filters().values() if self._filters else ():
+            keep_signs(
+                each,
+                encoded if hasattr(encoded, "shape") else codec.flat.encode(observation),
+                codec.flags,
+            )
 
 
 def _unsquash(action: Any, spaces: Any) -> Any:
@@ -130,7 +191,7 @@ def _codecs_from_env(algo: Algorithm, inference: Inference, policy_id: str) -> l
     envs = stack.envs_of(stack.local_sampler(algo))
     env = envs[0] if envs else algo.env_creator(EnvContext(config["env_config"], worker_index=0))
     try:
-        view: Any = env if isinstance(env, View) else env is not None and view_of(env)
+        view: Any = env is not None and adapt(env)
         agents = [None] if isinstance(view, SingleAgentView) else view and view.possible_agents
         found: dict[Any, list[Codec]] = {}
         for agent in agents or ():

@@ -5,11 +5,16 @@ from __future__ import annotations
 import math
 import warnings
 from collections import defaultdict
-from typing import Any
+from typing import Any, Iterable
+
+from ray.rllib.env.env_context import EnvContext
 
 from rlshim.config.algorithm_config import AlgorithmConfig, PPOConfig
-from rlshim.config.env_entry import make_sample_env
+from rlshim.config.env_entry import creator_for
 from rlshim.envs.adapt import adapt
+from rlshim.envs.checker.check import kinds_in
+from rlshim.envs.checker.inspector import HARMLESS
+from rlshim.envs.creation import create
 from rlshim.envs.view.multi_agent import MultiAgentView
 from rlshim.errors import DataLossWarning, EnvError
 from rlshim.results.callbacks import Episode
@@ -22,34 +27,42 @@ _MOST_BATCHES = 200
 
 
 def audit_training(
-    env: Any, env_config: dict[str, Any] | None, stack: str, config: AlgorithmConfig | None = None
+    env: Any,
+    env_config: dict[str, Any] | None,
+    stack: str,
+    config: AlgorithmConfig | None = None,
+    ignore: Iterable[str] = (),
 ) -> int:
     """Sample a few episodes and train once. Raises EnvError, or returns how many were compared.
 
-    `config` replaces the tiny default, for an env that needs its own model or policies.
+    `config` replaces the tiny default, for an env that needs its own model or policies. `ignore` has
+    the kinds of loss that are accepted, as `check_env` names them.
     """
-    played: dict[str, Episode] = {}
+    waived = {*HARMLESS, *kinds_in(ignore)}
+    played: dict[str, tuple[Episode, dict[Any, float]]] = {}
 
     def on_episode_end(episode: Episode) -> None:
-        played[episode.id_] = episode
+        played[episode.id_] = episode, episode._view._dialect.paid or {}
 
     config = (
         (config or _tiny_ppo(env, env_config)).copy().environment(env, env_config=env_config or {})
     )
     config.api_stack(**stack_flags(stack)).env_runners(num_env_runners=0)
-    config.callbacks(on_episode_end=on_episode_end)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", DataLossWarning)
+    config.callbacks(on_episode_end=on_episode_end).environment(clip_rewards=False)
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always", DataLossWarning)
         try:
             algo = config.build_algo()
             try:
-                return _compare(algo, played)
+                return _compare(algo, played, compares_pay="late reward" not in waived)
             finally:
                 algo.stop()
-        except (DataLossWarning, RuntimeError) as error:
-            cause = error.__cause__ or error  # the new stack hides an env's errors
-            if isinstance(cause, (DataLossWarning, EnvError)):
-                raise EnvError(str(cause)) from error
+                for loss in (warning.message for warning in said):
+                    if isinstance(loss, DataLossWarning) and loss.kind not in waived:
+                        raise EnvError(str(loss))
+        except RuntimeError as error:
+            if isinstance(error.__cause__, EnvError):  # the new stack hides an env's errors
+                raise EnvError(str(error.__cause__)) from error
             raise
 
 
@@ -59,15 +72,16 @@ def _tiny_ppo(env: Any, env_config: dict[str, Any] | None) -> AlgorithmConfig:
     config.training(
         train_batch_size=74, minibatch_size=37, num_epochs=1, rollout_fragment_length=37
     )
-    view = adapt(make_sample_env(env, env_config, workers=0))
+    view = adapt(create(creator_for(env), EnvContext(env_config or {}, 0, num_workers=0)))
     try:
         if isinstance(view, MultiAgentView):
-            kinds: list[Any] = []
+            kinds: dict[Any, str] = {}
             policy_of = {}
             for agent in view.possible_agents:
-                kind = [view.own_space(role, agent) for role in ROLES]
-                kinds += [] if kind in kinds else [kind]
-                policy_of[agent] = f"policy_{kinds.index(kind)}"
+                kind = tuple(
+                    id(view.own_space(role, agent)) for role in ROLES
+                )  # equal ones are one
+                policy_of[agent] = kinds.setdefault(kind, f"policy_{len(kinds)}")
             config.multi_agent(
                 policies=set(policy_of.values()),
                 policy_mapping_fn=lambda agent_id: policy_of.get(agent_id, "policy_0"),
@@ -77,8 +91,12 @@ def _tiny_ppo(env: Any, env_config: dict[str, Any] | None) -> AlgorithmConfig:
     return config
 
 
-def _compare(algo: Algorithm, played: dict[str, Episode]) -> int:
+def _compare(
+    algo: Algorithm, played: dict[str, tuple[Episode, dict[Any, float]]], *, compares_pay: bool
+) -> int:
     stack = stack_of(algo)
+    for view in stack.envs_of(stack.local_sampler(algo)):
+        view._dialect.paid = {}  # from now on it counts at the env, and not as the view does
     sampled: dict[str, dict[Any, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for _ in range(_MOST_BATCHES):
         for row in stack.sample_rows(stack.local_sampler(algo)):
@@ -87,13 +105,17 @@ def _compare(algo: Algorithm, played: dict[str, Episode]) -> int:
             break
     if not played:
         raise EnvError(f"No episode ended in {_MOST_BATCHES} batches. Audit with shorter episodes.")
-    for episode in played.values():
-        totals = episode._totals
+    for episode, pay in played.values():
+        acted, script_for = episode._totals.acted, episode._view._view_config.script_for
         paid = sorted(
-            (steps, totals.returns.get(agent, 0.0)) for agent, steps in totals.acted.items()
+            (steps, pay.get(a, 0.0) * compares_pay)
+            for a, steps in acted.items()
+            if not script_for(a)
         )
         trajectories = list(sampled[episode.id_].values())
-        kept = sorted((len(rows), sum(row.reward for row in rows)) for rows in trajectories)
+        kept = sorted(
+            (len(rows), sum(row.reward for row in rows) * compares_pay) for rows in trajectories
+        )
         whole = all(
             [row.ends for row in rows] == [False] * (len(rows) - 1) + [True]
             for rows in trajectories

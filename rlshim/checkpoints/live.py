@@ -12,6 +12,7 @@ from rlshim.results.recorder import view_config_of
 from rlshim.spaces.codecs import plain_codec
 from rlshim.spaces.convert import convert
 from rlshim.spaces.flat_observations import FlatCodec
+from rlshim.spaces.packed import PackedCodec
 from rlshim.spaces.roles import ROLES
 from rlshim.stacks import STACKS, Algorithm, Stack, stack_of
 from rlshim.weights.descriptions import (
@@ -23,6 +24,8 @@ from rlshim.weights.descriptions import (
 )
 from rlshim.weights.layer_names import followed_by, portable_names
 from rlshim.weights.snapshot import Snapshot
+
+_ARRAYS = ("mean", "squares")
 
 
 def has_torch_network(algo: Algorithm, policy_id: str) -> bool:
@@ -44,6 +47,9 @@ def take_snapshot(algo: Algorithm, policy_id: str) -> Snapshot:
         described = [[agent_key(agent), describe_filter(f)] for agent, f in filters.items()]
     except ValueError as error:
         raise CheckpointError(f"Policy {policy_id!r} cannot move: {error}.") from None
+    codec = _with_appended_mask(algo, policy_id)
+    if codec:
+        described = [[agent, _without_mask(figures, codec)] for agent, figures in described]
     return Snapshot(
         stack.name,
         family,
@@ -53,6 +59,26 @@ def take_snapshot(algo: Algorithm, policy_id: str) -> Snapshot:
         bool(algo.config["normalize_actions"]),
         described,
     )
+
+
+def _with_appended_mask(algo: Algorithm, policy_id: str) -> PackedCodec | None:
+    config = view_config_of(algo)
+    if not (config and policy_id in config.layouts and config.layouts[policy_id].appended_mask):
+        return None
+    codec: Any = config.policy_codec(
+        "observation", config.own_spaces[policy_id]["observation"], policy_id
+    )
+    return codec
+
+
+def _without_mask(figures: dict[str, Any], codec: PackedCodec) -> dict[str, Any]:
+    """So that a filter is stored alike with a mask and without."""
+    shape = codec.core.space.shape or ()
+    kept = {name: np.array(figures[name][: -codec.layout.appended_mask]) for name in _ARRAYS}
+    return {
+        **figures,
+        **{name: x.reshape(shape if len(shape) > 1 else -1).tolist() for name, x in kept.items()},
+    }
 
 
 def _read_network(network: Any) -> tuple[dict[str, Any], dict[str, str]]:
@@ -131,6 +157,13 @@ def put(algo: Algorithm, policy_id: str, tensors: dict[str, Any], filters: list[
     native = stack.on_learners(algo, policy_id, _parameter_names)[0]
     state = {name: tensors[new] for name, new in portable_names(native, stack.name)[1].items()}
     stack.on_learners(algo, policy_id, functools.partial(_load, state, stack.name))
+    codec = _with_appended_mask(algo, policy_id)
+    if codec:  # a mean of zero keeps the mask's sign
+        padding = np.zeros(codec.layout.appended_mask)
+        filters = [
+            [a, {**x, **{name: np.append(x[name], padding) for name in _ARRAYS}}]
+            for a, x in filters
+        ]
     into_sampler = functools.partial(_load_sampler, stack.name, policy_id, state, dict(filters))
     for evaluation in (False, True):
         stack.on_samplers(algo, into_sampler, evaluation=evaluation)
@@ -163,6 +196,10 @@ def _load_sampler(
         if saved and hasattr(holder, "load"):
             holder.load(saved["count"], saved["mean"], saved["squares"])
         elif saved:
+            options = {name: getattr(holder, name) for name in ("demean", "destd", "clip")}
+            type(holder).__init__(
+                holder, np.shape(saved["mean"]), **options
+            )  # with nothing pending
             stat, (count, mean, squares) = running_stat(holder)
             setattr(stat, count, saved["count"])
             setattr(stat, mean, np.array(saved["mean"]))

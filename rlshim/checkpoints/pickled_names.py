@@ -19,16 +19,21 @@ CURRENT = {
     "envs.adapt": ("create_adapted",),
     "envs.base": ("Env", "MultiAgentEnv"),
     "envs.handover.noticing": ("ResetHook",),
+    "networks.layout": ("Layout", "Leaf"),
+    "networks.network": ("Network",),
     "policies.encoding": ("TrainingViewConfig",),
     "policies.mapping": ("PolicyMapping",),
     "results.callbacks": ("Callbacks",),
     "results.dispatch": ("DispatchedHook", "Dispatcher"),
     "results.setup": ("CallbackSetup",),
     "spaces.backports": ("Box", "Dict", "Discrete", "MultiDiscrete"),
+    "stacks.blueprint": ("Blueprint",),
     "stacks.new.connectors": ("ConnectorFactory",),
     "stacks.new.full_batch_runners": ("FullBatchMultiAgentRunner", "FullBatchSingleAgentRunner"),
     "stacks.new.mean_std_filter": ("MeanStdFilter",),
-    "stacks.new.structured_catalog": ("StructuredCatalog",),
+    "stacks.new.structured_catalog": ("StructuredCatalog", "StructuredModule"),
+    "stacks.new.planned_catalog": ("PlannedCatalog",),
+    "stacks.old.planned_model": ("PlannedModel",),
 }
 
 # By a module that is gone: where each of its names is now. A bare module keeps the name.

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import functools
 import importlib
+import sys
 from importlib.util import find_spec
 from typing import Any, Callable
 
-from ray.rllib.env.env_context import EnvContext
 from ray.tune import registry
 
-from rlshim.envs.adapt import create, view_of
-from rlshim.envs.view.base import View
+from rlshim.envs.adapt import own_context, view_of
+from rlshim.envs.creation import create
+from rlshim.envs.stand_in import Description, StandIn
+from rlshim.envs.view.single_agent import SingleAgentView
 from rlshim.errors import ConfigError
 from rlshim.policies.encoding import TrainingViewConfig
 from rlshim.settings import texts
 from rlshim.spaces.library import gym
+from rlshim.spaces.roles import ROLES
 from rlshim.stacks.sampler_handle import find_sampler
 
 
@@ -30,8 +33,23 @@ class EnvEntry:
         handle = find_sampler()
         if handle and handle.evaluates:
             view_config = view_config.evaluation or view_config
-        env = create(creator, {} if env_config is None else env_config)
-        return view_of(env.env if isinstance(env, View) else env, view_config)
+        is_main = not (handle and (handle.worker_index or handle.evaluates))
+        if view_config.stand_in and is_main and not getattr(env_config, "worker_index", 0):
+            return view_of(StandIn(view_config.stand_in), view_config, view_config.multi_agent)
+        env = create(creator, own_context({} if env_config is None else env_config))
+        view = view_of(env, view_config, view_config.multi_agent)
+        if view_config.stand_in and isinstance(view, SingleAgentView):
+            _check_stated_spaces(view, view_config.stand_in)
+        return view
+
+
+def _check_stated_spaces(view: SingleAgentView, stated: Description) -> None:
+    for role in ROLES:
+        if view.own_space(role) != stated[f"{role}_space"]:
+            raise ConfigError(
+                f"The config has the {role} space {stated[f'{role}_space']!r:.200}, but this "
+                f"runner's env has {view.own_space(role)!r:.200}. Make them the same."
+            )
 
 
 def entry_class(env: Any, view_config: TrainingViewConfig) -> type:
@@ -64,21 +82,29 @@ def creator_for(env: Any) -> Callable[[Any], Any]:
     module, dot, name = env.rpartition(".")
     if dot and name.isidentifier():
         return getattr(importlib.import_module(module), name)
-    return functools.partial(make_gym_env, env)
+    return functools.partial(make_gym_env, env, registered=_registration(env))
 
 
-def make_gym_env(name: str, env_config: Any) -> Any:
+def _specs_of(library: Any) -> Any:
+    return getattr(library.envs.registry, "env_specs", library.envs.registry)
+
+
+def _registration(name: str) -> tuple[str, Any] | None:
+    """The library that knows this id here, and its spec. Another process need not know it."""
+    for library in filter(None, map(sys.modules.get, (gym.__name__, "gymnasium", "gym"))):
+        if name in _specs_of(library):
+            return library.__name__, _specs_of(library)[name]
+    return None
+
+
+def make_gym_env(name: str, env_config: Any, registered: tuple[str, Any] | None = None) -> Any:
+    library = importlib.import_module(registered[0]) if registered else gym
+    if registered and name not in _specs_of(library):
+        _specs_of(library)[name] = registered[1]
     try:
-        return gym.make(name, **env_config)
-    except gym.error.Error as error:
+        return library.make(name, **env_config)
+    except library.error.Error as error:
         raise ConfigError(
-            f"{name!r} is neither a name given to register_env nor an env that {gym.__name__} can "
-            f"make ({error}). Register it first, or pass the env's class."
+            f"{name!r} is neither a name given to register_env nor an env that {library.__name__} "
+            f"can make ({error}). Register it first, or pass the env's class."
         ) from error
-
-
-def make_sample_env(env: Any, env_config: Any, workers: int) -> Any:
-    """One env in this process, to learn its agents and spaces from."""
-    return create(
-        creator_for(env), EnvContext(env_config or {}, worker_index=0, num_workers=workers)
-    )

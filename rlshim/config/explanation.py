@@ -24,6 +24,18 @@ def explain(
     codecs: dict[str, dict[str, Any]] = {}
     for policy_id, role, own, seen in resolution.spaces():
         codecs.setdefault(policy_id, {})[role] = {"env": repr(own), "model": repr(seen)}
+    for policy_id, policy in resolution.policies.items():
+        layout = policy.blueprint.layout if policy.blueprint else None
+        if layout and layout.choices:
+            source = "info" if layout.mask_is_in_info else "observation"
+            codecs[policy_id]["mask"] = dict.fromkeys(
+                ("env", "model"), f"{layout.mask_key!r} of the {source}"
+            )
+        if layout and layout.state:
+            source = "state()" if layout.state_is_envs else "all agents' observations"
+            codecs[policy_id]["critic"] = dict.fromkeys(
+                ("env", "model"), f"{source}, {layout.state} entries"
+            )
     return {
         **{"ray": PROFILE.version, "algorithm": context.algorithm, "stack": context.stack},
         "settings": _settings(resolution, given, set(inherited)),

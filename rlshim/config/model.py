@@ -31,6 +31,11 @@ def translate_model(draft: Draft, stack: Stack) -> None:
         _settle_lstm(model, context, stack)
     if context.algorithm == "DQN":
         _settle_dqn_head(model, draft, stack)
+    if todo.pop("network", None):
+        model.setdefault("max_seq_len", 20)
+        stack.set_network(draft, model)
+    if not context.has("action_mask_key"):  # where it has, a user's own model may read it
+        todo.pop("action_mask_key", None)
     stack.set_model(draft, model)
 
 

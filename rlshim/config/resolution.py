@@ -9,16 +9,18 @@ from typing import Any, Collection, Iterator
 
 from ray import tune
 
-from rlshim.config.env_entry import entry_class, make_sample_env
+from rlshim.config.env_entry import entry_class
 from rlshim.config.inheritance import left_behind, without
+from rlshim.config.sample_env import sample_view
 from rlshim.config.translation import SETTLED_ELSEWHERE, translate
-from rlshim.envs.adapt import dialect_of, view_of
-from rlshim.envs.source.dialects import MultiAgentDialect
+from rlshim.envs.adapt import view_of
+from rlshim.envs.stand_in import StandIn
 from rlshim.envs.view.base import View
 from rlshim.envs.view.multi_agent import MultiAgentView
 from rlshim.policies.encoding import TrainingViewConfig, needs_of
 from rlshim.policies.mapping import PolicyMapping
 from rlshim.policies.own_spaces import find_own_spaces
+from rlshim.policies.planning import Planner
 from rlshim.policies.requests import read_policies, scripts_in
 from rlshim.releases.settings import native_key
 from rlshim.results.dispatch import dispatcher_class
@@ -45,28 +47,28 @@ class Resolution:
         self.settings = settings = {"framework": "torch", **settings}
         self.stack = choose_stack(algorithm, settings)
         context = BuildContext(algorithm, self.stack.name)
-        workers = settings.get("num_env_runners", context.default("num_env_runners"))
-        env = make_sample_env(settings.get("env"), settings.get("env_config"), workers)
+        sample = sample_view(settings, context)
         try:
-            own_env = env.env if isinstance(env, View) else env
-            multi_agent = isinstance(dialect_of(own_env), MultiAgentDialect)
-            self.context = context._replace(multi_agent=multi_agent)
+            self.context = context._replace(multi_agent=isinstance(sample, MultiAgentView))
             self.left_behind = (
                 left_behind(settings, inherited, self.context) if inherited else set()
             )
             self.settings = settings = without(settings, self.left_behind)
             self._policies = read_policies(settings, self.context)
             self._view_config = self._make_view_config()
-            if isinstance(env, View):
-                self._view_config.flattens = env._view_config.flattens
-            view = view_of(own_env, self._view_config)
+            flattens = self._view_config.flattens = dict(sample._view_config.flattens)
+            flattens["observation"] |= bool(settings.get("flatten_observations"))
+            self._view_config.multi_agent = self.context.multi_agent
+            if isinstance(sample.env, StandIn):
+                self._view_config.stand_in = vars(sample.env)
+            view = view_of(sample, self._view_config)
             self._view_config.own_spaces = find_own_spaces(
                 view, self._view_config, self._policies, settings
             )
+            self._plan(view)
             self._add_needed_settings(view)
         finally:
-            if hasattr(env, "close"):
-                env.close()
+            sample.close()
         self.cautions = self.stack.cautions(settings, self.context)
         self.native = self.stack.native_config(self.context, self._native_keys())
         options = settings.get("native_options")
@@ -91,11 +93,32 @@ class Resolution:
         }
         return TrainingViewConfig(needs, mapping, scripts, self.settings.get("horizon"))
 
+    def _plan(self, view: View) -> None:
+        config = self._view_config
+        planner = Planner(view, config, self.context)
+        found = {name: planner.blueprint(name, self._own_settings(name)) for name in self._policies}
+        self._blueprints = {name: blueprint for name, blueprint in found.items() if blueprint}
+        config.set_layouts({name: blueprint.layout for name, blueprint in self._blueprints.items()})
+        filters = (self._own_settings(name).get("observation_filter") for name in self._blueprints)
+        config.is_filtered = any(kind not in (None, "NoFilter") for kind in filters)
+        self.warnings.update(planner.warnings)
+
+    def _is_recurrent(self, policy_id: str) -> bool:
+        own, blueprint = self._own_settings(policy_id), self._blueprints.get(policy_id)
+        has_lstm = (own.get("model_config") or {}).get("use_lstm")
+        return bool(
+            has_lstm
+            or (blueprint and blueprint.is_recurrent)
+            or self.stack.has_own_memory(own, policy_id)
+        )
+
     def _add_needed_settings(self, view: View) -> None:
         def all_start() -> bool:
             return not isinstance(view, MultiAgentView) or view.starts_with_everyone()
 
-        for name, value, why in self.stack.needed_settings(self.settings, self.context, all_start):
+        for name, value, why in self.stack.needed_settings(
+            self.settings, self.context, all_start, any(map(self._is_recurrent, self._policies))
+        ):
             self.settings[name] = value
             self.added[name] = why
 
@@ -202,4 +225,11 @@ class Resolution:
         own = config.own_spaces[policy_id]
         observations, actions = (config.policy_codec(role, own[role], policy_id) for role in ROLES)
         changes = self._changes(request.overrides, keys)
-        return PolicyBuild(request, config.needs[policy_id], observations, actions, changes)
+        return PolicyBuild(
+            request,
+            config.needs[policy_id],
+            observations,
+            actions,
+            changes,
+            self._blueprints.get(policy_id),
+        )

@@ -48,6 +48,8 @@ class Sections:
         clip_rewards: Value[bool | float | None] = UNSET,
         normalize_actions: Value[bool] = UNSET,
         render_env: bool = UNSET,
+        action_mask_key: str | None = UNSET,
+        flatten_observations: bool = UNSET,
         **settings: Any,
     ) -> Self:
         """The env: a class, a function, a registered name or a gym id."""
@@ -121,15 +123,25 @@ class Sections:
         entropy_coeff: Value[Schedule] = UNSET,
         vf_loss_coeff: Value[float] = UNSET,
         replay_buffer_config: Options = UNSET,
+        centralized_critic: Value[bool] = UNSET,
         **settings: Any,
     ) -> Self:
         """Batch sizes, rates and the algorithm's own settings."""
         return self._set(locals())
 
     def rl_module(
-        self: Self, *, model_config: object = UNSET, rl_module_spec: object = UNSET, **settings: Any
+        self: Self,
+        *,
+        model_config: object = UNSET,
+        rl_module_spec: object = UNSET,
+        network: Value[type | None] = UNSET,
+        network_config: Options = UNSET,
+        **settings: Any,
     ) -> Self:
-        """The model. `model_config`, a dict or a DefaultModelConfig, applies on both stacks."""
+        """The model. `model_config`, a dict or a DefaultModelConfig, applies on both stacks.
+
+        So does `network`, a subclass of rlshim.Network, which gets `network_config` as keywords.
+        """
         return self._set(locals())
 
     def multi_agent(

@@ -22,7 +22,8 @@ SETTLED_ELSEWHERE = (
     *table.STACK_FLAGS,
     *("env", "horizon", "callbacks_class", "evaluation_config", "native_options"),
     *("policies", "policy_mapping_fn", "algorithm_config_overrides_per_module"),
-    *("observation_space", "action_space"),
+    *("observation_space", "action_space", "network_config", "centralized_critic"),
+    "flatten_observations",
     *HOOK_FUNCTIONS,
 )
 

@@ -11,6 +11,7 @@ from rlshim.stacks import STACKS, choose_stack, stack_flags
 
 # rlshim's own defaults, with their reasons.
 OWN_DEFAULTS = {
+    "action_mask_key": ("action_mask", "PettingZoo and RLlib's examples call it so"),
     "framework": ("torch", "every release has it"),
     **dict.fromkeys(
         ("num_gpus", "num_gpus_per_learner", "num_learners"),

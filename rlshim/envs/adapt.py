@@ -5,35 +5,40 @@ from __future__ import annotations
 import functools
 from typing import Any, Callable
 
-from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
-
-from rlshim.envs.source.dialects import MultiAgentDialect, SingleAgentDialect
-from rlshim.envs.source.pettingzoo import AecDialect, ParallelDialect
+from rlshim.envs.creation import create
+from rlshim.envs.source.dialects import MultiAgentDialect
+from rlshim.envs.source.recognition import dialect_of
 from rlshim.envs.view.base import View
 from rlshim.envs.view.config import ViewConfig
 from rlshim.envs.view.multi_agent import MultiAgentView
 from rlshim.envs.view.single_agent import SingleAgentView
 from rlshim.errors import EnvError
-from rlshim.helpers.signatures import Parameters
 from rlshim.stacks.sampler_handle import find_sampler
 
 
-def adapt(env: Any, *, flatten_observations: bool = False, flatten_actions: bool = False) -> Any:
+def adapt(
+    env: Any,
+    *,
+    flatten_observations: bool = False,
+    flatten_actions: bool = False,
+    multi_agent: bool | None = None,
+) -> Any:
     """An env that the installed RLlib samples without loss. The original stays at `.env`.
 
     Takes RLlib's MultiAgentEnv of any era, gym and gymnasium envs, and PettingZoo's Parallel and
     AEC envs. Adapting twice changes nothing. The flags show RLlib one float32 vector for each
     observation, and one Discrete, MultiDiscrete or Box for each action.
+
+    A gym env has several agents if it pays a list or a dict of rewards. `multi_agent` says so
+    where its spaces do not hint at it, or denies it.
     """
     if isinstance(env, View):
         if not (flatten_observations or flatten_actions):
             return env
         flatten_observations |= env._view_config.flattens["observation"]
         flatten_actions |= env._view_config.flattens["action"]
-        env = env.env
-    return view_of(
-        env, ViewConfig({"observation": flatten_observations, "action": flatten_actions})
-    )
+    config = ViewConfig({"observation": flatten_observations, "action": flatten_actions})
+    return view_of(env, config, multi_agent)
 
 
 def register_env(name: str, env_creator: Callable[..., Any]) -> None:
@@ -49,44 +54,22 @@ def register_env(name: str, env_creator: Callable[..., Any]) -> None:
 
 
 def create_adapted(creator: Callable[..., Any], env_config: Any) -> View:
-    return adapt(create(creator, env_config))
+    return adapt(create(creator, own_context(env_config)))
 
 
-def create(creator: Callable[..., Any], env_config: Any) -> Any:
-    """Call a class or function with the env config, or without if it takes none."""
-    parameters = Parameters(creator)
-    takes_one = bool(parameters.positional) or parameters.takes_any_positional
-    if takes_one and set(parameters.required) <= {p.name for p in parameters.positional[:1]}:
-        return creator(env_config)
-    return creator(**env_config)
+def own_context(env_config: Any) -> Any:
+    """With the indices of the env that a sampler is making now."""
+    handle = find_sampler()
+    return handle.stack.env_context(handle.sampler, env_config) if handle else env_config
 
 
-def view_of(env: Any, config: ViewConfig | None = None) -> MultiAgentView | SingleAgentView:
-    dialect, config = dialect_of(env), config or ViewConfig()
+def view_of(
+    env: Any, config: ViewConfig | None = None, multi_agent: bool | None = None
+) -> MultiAgentView | SingleAgentView:
+    """Of an env, or of the env behind a view."""
+    if isinstance(env, View):
+        env, multi_agent = env.env, isinstance(env, MultiAgentView)
+    dialect, config = dialect_of(env, multi_agent), config or ViewConfig()
     if isinstance(dialect, MultiAgentDialect):
         return MultiAgentView(dialect, config, find_sampler())
     return SingleAgentView(dialect, config, find_sampler())
-
-
-def dialect_of(env: Any) -> MultiAgentDialect | SingleAgentDialect:
-    if isinstance(env, type) or not (hasattr(env, "reset") and hasattr(env, "step")):
-        raise EnvError(
-            f"{env!r} is not an env instance with reset() and step(). To hand RLlib a class or a "
-            "function, use rlshim.register_env."
-        )
-    # By name, so that PettingZoo need not be installed.
-    bases = {
-        base.__name__ for base in type(env).__mro__ if base.__module__.startswith("pettingzoo")
-    }
-    if "ParallelEnv" in bases:
-        return ParallelDialect(env)
-    if "AECEnv" in bases:
-        return AecDialect(env)
-    inner = getattr(env, "unwrapped", env)
-    if isinstance(env, RLlibMultiAgentEnv) or isinstance(inner, RLlibMultiAgentEnv):
-        return MultiAgentDialect(env)
-    if not hasattr(env, "unwrapped") and any(
-        hasattr(env, n) for n in ("possible_agents", "_agent_ids")
-    ):
-        return MultiAgentDialect(env)
-    return SingleAgentDialect(env)

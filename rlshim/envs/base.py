@@ -97,7 +97,15 @@ class Env(_EnvBase, gym.Env):
 
 
 def _agent_space(env: Any, role: str, agent: AgentID) -> Any:
-    return declared_space(env, role, agent, may_be_keyed=agent in (likely_agents(env) or [agent]))
+    keyed, whole = (declared_space(env, role, agent, may_be_keyed=may) for may in (True, False))
+    return keyed if keyed is whole or _may_be_agent(env, agent) else whole
+
+
+def _may_be_agent(env: Any, agent: AgentID) -> bool:
+    """Remembers the agents, since it may be asked for each of them in turn."""
+    if agent not in vars(env).get("_rlshim_agents", ()):
+        vars(env)["_rlshim_agents"] = frozenset(likely_agents(env) or [agent])
+    return agent in vars(env)["_rlshim_agents"]
 
 
 def _spaces_by_agent(env: Any, role: str) -> dict[AgentID, Any] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, Sequence
+from typing import Any, Container, Mapping, Sequence
 
 from rlshim.envs.source.declarations import AgentID
 from rlshim.envs.source.dialects import ByAgent, MultiAgentDialect, Step
@@ -18,8 +18,8 @@ class AgentGroups:
     def __init__(self, env: Any, groups: Mapping[AgentID, Sequence[AgentID]]) -> None:
         self.env, self.members_of = env, {name: list(members) for name, members in groups.items()}
         self._dialect = MultiAgentDialect(env)
-        self._members = [member for members in self.members_of.values() for member in members]
-        if len(set(self._members)) < len(self._members):
+        self._members = dict.fromkeys(m for members in self.members_of.values() for m in members)
+        if len(self._members) < sum(map(len, self.members_of.values())):
             raise EnvError(
                 f"The groups {self.members_of} overlap. Put each agent in one group at most."
             )
@@ -43,7 +43,7 @@ class AgentGroups:
         return self._group_observations(observations), self._group_infos(infos, {})
 
     def step(self, action_dict: ByAgent) -> Step:
-        actions = self._without(action_dict, list(self.members_of))
+        actions = self._without(action_dict, self.members_of)
         for name, members in self.members_of.items():
             if name in action_dict:
                 pairs = zip(members, action_dict[name])
@@ -89,5 +89,5 @@ class AgentGroups:
         return grouped
 
     @staticmethod
-    def _without(values: ByAgent, agents: list[AgentID]) -> ByAgent:
+    def _without(values: ByAgent, agents: Container[AgentID]) -> ByAgent:
         return {agent: value for agent, value in values.items() if agent not in agents}

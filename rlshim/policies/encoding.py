@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Callable
 
 from rlshim.envs.source.declarations import AgentID
+from rlshim.envs.stand_in import Description
 from rlshim.envs.view.config import ViewConfig
+from rlshim.networks.layout import Layout
 from rlshim.policies.mapping import PolicyMapping
 from rlshim.settings.context import BuildContext
 from rlshim.spaces.codecs import Codec, plain_codec
 from rlshim.spaces.flat_actions import Head, action_codec
 from rlshim.spaces.flat_observations import FlatCodec
 from rlshim.spaces.library import kind_of
+from rlshim.spaces.packed import PackedCodec
 from rlshim.stacks import STACKS
 from rlshim.stacks.records import ModelNeeds, PolicyRequest
 
@@ -28,8 +32,11 @@ def needs_of(
     """`settings` are the policy's own."""
     if request.policy_class or context.algorithm not in _HEADS:
         return ModelNeeds("own", False, None)
-    head = Head(str(context), **_HEADS[context.algorithm])
-    return STACKS[context.stack].model_needs(settings, policy_id, head, context)
+    scales = bool(settings.get("normalize_actions", context.default("normalize_actions")))
+    head = Head(str(context), **_HEADS[context.algorithm], scales=scales)
+    needs = STACKS[context.stack].model_needs(settings, policy_id, head, context)
+    takes_vectors = settings.get("network") and needs.observations in STACKS
+    return needs._replace(observations="flat") if takes_vectors else needs
 
 
 def codec_for(role: str, space: Any, needs: ModelNeeds) -> Codec:
@@ -37,7 +44,8 @@ def codec_for(role: str, space: Any, needs: ModelNeeds) -> Codec:
         return action_codec(space, needs.head) if needs.head else plain_codec(space, action=True)
     if needs.observations in STACKS:
         return STACKS[needs.observations].observation_codec(space, needs)
-    if needs.observations == "vectors" and kind_of(space) in ("Dict", "Tuple"):
+    is_nested = kind_of(space) in ("Dict", "Tuple")
+    if needs.observations == "flat" or (needs.observations == "vectors" and is_nested):
         return FlatCodec(space)
     return plain_codec(space)
 
@@ -46,6 +54,8 @@ class TrainingViewConfig(ViewConfig):
     """What the views of one algorithm do. Checkpoints hold it, so a new attribute needs a default."""
 
     keeps_totals = True
+    multi_agent: bool | None = None
+    stand_in: Description | None = None  # for an env that the main process cannot make
     evaluation: TrainingViewConfig | None = None  # where it differs
 
     def __init__(
@@ -62,14 +72,15 @@ class TrainingViewConfig(ViewConfig):
 
     def __getstate__(self) -> dict[str, Any]:
         needs = {
-            name: (*each[:2], each.head and tuple(each.head)) for name, each in self.needs.items()
+            name: tuple(each._replace(head=each.head and tuple(each.head)))  # type: ignore[arg-type]
+            for name, each in self.needs.items()
         }
         return {**vars(self), "needs": needs}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         needs = {
-            name: ModelNeeds(observations, has_filters, head and Head(*head))
-            for name, (observations, has_filters, head) in state["needs"].items()
+            name: ModelNeeds(observations, has_filters, head and Head(*head), *later)
+            for name, (observations, has_filters, head, *later) in state["needs"].items()
         }
         vars(self).update(state, needs=needs)
 
@@ -77,14 +88,24 @@ class TrainingViewConfig(ViewConfig):
         return self.policy_codec(role, space, self.group_of(agent))
 
     def policy_codec(self, role: str, space: Any, policy_id: str) -> Codec:
-        if self.flattens[role]:  # the user asked `adapt` for it
-            return super().codec(role, space, None)
-        return codec_for(role, space, self.needs[policy_id])
+        if self.flattens[role]:  # the user asked for it
+            codec = super().codec(role, space, None)
+        else:
+            codec = codec_for(role, space, self.needs[policy_id])
+        layout = self.layouts.get(policy_id) if role == "observation" else None
+        return codec if layout is None else PackedCodec(codec, space, layout)
 
     def group_of(self, agent: AgentID) -> str:
         """A policy whose model is like that of the agent's."""
-        alike = len(set(self.needs.values())) == 1
-        return next(iter(self.needs)) if alike else self.mapping(agent)
+        return next(iter(self.needs)) if self._are_alike else self.mapping(agent)
+
+    def set_layouts(self, layouts: dict[str, Layout]) -> None:
+        self.layouts = layouts
+        vars(self).pop("_are_alike", None)
+
+    @functools.cached_property
+    def _are_alike(self) -> bool:
+        return len({(needs, self.layouts.get(name)) for name, needs in self.needs.items()}) == 1
 
     def script_for(self, agent: AgentID) -> Callable[[Any], Any] | None:
         return self.scripts.get(self.mapping(agent)) if self.scripts else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Iterable
 
 from rlshim.envs.view.multi_agent import MultiAgentView
 from rlshim.envs.view.single_agent import SingleAgentView
@@ -26,9 +26,12 @@ def find_own_spaces(
     found: dict[str, dict[str, Any]] = {policy_id: {} for policy_id in policies}
     for role in ROLES:
         spaces = {agent: view.own_space(role, agent) for agent in agents}
-        alike = len(_distinct(spaces.values())) == 1
+        alike = bool(agents) and all(_equal(s, spaces[agents[0]]) for s in spaces.values())
+        served: dict[str, list[Any]] = {}
+        for agent in () if alike else agents:
+            served.setdefault(view_config.mapping(agent), []).append(agent)
         for policy_id, request in policies.items():
-            mine = [agent for agent in agents if alike or view_config.mapping(agent) == policy_id]
+            mine = agents[:1] if alike else served.get(policy_id, [])
             candidates = _distinct(spaces[agent] for agent in mine if spaces[agent] is not None)
             if len(candidates) > 1:
                 raise ConfigError(
@@ -68,9 +71,14 @@ def _check_mapping(
             )
 
 
-def _distinct(spaces: Any) -> list[Any]:
+def _equal(first: Any, second: Any) -> bool:
+    return first is second or first == second
+
+
+def _distinct(spaces: Iterable[Any]) -> list[Any]:
+    """Up to three, which is enough for a message."""
     distinct: list[Any] = []
     for space in spaces:
-        if space not in distinct:
+        if len(distinct) < 3 and space not in distinct:
             distinct.append(space)
     return distinct

@@ -15,6 +15,11 @@ _CLASSES = {
         "-1.13": "agents.callbacks:DefaultCallbacks",
         "2.0-": "algorithms.callbacks:DefaultCallbacks",
     },
+    "actor_critic_catalog": {"2.10-": "algorithms.ppo.ppo_catalog:PPOCatalog"},
+    "q_catalog": {
+        "-2.40": "algorithms.dqn.dqn_rainbow_catalog:DQNRainbowCatalog",
+        "2.41-": "algorithms.dqn.dqn_catalog:DQNCatalog",
+    },
     "module_spec": {
         "-2.34": "core.rl_module.rl_module:SingleAgentRLModuleSpec",
         "2.35-": "core.rl_module.rl_module:RLModuleSpec",

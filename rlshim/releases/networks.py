@@ -71,6 +71,7 @@ HIDDEN_RUNS = {"actor_critic": ("actor.", "critic."), "q_network": ("trunk.",)}
 # Every release has convolutions for images of these sizes.
 PRESET_IMAGES = {(10, 10), (42, 42), (84, 84), (96, 96)}
 
+ATARI_SCREEN = (210, 160)  # the old stack resizes such an image by itself
 # A running statistic's fields: the count, the mean, and the sum of squared deviations.
 FILTER_FIELDS = (
     ("_n", "_M", "_S"),

@@ -85,6 +85,8 @@ class Profile:
     separate_recurrent_critic = Behaviour("2.11-2.12, 2.24-")
     # Policies may differ in whether they are recurrent, and in the length of their sequences.
     recurrence_per_policy = Behaviour("2.38-")
+    # A recurrent module trains on Dict and Tuple observations.
+    pads_nested_observations = Behaviour("2.47-")
     # Dict and Tuple actions train.
     nested_actions = Behaviour("2.11-")
     # SAC takes Discrete actions.

@@ -19,7 +19,7 @@ _NAMES = {
         is_atari merge_env_runner_states monitor no_done_at_end prioritized_replay record_env
         render_env restart_failed_env_runners restart_failed_sub_environments sample_async
         simple_optimizer soft_horizon use_kl_loss use_lstm use_state_preprocessor vf_share_layers
-        worker_side_prioritization free_log_std""",
+        worker_side_prioritization free_log_std centralized_critic flatten_observations""",
     WHOLE: """capacity conv_filters dataset_num_iters_per_learner encoder_latent_dim
         epsilon_timesteps evaluation_error_after_n_consecutive_skips evaluation_interval
         fcnet_hiddens fusionnet_hiddens head_fcnet_hiddens hiddens horizon input_read_batch_size
@@ -44,7 +44,7 @@ _NAMES = {
         logger_config logger_creator module_to_env_connector observation_fn observation_space
         offline_data_class offline_eval_runner_class offline_loss_for_module_fn output_filesystem
         policies_to_train policy_mapping_fn prelearner_buffer_class prelearner_class rl_module_spec
-        worker_cls""",
+        worker_cls network network_config action_mask_key""",
 }
 TYPES = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 PATTERNS = {

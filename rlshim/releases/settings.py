@@ -303,7 +303,8 @@ PER_POLICY = {
     "q_model_config policy_model_config n_step",
     "new": "grad_clip_by",
     "both": "lr lr_schedule model_config grad_clip clip_param vf_clip_param vf_loss_coeff kl_coeff "
-    "kl_target entropy_coeff entropy_coeff_schedule actor_lr critic_lr alpha_lr hiddens",
+    "kl_target entropy_coeff entropy_coeff_schedule actor_lr critic_lr alpha_lr hiddens "
+    "network network_config centralized_critic",
 }
 
 # Keys of the model config that both stacks read, by today's names.

@@ -48,7 +48,7 @@ _TRANSLATED = r"""
     lr_schedule entropy_coeff_schedule model model_config observation_filter clip_rewards render_env
     optimizer adam_epsilon optimization actor_lr critic_lr alpha_lr hiddens policy_model_config
     q_model_config algorithm_config_overrides_per_module enable_async_evaluation enable_connectors
-    mini_batch_size_per_learner
+    mini_batch_size_per_learner action_mask_key
 """
 
 _NO_RECURRENCE = "Only PPO, APPO and IMPALA have a recurrent default model"
@@ -68,7 +68,7 @@ DEAD = {
     "model.lstm_.*": _NO_RECURRENCE,
     **dict.fromkeys(
         r"""
-        action_mask_key target_worker_clipping store_buffer_in_checkpoints output sigma0 noisy
+        target_worker_clipping store_buffer_in_checkpoints output sigma0 noisy
         categorical_distribution_temperature replay_buffer_num_slots restart_failed_.* is_atari
         _deterministic_loss _disable_.* _torch_.* torch_.* never_skip_update use_circular_buffer
         simple_queue_size target_update_frequency .*_timeout_s.* timeout_s_.* eager_.*

@@ -6,8 +6,9 @@ import math
 from typing import Any
 
 from rlshim.envs.source.declarations import AgentID
+from rlshim.envs.source.dialects import ONLY_AGENT
 from rlshim.envs.view.base import View
-from rlshim.envs.view.single_agent import ONLY_AGENT, SingleAgentView
+from rlshim.envs.view.single_agent import SingleAgentView
 from rlshim.errors import ConfigError
 from rlshim.helpers.forwarding import Forwarding
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from rlshim.envs.stand_in import StandIn
 from rlshim.envs.view.journal import journal_of
 from rlshim.results.callbacks import Episode
 from rlshim.results.hooks import UsersHooks
@@ -34,7 +35,7 @@ class EpisodeRecorder:
     def on_environment_created(self, **keywords: Any) -> None:
         made = [keywords["sub_environment"]] if "sub_environment" in keywords else None
         for view in made or self._stack.envs_of(sampler_in(keywords)):
-            if not view.is_stand_in:
+            if not isinstance(view.env, StandIn):
                 self._pass_on("on_environment_created", {**keywords, "env": view.env})
 
     def on_episode_created(self, **keywords: Any) -> None:

@@ -30,6 +30,7 @@ _BRIDGED = {
     *("train_batch_size_per_learner", "algorithm_config_overrides_per_module", "horizon"),
     *("num_learners", "num_gpus_per_learner", "model_config", "callbacks_class", "framework"),
     *("simple_optimizer", "clip_rewards", "render_env", "optimizer"),
+    *("network", "network_config", "action_mask_key", "centralized_critic", "flatten_observations"),
     *HOOK_FUNCTIONS,
     *table.NEW_STACK_ONLY,
     *table.SOMETIMES_ABSENT,

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from hashlib import sha1
+from typing import Any, Hashable
+
+import numpy as np
 
 from rlshim.errors import SpaceError
 from rlshim.spaces.backports import best_class
@@ -50,5 +53,25 @@ def convert(space: Any, path: str = "space") -> Any:
         )
     raise SpaceError(
         f"{path} is {space!r}, which {'has no counterpart' if kind else 'is not a space'} in "
-        f"{gym.__name__}, the library that this Ray uses. Build it from rlshim.spaces."
+        f"{gym.__name__}, the library that this Ray uses. Build it from rlshim.spaces, or drop "
+        "that entry with gymnasium.wrappers.FilterObservation."
+    )
+
+
+def fingerprint(space: Any) -> Hashable:
+    """The same for equal spaces. One of an unknown kind must outlive it."""
+    kind = kind_of(space)
+    if kind in ("Dict", "Tuple"):
+        parts = space.spaces.items() if kind == "Dict" else enumerate(space.spaces)
+        return kind, tuple((key, fingerprint(part)) for key, part in parts)
+    if kind not in ("Box", "Discrete", "MultiDiscrete", "MultiBinary"):
+        return id(space)
+    numbers = (
+        np.asarray(getattr(space, name, 0)) for name in ("low", "high", "n", "nvec", "start")
+    )
+    return (
+        kind,
+        space.shape,
+        str(space.dtype),
+        sha1(b"".join(x.tobytes() for x in numbers)).digest(),
     )

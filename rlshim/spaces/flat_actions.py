@@ -25,6 +25,7 @@ class Head(NamedTuple):
     multi_discrete: bool = True
     box: bool = True
     nested: bool = True
+    scales: bool = False  # its real numbers are meant to run from -1 to 1
 
 
 class _Vector(Codec):
@@ -62,6 +63,43 @@ class _Shares(Codec):
             raise Misfit("numbers", "NaN")
         weights += weights.sum(-1, keepdims=True) == 0
         return (weights / weights.sum(-1, keepdims=True)).astype(self._dtype)
+
+
+class _PartlyBounded(Codec):
+    """RLlib scales no entry of a Box that has an infinite bound, so that is done here.
+
+    An entry with one bound is moved to that bound, if it would otherwise start beyond it.
+    """
+
+    def __init__(self, inner: Codec) -> None:
+        self._inner = inner
+        low, high = (np.asarray(bound, float) for bound in (inner.space.low, inner.space.high))
+        bounded = (np.abs(low) < np.inf) & (np.abs(high) < np.inf) & (low < high)
+        first, last = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        self._middle = np.where(bounded, (first + last) / 2, np.clip(0, low, high))
+        self._reach = (last - first) / 2
+        dtype = inner.space.dtype
+        super().__init__(Box(*(self._scaled(x).astype(dtype) for x in (low, high)), dtype=dtype))
+
+    def _scaled(self, value: Any) -> Any:
+        return (value - self._middle) / self._reach
+
+    def encode(self, value: Any) -> Any:
+        return self._scaled(self._inner.encode(value)).astype(self.space.dtype)
+
+    def decode(self, value: Any) -> Any:
+        return self._inner.decode(self._middle + np.reshape(value, self.space.shape) * self._reach)
+
+
+def _with_scaling(codec: Codec) -> Codec:
+    if isinstance(codec, NestedCodec):
+        parts = {key: _with_scaling(part) for key, part in codec.parts.items()}
+        is_by_position = isinstance(codec, _ByPosition)
+        return _ByPosition(parts) if is_by_position else NestedCodec(parts, is_tuple=codec.is_tuple)
+    if kind_of(codec.space) != "Box" or codec.space.is_bounded():
+        return codec
+    scaled = _PartlyBounded(codec)
+    return codec if scaled.space == codec.space else scaled
 
 
 class _ByPosition(NestedCodec):
@@ -132,7 +170,7 @@ def action_codec(space: Any, head: Head) -> Codec:
         raise _beyond(head, space, "holds real numbers")
     if kinds - {"Box"} and not head.discrete:
         raise _beyond(head, space, "holds choices")
-    return codec
+    return _with_scaling(codec) if head.scales else codec
 
 
 def _rebuild(space: Any, head: Head, path: tuple[Any, ...]) -> Codec:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-from rlshim.releases.networks import PRESET_IMAGES
+from ray.rllib.models.utils import get_filter_config
+
+from rlshim.releases.networks import ATARI_SCREEN, PRESET_IMAGES
 from rlshim.spaces.flat_observations import leaf_codecs
 from rlshim.spaces.library import kind_of
 from rlshim.stacks.interface import PolicyBuild
@@ -14,15 +17,31 @@ from rlshim.stacks.records import ModelNeeds
 def is_image(space: Any, needs: ModelNeeds) -> bool:
     if kind_of(space) != "Box" or len(space.shape) != 3:
         return False
-    return needs.has_filters or tuple(space.shape[:2]) in PRESET_IMAGES
+    size = tuple(space.shape[:2])
+    return needs.has_filters or size in PRESET_IMAGES or (needs.all_presets and _has_preset(size))
+
+
+@functools.lru_cache(maxsize=None)
+def _has_preset(size: tuple[int, ...]) -> bool:
+    try:
+        return bool(get_filter_config([*size, 3])) and size != ATARI_SCREEN
+    except ValueError:
+        return False
 
 
 def shaping_keys(model: dict[str, Any], policy: PolicyBuild) -> dict[str, Any]:
     """Those of a default model's config that apply to this policy's observations."""
-    spaces = [leaf.space for _, leaf in leaf_codecs(policy.observations)]
+    spaces = [
+        leaf.space
+        for _, leaf in leaf_codecs(getattr(policy.observations, "core", policy.observations))
+    ]
     has_image = any(is_image(space, policy.needs) for space in spaces)
-    keys = ["conv_filters", "conv_activation"] * has_image
-    keys += ["fcnet_hiddens", "fcnet_activation"] * (len(spaces) > 1 or not has_image)
+    has_mlp = len(spaces) > 1 or not has_image
+    has_image |= bool(policy.blueprint and policy.blueprint.images)
+    keys = ["conv_filters", "conv_activation"] * has_image + [
+        "fcnet_hiddens",
+        "fcnet_activation",
+    ] * has_mlp
     keys += ["lstm_cell_size", "max_seq_len"] * bool(model.get("use_lstm"))
     keys += [
         "head_fcnet_hiddens",

@@ -14,6 +14,7 @@ from rlshim.settings.context import PROFILE, BuildContext
 from rlshim.settings.draft import Draft
 from rlshim.spaces.codecs import Codec
 from rlshim.spaces.flat_actions import Head
+from rlshim.stacks.blueprint import Blueprint
 from rlshim.stacks.records import BufferRequest, ModelNeeds, PolicyRequest, Row, ViewRules
 from rlshim.weights.contents import Contents
 
@@ -31,6 +32,7 @@ class PolicyBuild(NamedTuple):
     observations: Codec
     actions: Codec
     keys: dict[str, Any]  # the native keys in which it differs from the algorithm
+    blueprint: Blueprint | None = None
 
 
 class Inference(ABC):
@@ -78,7 +80,11 @@ class Stack(ABC):
 
     @abstractmethod
     def needed_settings(
-        self, settings: dict[str, Any], context: BuildContext, all_start: Callable[[], bool]
+        self,
+        settings: dict[str, Any],
+        context: BuildContext,
+        all_start: Callable[[], bool],
+        recurrent: bool,
     ) -> Iterator[tuple[str, Any, str]]:
         """Name, value and reason of each setting that must be added to the user's.
 
@@ -123,6 +129,8 @@ class Stack(ABC):
     # model.py
 
     foreign_model_keys: Collection[str] = ()  # in its defaults on some release, and never read
+    flattens_images_in_dicts = False
+    masks_distributions = False  # those of DQN's `num_atoms`
 
     @abstractmethod
     def model_defaults(self, context: BuildContext) -> dict[str, Any]:
@@ -130,6 +138,14 @@ class Stack(ABC):
 
     @abstractmethod
     def set_model(self, draft: Draft, model: dict[str, Any]) -> None: ...
+
+    @abstractmethod
+    def set_network(self, draft: Draft, model: dict[str, Any]) -> None:
+        """Keep RLlib from adding layers of its own to a `Network`."""
+
+    @abstractmethod
+    def has_own_memory(self, settings: dict[str, Any], policy_id: str) -> bool:
+        """Whether the user's own ModelV2 or RLModule is recurrent."""
 
     @abstractmethod
     def check_separate_recurrent_critic(self, context: BuildContext) -> None: ...
@@ -183,6 +199,10 @@ class Stack(ABC):
     def envs_of(self, sampler: Sampler) -> list[Any]:
         return [getattr(env, "unwrapped", env) for env in self.held_envs(sampler)]
 
+    def env_context(self, sampler: Sampler, given: Any) -> Any:
+        """The env config for the next env that the sampler makes."""
+        return given
+
     def wrap_env_factory(self, sampler: Sampler, wrap: Callable[[Any], Any]) -> None:  # noqa: B027
         """Pass the function that makes the sampler's further envs, if it has one, through `wrap`."""
 
@@ -205,6 +225,10 @@ class Stack(ABC):
     @abstractmethod
     def filters(self, sampler: Sampler, policy_id: str) -> dict[Hashable, Any]:
         """The policy's observation filters by agent. One for all agents has the key None."""
+
+    @abstractmethod
+    def filters_of(self, sampler: Sampler, agent: Hashable, observation: Any) -> list[Any]:
+        """The filters that this agent's observation may pass. None while the sampler is built."""
 
     @abstractmethod
     def sampler_networks(self, sampler: Sampler, policy_id: str) -> list[Any]:

@@ -27,11 +27,15 @@ class ViewRules(NamedTuple):
 class ModelNeeds(NamedTuple):
     """How one policy's model takes observations, and what it can emit."""
 
-    # A stack's name: as its default model does. "own": as they are. "vectors": as they are, but
+    # A stack's name: as its default model does. "flat": as one vector. "own": as they are.
+    # "vectors": as they are, but
     # anything nested must pass the replay buffer as a vector.
     observations: str
     has_filters: bool
     head: Head | None  # None: the user's own
+    all_presets: bool = (
+        False  # for images; checkpoints of format 1 knew only those of every release
+    )
 
 
 class PolicyRequest(NamedTuple):

@@ -30,6 +30,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (RlshimError, OSError) as error:
         print(f"rlshim: {error}", file=sys.stderr)
         return 2
+    except SystemExit as error:  # as from an env's close()
+        print(f"rlshim: the env called sys.exit({error.code!r}). Raise instead.", file=sys.stderr)
+        return 1
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -51,6 +54,10 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--episodes", type=int, default=3)
     check.add_argument("--max-steps", type=int, default=10_000, help="of one episode")
     check.add_argument("--seed", type=int, default=0)
+    check.add_argument(
+        "--ignore", action="append", default=[], metavar="KIND",
+        help='waive findings of a kind, such as "out of range"',
+    )  # fmt: skip
     check.add_argument("--train", action="store_true", help="also train briefly on each API stack")
     train = command(_train)
     train.add_argument("file", type=Path, help="YAML or JSON for `rllib train`, or a params.json")
@@ -110,13 +117,14 @@ def _check(options: argparse.Namespace) -> int:
     training: dict[str, str] = {}
     with contextlib.redirect_stdout(sys.stderr):  # envs and Ray print too
         check_env, env = rlshim.check_env, load_env(options.env)
+        ignore = ",".join(options.ignore)
         limits = {name: getattr(options, name) for name in ("episodes", "max_steps", "seed")}
         try:
-            report = check_env(env, env_config, **limits)
+            report = check_env(env, env_config, ignore=ignore, **limits)
         except EnvCheckError as error:
             report = error.report
         if options.train and not report.errors:
-            training = _audit(env, env_config)
+            training = _audit(env, env_config, ignore)
     ok = not report.errors and all(outcome == "passed" for outcome in training.values())
     lines = [f"Training on the {stack} API stack: {outcome}" for stack, outcome in training.items()]
     _show(
@@ -127,7 +135,7 @@ def _check(options: argparse.Namespace) -> int:
     return 0 if ok else 1
 
 
-def _audit(env: Any, env_config: dict[str, Any]) -> dict[str, str]:
+def _audit(env: Any, env_config: dict[str, Any], ignore: str) -> dict[str, str]:
     from rlshim.algo.conformance import audit_training
     from rlshim.algo.local_cluster import local_cluster
 
@@ -135,9 +143,12 @@ def _audit(env: Any, env_config: dict[str, Any]) -> dict[str, str]:
     with local_cluster():
         for stack in stacks_of(installed_profile()):
             try:
-                audit_training(env, env_config, stack)
+                audit_training(env, env_config, stack, ignore=ignore)
                 outcomes[stack] = "passed"
-            except Exception as error:  # of the env, of RLlib or ours: each is a finding
+            except (
+                Exception,
+                SystemExit,
+            ) as error:  # of the env, of RLlib or ours: each is a finding
                 outcomes[stack] = f"failed: {type(error).__name__}: {error.__cause__ or error}"
     return outcomes
 

@@ -32,7 +32,7 @@ def load_env(target: str) -> Any:
     sys.path.insert(0, str(folder))
     try:
         module = importlib.import_module(module_name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise ToolingError(f"Importing {place} failed: {type(error).__name__}: {error}") from error
     if place.endswith(".py") and Path(module.__file__ or "").resolve() != file:
         raise ToolingError(f"{file} has the name of the module {module_name}. Rename the file.")

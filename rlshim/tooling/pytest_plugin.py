@@ -86,7 +86,7 @@ def assert_conforms(api_stack: str, local_ray: None) -> Callable[..., None]:
         from rlshim.envs.checker.check import check_env
 
         check_env(env, env_config, **options)
-        audit_training(env, env_config, api_stack, config)
+        audit_training(env, env_config, api_stack, config, options.get("ignore", ()))
 
     return check
 

@@ -8,6 +8,8 @@ from typing import Iterable
 from rlshim.releases import networks
 
 BY_NAME = "by_name"  # any other network: its parameters keep their names, within one stack
+NETWORK = "network"  # an rlshim.Network: they keep its own names, on either stack
+_IN_NETWORK = "rlshim_network."
 _LAYER = re.compile(r"(\.(\d+|dueling_[AV]_\d+|[AV]))?(\._model\.0)?\.(weight|bias)|\.log_std")
 
 
@@ -23,6 +25,10 @@ def portable_names(native: Iterable[str], stack: str) -> tuple[str, dict[str, st
     """The network's family, and the portable name of each native name that matters."""
     everything = [name for name in native if not name.endswith(networks.CONSTANT_SUFFIX)]
     names = [name for name in everything if followed_by(name, stack) not in everything]
+    if any(_IN_NETWORK in name for name in names):
+        return NETWORK, {
+            name: name.partition(_IN_NETWORK)[2] for name in names if _IN_NETWORK in name
+        }
     for family, telltales in networks.TELLTALES.items():
         if any(name.startswith(telltales) for name in names):
             used = [name for name in names if not name.startswith(networks.UNUSED[family])]

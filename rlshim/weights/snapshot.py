@@ -29,6 +29,13 @@ class Snapshot:
 
 
 def mismatches(source: Snapshot, target: Snapshot) -> Iterator[str]:
+    has_images = [any(np.ndim(x) == 4 for x in side.tensors.values()) for side in (source, target)]
+    if has_images == [False, True] and target.family == BY_NAME:
+        yield (
+            "the network: the built one has a CNN, and the saved one took the image as a vector. "
+            "environment(flatten_observations=True) builds that"
+        )
+        return
     if source.stack != target.stack and BY_NAME in (source.family, target.family):
         yield (
             "the network: only default MLPs are equivalent on the two API stacks, and "
@@ -50,7 +57,12 @@ def mismatches(source: Snapshot, target: Snapshot) -> Iterator[str]:
         if forms[0] not in built_forms and built_forms[0] not in forms:
             yield f"the {role} space: saved {forms[0]!r:.300}, built {built_forms[0]!r:.300}"
     is_real = "'Box'" in repr(target.spaces["action"][0])
-    if is_real and source.normalize_actions not in (None, target.normalize_actions):
+    seen = [side.spaces.get("action", [{}])[-1] for side in (source, target)]
+    if all(form.get("type") == "Box" and "inf" in repr(form) for form in seen):
+        # RLlib leaves these as they are, and only rlshim's codec may scale them.
+        if any(seen[0][bound] != seen[1][bound] for bound in ("low", "high")):
+            yield "the scaling of actions with an infinite bound: unscaled weights need normalize_actions=False"
+    elif is_real and source.normalize_actions not in (None, target.normalize_actions):
         yield f"normalize_actions: saved {source.normalize_actions}, built {target.normalize_actions}"
     if source.filters is not None and bool(source.filters) != bool(target.filters):
         saved, built = ("MeanStdFilter" if side.filters else "none" for side in (source, target))

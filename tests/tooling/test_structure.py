@@ -15,7 +15,17 @@ import rlshim
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "rlshim"
 LAYERS = [
-    *("errors", "helpers", "releases", "spaces", "weights", "settings", "stacks", "envs"),
+    *(
+        "errors",
+        "helpers",
+        "releases",
+        "networks",
+        "spaces",
+        "weights",
+        "settings",
+        "stacks",
+        "envs",
+    ),
     *("policies", "results", "checkpoints", "config", "algo", "tooling"),
 ]
 SOURCES = {

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+import re
+from typing import Any, Callable, Iterable
 
-from rlshim.envs.adapt import create
 from rlshim.envs.checker.actions import chooser_for
 from rlshim.envs.checker.inspector import Inspector
-from rlshim.envs.checker.report import Report
-from rlshim.envs.source.dialects import ByAgent
+from rlshim.envs.checker.repairs import REPAIRS
+from rlshim.envs.checker.report import KINDS, Report
+from rlshim.envs.checker.values import difference
+from rlshim.envs.creation import create
+from rlshim.envs.source.dialects import ByAgent, name_of
 from rlshim.envs.view.base import View
 from rlshim.errors import ConfigError, EnvCheckError, EnvError
+from rlshim.helpers.suggestions import did_you_mean
 
 
 def check_env(
@@ -21,15 +25,17 @@ def check_env(
     max_steps: int = 10_000,
     seed: int = 0,
     action_fn: Callable[..., Any] | None = None,
+    ignore: Iterable[str] = (),
 ) -> Report:
     """Play whole seeded episodes, and raise EnvCheckError with every error that was found.
 
     Takes anything that `adapt` takes, or a class or function that makes it. Actions are random and
     obey an "action_mask" in the observation or the info, unless `action_fn(agent, observation)`
-    chooses them. The report also lists what rlshim repairs.
+    chooses them. The report also lists what rlshim repairs. `ignore` waives findings by their kind.
     """
     if episodes < 1 or max_steps < 1:
         raise ConfigError(f"Got episodes={episodes}, max_steps={max_steps}; both must be positive.")
+    waived = kinds_in(ignore)
     is_factory = isinstance(env_or_factory, type) or (
         callable(env_or_factory) and not hasattr(env_or_factory, "step")
     )
@@ -40,17 +46,17 @@ def check_env(
         if is_factory:
             try:
                 env = create(env_or_factory, dict(env_config or {}))
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 raise EnvError(
                     f"Making the env with the config {env_config or {}} raised {error!r}. "
                     "Pass the env config that it needs."
                 ) from error
             made.append(env)
-        return env.env if isinstance(env, View) else env
+        return env
 
     chooser = chooser_for(action_fn) if action_fn else None
     env = make()
-    report = Report(type(env).__name__)
+    report = Report(name_of(env.env if isinstance(env, View) else env))
     inspector = Inspector(env, report, chooser)
     try:
         script: list[ByAgent] = []
@@ -64,9 +70,22 @@ def check_env(
         for env in made:
             if hasattr(env, "close"):
                 env.close()
+    for findings in (report.errors, report.warnings):
+        report.ignored += [finding for finding in findings if finding.kind in waived]
+        findings[:] = [finding for finding in findings if finding.kind not in waived]
     if report.errors:
         raise EnvCheckError(report) from inspector.crash
     return report
+
+
+def kinds_in(ignore: Iterable[str]) -> set[str]:
+    names = ignore.split(",") if isinstance(ignore, str) else ignore
+    kinds = {" ".join(re.findall("[a-z]+", name.lower())) for name in names} - {""}
+    for kind in sorted(kinds - {*KINDS, *REPAIRS}):
+        raise ConfigError(
+            f"No finding is of the kind {kind!r}.{did_you_mean(kind, KINDS)} Name one of {KINDS}."
+        )
+    return kinds
 
 
 def _play(
@@ -84,7 +103,7 @@ def _play(
                 words = f"an end within {max_steps} steps", "none", fix
                 inspector.note(report.errors, "endless episode", None, "", *words)
                 return trace, False
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         inspector.crash = error
         fix = 'If it refuses illegal moves, give an "action_mask" or pass `action_fn`'
         inspector.note(report.errors, "crash", None, "", "no exception", repr(error), fix)
@@ -96,15 +115,16 @@ def _replay(
     inspector: Inspector, report: Report, seed: int, script: list[ByAgent], trace: list[Any]
 ) -> None:
     """The first episode again: the same seed and actions must give the same steps."""
-    agent, path, found = None, "", "another value"
+    agent, path, found = None, "", ""
     try:
         for before, now in zip(trace, inspector.play(seed, script)):
-            if before != now:
-                agent, path = next(k for k in {**before, **now} if before.get(k) != now.get(k))
+            gaps = {key: difference(before.get(key), now.get(key)) for key in {**before, **now}}
+            if any(gaps.values()):
+                (agent, path), found = next((key, gap) for key, gap in gaps.items() if gap)
                 break
         else:
             return
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         found = repr(error)
     if inspector.dialect.takes_seed:
         into, fix = (

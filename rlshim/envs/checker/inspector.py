@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import copy
-import hashlib
+from collections.abc import Mapping
 from typing import Any, Iterator
 
 import numpy as np
 
-from rlshim.envs.adapt import dialect_of
 from rlshim.envs.checker.actions import Chooser, mask_in, random_action
 from rlshim.envs.checker.repairs import REPAIRS, repairs_in
 from rlshim.envs.checker.report import Finding, Report
-from rlshim.envs.checker.values import leaves
+from rlshim.envs.checker.values import digest_of, leaves
 from rlshim.envs.source.declarations import ALL, AgentID, declared, id_lists
 from rlshim.envs.source.dialects import ByAgent, MultiAgentDialect, SingleAgentDialect, Step
+from rlshim.envs.source.recognition import dialect_of
 from rlshim.envs.source.roster import Roster
+from rlshim.envs.view.base import View
 from rlshim.envs.view.ledger import Ledger, Problem
+from rlshim.envs.view.multi_agent import MultiAgentView
 from rlshim.spaces.codecs import Codec, plain_codec
 from rlshim.spaces.convert import convert
 
+HARMLESS = ("comeback", "unclaimed reward", "team reward")  # a valid game may have these
 # For each kind of the ledger's problems: what was expected, and the path.
 _EXPECTED = {
     "bad reward": ("one finite number", "reward"),
     "late reward": ("no pay after an ending", "reward"),
     "unclaimed reward": ("pay only for agents that act", "reward"),
+    "team reward": ("rewards keyed by agent", "reward"),
     "respawn": ("an ended agent to stay done", ""),
     "comeback": ("an ended agent to stay done", ""),
 }
@@ -53,14 +57,17 @@ class _OneAgent:
 
 class Inspector:
     def __init__(self, env: Any, report: Report, chooser: Chooser | None) -> None:
-        self._env, self._report, self._chooser = env, report, chooser
-        self.dialect = dialect_of(env)
+        is_view = isinstance(env, View)
+        self.dialect = (
+            dialect_of(env.env, isinstance(env, MultiAgentView)) if is_view else dialect_of(env)
+        )
+        self._env, self._report, self._chooser = self.dialect.declarations, report, chooser
         self._roster: Roster | None = None
         self._codecs: dict[AgentID, Codec] = {}
         self._noted: set[tuple[str, AgentID, str]] = set()
         self._arrays: dict[tuple[AgentID, str], tuple[Any, Any]] = {}
         self.episode = self.step = 0
-        self.crash: Exception | None = None
+        self.crash: BaseException | None = None
 
     def note(self, into: list[Finding], kind: str, agent: AgentID, path: str, *words: str) -> None:
         """`words` are what was expected, what was found, and the fix."""
@@ -102,18 +109,25 @@ class Inspector:
             self._note_repair("old protocol", None, "", "four")
         if self._roster:
             self._check_ids(step, self._roster)
+        if not self._roster and _are_several(step[1].get(None)):
+            words = "one number", f"{step[1][None]!r:.80}"
+            fix = "If that is one for each agent, check rlshim.adapt(env, multi_agent=True)"
+            self.note(self._report.errors, "bad reward", None, "reward", *words, fix)
         ledger.record(step)
-        self._digest.update({(agent, "reward"): repr(pay) for agent, pay in step[1].items()})
+        self._digest.update({(agent, "reward"): copy.copy(pay) for agent, pay in step[1].items()})
         self._digest[None, "episode end"] = ledger.over
 
     def _check_ids(self, step: Step, roster: Roster) -> None:
         if not roster.declares_agents:
             self._note_repair("undeclared agents", None, "", "no declaration")
             return
-        known = {ALL, *roster.agents, *self._codecs}
+        declared_now: set[AgentID] | None = None  # an env may add to its lists as it goes
         for column, values in zip(("observations", "rewards", "terminateds", "truncateds"), step):
             for agent in values:
-                if agent not in known and all(agent not in ids for ids in id_lists(self._env)):
+                if agent == ALL or agent in roster.declared or agent in self._codecs:
+                    continue
+                declared_now = declared_now or {a for ids in id_lists(self._env) for a in ids}
+                if agent not in declared_now:
                     words = f"one of {roster.agents!r:.200}", repr(agent)
                     fix = "Correct the id, or add it to `possible_agents`"
                     self.note(self._report.errors, "unknown agent", agent, column, *words, fix)
@@ -138,8 +152,7 @@ class Inspector:
                 self.note(self._report.errors, fault[0], agent, path, *fault[1:], fix)
             if isinstance(value, np.ndarray):
                 self._watch_array(agent, path, given, value)
-                value = hashlib.sha1(value.tobytes()).digest()
-            self._digest[agent, path] = repr(value)
+            self._digest[agent, path] = digest_of(value)
         return observation
 
     def _watch_array(self, agent: AgentID, path: str, given: Any, value: Any) -> None:
@@ -170,8 +183,12 @@ class Inspector:
         self.note(self._report.repairs, kind, agent, path, expected, found, remedy)
 
     def _note_problem(self, problem: Problem) -> None:
-        into = self._report.warnings if problem.kind == "comeback" else self._report.errors
+        into = self._report.warnings if problem.kind in HARMLESS else self._report.errors
         expected, path = _EXPECTED[problem.kind]
         step, self.step = self.step, problem.step
         self.note(into, problem.kind, problem.agent, path, expected, problem.found, problem.fix)
         self.step = step
+
+
+def _are_several(reward: Any) -> bool:
+    return isinstance(reward, Mapping) or np.size(reward) > 1

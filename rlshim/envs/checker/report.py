@@ -5,6 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+KINDS = (
+    *("bad mask", "bad reward", "comeback", "crash", "endless episode", "late reward", "no space"),
+    *("not finite", "not reproducible", "out of range", "respawn", "team reward"),
+    *("unclaimed reward", "unknown agent", "wrong observation", "held ending", "uneven cut"),
+)
 _SHOWN = 25  # findings printed for each section
 
 
@@ -37,13 +42,19 @@ class Report:
     errors: list[Finding] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
     repairs: list[Finding] = field(default_factory=list)
+    ignored: list[Finding] = field(default_factory=list)  # errors and warnings that were waived
 
     def __str__(self) -> str:
         lines = [
             f"{self.env}: {len(self.errors)} error(s) in {self.episodes} episode(s), "
             f"{self.steps} step(s)"
         ]
-        sections = {"Errors": self.errors, "Warnings": self.warnings, "Repaired": self.repairs}
+        sections = {
+            "Errors": self.errors,
+            "Warnings": self.warnings,
+            "Repaired": self.repairs,
+            "Ignored": self.ignored,
+        }
         for title, findings in sections.items():
             if findings:
                 lines += [f"{title}:", *(f"  {finding}" for finding in findings[:_SHOWN])]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Dict, Tuple
 
+import numpy as np
+
 from rlshim.envs.source.declarations import ALL, COMMON, AgentID, declared, own_method
 from rlshim.errors import EnvError
 from rlshim.helpers.signatures import Parameters
@@ -13,15 +15,27 @@ from rlshim.spaces.convert import parts_of
 
 ByAgent = Dict[AgentID, Any]
 Step = Tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]
+ONLY_AGENT = "agent0"  # the old stack's name for it
 TIME_LIMIT = "TimeLimit.truncated"  # how four-value envs mark truncation in their infos
+
+
+def name_of(env: Any) -> str:
+    """Of the env itself, under any wrappers. PettingZoo calls many of its classes alike."""
+    core = getattr(env, "unwrapped", env)
+    name = type(core).__name__
+    return (getattr(core, "metadata", None) or {}).get("name", name) if name == "raw_env" else name
 
 
 class Dialect:
     """The part of any env's protocol that its signatures decide."""
 
+    # Once this is a dict, it sums what the env itself pays each agent in the present episode.
+    paid: dict[AgentID, float] | None = None
+
     def __init__(self, env: Any) -> None:
         self.env = env
-        self.name = type(env).__name__
+        self.name = name_of(env)
+        self.declarations = env  # what tells its agents and spaces
         self._named, self._takes = _reset_keywords(env)
         self.values_per_step: int | None = None
 
@@ -47,6 +61,7 @@ class Dialect:
                     "Add an `options` parameter, or pass none."
                 )
             keywords["options"] = options
+        self.paid = None if self.paid is None else {}
         return self.env.reset(**keywords)
 
     def call_step(self, action: Any) -> tuple[Any, ...]:
@@ -57,7 +72,19 @@ class Dialect:
                 "reward, terminated, truncated, info), or four with one done flag."
             )
         self.values_per_step = len(result)
+        if self.paid is not None:
+            self.meter(self.rewards_in(tuple(result)))
         return tuple(result)
+
+    def rewards_in(self, result: tuple[Any, ...]) -> Mapping[AgentID, Any]:
+        return result[1] if isinstance(result[1], Mapping) else {ONLY_AGENT: result[1]}
+
+    def meter(self, rewards: Mapping[AgentID, Any]) -> None:
+        assert self.paid is not None
+        for agent, reward in rewards.items():
+            self.paid[agent] = self.paid.get(agent, 0.0) + float(
+                np.sum(0.0 if reward is None else reward)
+            )
 
 
 def _reset_keywords(env: Any) -> tuple[set[str], set[str]]:
@@ -112,6 +139,10 @@ class MultiAgentDialect(Dialect):
             terminateds, truncateds = _split_dones(terminateds, infos)
         observations = self._dict(observations, "observations")
         return observations, self._dict(rewards, "rewards"), terminateds, truncateds, infos
+
+    def cut_short(self, step: Step) -> Step:
+        """The last step of an episode that rlshim truncates, with all that is still owed."""
+        return step
 
     def _flags(self, flags: Any) -> ByAgent:
         if isinstance(flags, (bool, int)) or getattr(flags, "shape", None) == ():

@@ -31,11 +31,23 @@ class AecDialect(MultiAgentDialect):
 
     def step(self, actions: ByAgent) -> Step:
         self.env.step(actions[self.env.agent_selection])
+        if self.paid is not None:
+            self.meter(self.env.rewards)
         step = self._until_next_move()
         rewards = step[1]
         while self._paid_at_reset:
             agent, reward = self._paid_at_reset.popitem()
             rewards[agent] = rewards.get(agent, 0) + reward
+        return step
+
+    def cut_short(self, step: Step) -> Step:
+        """The agents whose turn it is not have been paid since they last moved."""
+        observations, rewards, *_ = step
+        for agent in self.env.agents:
+            if agent not in observations:
+                observations[agent] = self.env.observe(agent)
+                rewards[agent] = rewards.get(agent, 0) + self.env._cumulative_rewards[agent]
+                step[2][agent] = getattr(self.env, "terminations", {}).get(agent, False)
         return step
 
     def _until_next_move(self) -> Step:

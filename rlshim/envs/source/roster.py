@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Callable
+from typing import Any, Callable, Hashable
 
 from rlshim.envs.source.declarations import (
     AgentID,
@@ -14,8 +14,10 @@ from rlshim.envs.source.declarations import (
     own_method,
     shows_whole_dict,
 )
-from rlshim.spaces.convert import convert, parts_of
+from rlshim.spaces.convert import convert, fingerprint, parts_of
 from rlshim.spaces.roles import ROLES
+
+MOST_SPACES = 32  # that are remembered besides those of the declared agents
 
 
 class Roster:
@@ -23,7 +25,8 @@ class Roster:
 
     def __init__(self, env: Any, first_observations: Callable[[], Mapping[AgentID, Any]]) -> None:
         self._env = env
-        self._converted: dict[int, tuple[Any, Any]] = {}
+        self._converted: dict[Hashable, Any] = {}  # by fingerprint
+        self._latest: dict[str, tuple[Any, Any]] = {}  # by role: the env's space, and ours
         agents = self._declared_agents()
         self.declares_agents = bool(agents)
         seen: Mapping[AgentID, Any] = {}
@@ -36,7 +39,8 @@ class Roster:
             if parts and not (role == "observation" and shows_whole_dict(parts, seen)):
                 self._keyed[role] = self.declares_agents = True
                 agents += parts
-        self.agents = list(dict.fromkeys(agents))
+        self.agents = self.everyone = list(dict.fromkeys(agents))  # a view drops scripted `agents`
+        self.declared = frozenset(self.agents)
         self.complete = frozenset(in_order(declared(env, "possible_agents") or ()))
 
     def space(self, role: str, agent: AgentID) -> Any:
@@ -50,9 +54,18 @@ class Roster:
                 return None
         if space is None:
             return None
-        if id(space) not in self._converted:  # agents that share a space keep sharing it
-            self._converted[id(space)] = space, convert(space, f"The {role} space of {agent!r}")
-        return self._converted[id(space)][1]
+        if self._latest.get(role, (None,))[0] is not space:
+            self._latest[role] = (
+                space,
+                self._shared(convert(space, f"The {role} space of {agent!r}")),
+            )
+        return self._latest[role][1]
+
+    def _shared(self, space: Any) -> Any:
+        """Agents with equal spaces get the same object, also if the env builds one for each."""
+        if len(self._converted) > 2 * len(self.declared) + MOST_SPACES:
+            self._converted.clear()
+        return self._converted.setdefault(fingerprint(space), space)
 
     def _declared_agents(self) -> list[AgentID]:
         return [agent for agents in id_lists(self._env) for agent in agents]

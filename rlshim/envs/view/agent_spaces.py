@@ -7,11 +7,12 @@ from typing import Any
 
 from rlshim.envs.source.declarations import AgentID
 from rlshim.envs.source.dialects import MultiAgentDialect
-from rlshim.envs.source.roster import Roster
+from rlshim.envs.source.roster import MOST_SPACES, Roster
 from rlshim.envs.view.base import View
 from rlshim.errors import EnvError
 from rlshim.spaces.codecs import Codec
 from rlshim.spaces.convert import dict_of
+from rlshim.spaces.flat_observations import FlatCodec
 from rlshim.spaces.roles import ROLES
 from rlshim.stacks.records import ViewRules
 
@@ -21,7 +22,7 @@ class MultiAgentSpaces(View):
 
     @functools.cached_property
     def _roster(self) -> Roster:
-        roster = Roster(self.env, self._peek)
+        roster = Roster(self._dialect.declarations, self._peek)
         roster.agents = [
             agent for agent in roster.agents if not self._view_config.script_for(agent)
         ]
@@ -32,7 +33,8 @@ class MultiAgentSpaces(View):
 
     @functools.cached_property
     def _codecs(self) -> dict[str, dict[AgentID, Codec]]:
-        self._shared_codecs: dict[Any, Codec] = {}
+        self._shared_codecs: dict[Any, tuple[Any, Codec]] = {}  # with the space, to keep its id
+        self._guests: list[AgentID] = []
         agents = self._roster.agents
         return {role: {agent: self._make_codec(role, agent) for agent in agents} for role in ROLES}
 
@@ -47,15 +49,16 @@ class MultiAgentSpaces(View):
             return Codec(None)  # the old stack can take spaces from the policies
         key = role, id(space), self._view_config.group_of(agent)
         if key not in self._shared_codecs:
-            self._shared_codecs[key] = self._view_config.codec(role, space, agent)
-        return self._shared_codecs[key]
+            self._shared_codecs[key] = space, self._view_config.codec(role, space, agent)
+        return self._shared_codecs[key][1]
 
     def _admit(self, agent: AgentID) -> None:
         """Take in an agent that the env did not declare."""
         new = {role: self._make_codec(role, agent) for role in ROLES}
         if self._handle and self._rules.needs_agent_spaces:
             for known in self._roster.agents:
-                if all(self._codecs[role][known].space == new[role].space for role in ROLES):
+                pairs = ((self._codecs[role][known].space, new[role].space) for role in ROLES)
+                if all(first is second or first == second for first, second in pairs):
                     self._handle.stack.admit_agent(self._handle.sampler, agent, like=known)
                     break
             else:
@@ -65,6 +68,19 @@ class MultiAgentSpaces(View):
                 )
         for role in ROLES:
             self._codecs[role][agent] = new[role]
+        self._guests.append(agent)
+
+    def _forget_guests(self) -> None:
+        """Between episodes, since an env may never use an id twice."""
+        for codecs in self._codecs.values():
+            for agent in self._guests:
+                del codecs[agent]
+        self._guests.clear()
+        if len(self._shared_codecs) > 2 * len(self._roster.agents) + MOST_SPACES:
+            self._shared_codecs.clear()
+
+    def _is_known(self, agent: AgentID) -> bool:
+        return agent in self._roster.declared or agent in self._codecs["action"]
 
     @property
     def _rules(self) -> ViewRules:
@@ -72,6 +88,15 @@ class MultiAgentSpaces(View):
 
     def own_space(self, role: str, agent: AgentID) -> Any:
         return self._roster.space(role, agent)
+
+    def flat_codecs(self) -> dict[AgentID, FlatCodec]:
+        """For the observations of all declared agents, scripted ones too, in their order."""
+        shared: dict[int, FlatCodec] = {}
+        spaces = {agent: self.own_space("observation", agent) for agent in self._roster.everyone}
+        return {
+            a: shared.get(id(s)) or shared.setdefault(id(s), FlatCodec(s))
+            for a, s in spaces.items()
+        }
 
     @property
     def possible_agents(self) -> list[AgentID]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any, Callable
 
 from rlshim.envs.source.dialects import Dialect
 from rlshim.envs.view.config import ViewConfig
 from rlshim.envs.view.episode_totals import EpisodeTotals
+from rlshim.envs.view.extras import Extras
 from rlshim.envs.view.journal import journal_of
-from rlshim.errors import EnvError
+from rlshim.errors import DataLossWarning, EnvError
 from rlshim.helpers.forwarding import Forwarding
 from rlshim.spaces.codecs import Misfit
 from rlshim.stacks.sampler_handle import SamplerHandle, find_sampler
@@ -18,7 +20,6 @@ class View(Forwarding):
     """The user's env is `.env`. Public attributes that the view lacks are read and set there."""
 
     env: Any
-    is_stand_in = False
     _dialect: Dialect
     _skip_env_checking = True  # RLlib's checker rejects valid envs and plays illegal moves
 
@@ -32,6 +33,8 @@ class View(Forwarding):
         self._handle = handle
         self._next_seed: int | None = None
         self._was_reset = False
+        self._warned: set[str] = set()
+        self._extras = Extras(self) if view_config.layouts else None
         self._samplers_seed: int | None = None
         self._before_reset: Callable[[], None] | None = None
 
@@ -93,6 +96,7 @@ class View(Forwarding):
         if self._before_reset:
             waiting, self._before_reset = self._before_reset, None
             waiting()
+        self._warn_of_unexpected_mask()
         if seed is None:
             seed = self._next_seed
         if not self._was_reset:
@@ -105,6 +109,23 @@ class View(Forwarding):
             seed = None
         self._next_seed, self._was_reset = None, True
         return seed
+
+    def _warn_of_unexpected_mask(self) -> None:
+        key, infos = self._view_config.unexpected_mask_key, self._totals.infos.values()
+        if key and any(isinstance(info, dict) and key in info for info in infos):
+            self._warn(
+                "unexpected mask",
+                f"{self._dialect.name} gives {key!r} in its infos, but not at reset, so training does "
+                f"not obey it. Say environment(action_mask_key={key!r}), or None to ignore it.",
+            )
+
+    def _warn(self, kind: str, message: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            if self._view_config.keeps_totals and self._handle and self._handle.worker_index:
+                self._journal.warnings[kind] = message
+            else:
+                warnings.warn(DataLossWarning(message, kind), stacklevel=3)
 
     def _clipped(self, reward: float) -> float:
         limit = self._view_config.clip_rewards

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from rlshim.envs.source.declarations import AgentID
+from rlshim.networks.layout import Layout
 from rlshim.spaces.codecs import Codec, plain_codec
 from rlshim.spaces.flat_actions import Head, action_codec
 from rlshim.spaces.flat_observations import FlatCodec
@@ -17,6 +18,9 @@ class ViewConfig:
     max_steps: int | None = None  # truncate episodes here
     clip_rewards: float = False  # True gives their signs
     render_env = False
+    layouts: dict[str, Layout] = {}  # of the policies with a mask, a central critic or a Network
+    is_filtered = False
+    unexpected_mask_key: str | None = None  # a mask under it would not be obeyed
     has_scripts = False
     keeps_totals = False  # for callbacks and `metrics`
 

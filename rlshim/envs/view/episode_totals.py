@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterable
 
-from rlshim.envs.source.declarations import AgentID
+from rlshim.envs.source.declarations import ALL, AgentID
 from rlshim.envs.source.dialects import ByAgent
 from rlshim.envs.view.ledger import as_reward
 
@@ -13,6 +13,7 @@ class EpisodeTotals:
     def __init__(self, infos: ByAgent) -> None:
         self.length = 0
         self.is_over = False
+        self.seen_at_end: list[AgentID] = []
         self.returns: dict[AgentID, float] = {}
         self.infos = dict(infos)  # the latest of each agent
         self.acted: dict[AgentID, int] = {}  # how often
@@ -24,4 +25,5 @@ class EpisodeTotals:
         for agent in acting:
             acted[agent] = acted.get(agent, 0) + 1
         for agent, reward in rewards.items():
-            returns[agent] = returns.get(agent, 0.0) + as_reward(reward)
+            if agent != ALL:
+                returns[agent] = returns.get(agent, 0.0) + as_reward(reward)

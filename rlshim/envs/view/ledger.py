@@ -26,6 +26,8 @@ class Problem(NamedTuple):
     fatal: bool = False
 
     def __str__(self) -> str:
+        if self.agent is None:
+            return f"Step {self.step}: {self.found}. {self.fix}."
         return f"Agent {self.agent!r}, step {self.step}: {self.found}. {self.fix}."
 
 
@@ -163,6 +165,9 @@ class Ledger:
             if not value:
                 continue
             if agent not in self.living and agent not in self.held:
+                if agent == ALL:
+                    self._report_reward_for_all(value, rewards)
+                    continue
                 if agent in self.ended:
                     self._report_late_reward(agent, value)
                     continue
@@ -176,6 +181,13 @@ class Ledger:
                 self._infos[agent] = {**earlier, **info} if type(earlier) is dict else dict(info)
             elif info is not None:
                 self._infos[agent] = info
+
+    def _report_reward_for_all(self, value: float, rewards: ByAgent) -> None:
+        """It is no agent's pay. Many envs put the sum of the others there, which loses nothing."""
+        others = [np.sum(reward or 0.0) for agent, reward in rewards.items() if agent != ALL]
+        if not (others and np.isclose(value, [sum(others), np.mean(others)]).any()):
+            found = f'a reward of {value} is keyed "{ALL}", and no agent is trained on it'
+            self._report(Problem("team reward", None, self.step, found, "Pay it to each agent"))
 
     def _report_late_reward(self, agent: AgentID, value: float) -> None:
         found = f"a reward of {value} came after its ending was sent, and cannot be trained on"

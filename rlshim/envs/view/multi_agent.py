@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, Iterable
 
 from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
@@ -23,9 +22,10 @@ from rlshim.envs.view.older_forms import (
     nest_common_info,
 )
 from rlshim.envs.view.scripted_agents import ScriptedAgents
-from rlshim.errors import DataLossWarning, EnvError
+from rlshim.errors import EnvError
 from rlshim.releases.installed import installed_profile
 from rlshim.spaces.codecs import Misfit
+from rlshim.spaces.packed import PackedCodec
 from rlshim.stacks import BASE_ENV_STACK
 from rlshim.stacks.sampler_handle import SamplerHandle
 
@@ -42,7 +42,6 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
         View.__init__(self, dialect, view_config, handle)
         self._dialect = dialect
         self._ledger: Ledger | None = None
-        self._warned: set[str] = set()
         log_once("ma_env_super_ctor_called")  # spends the checker's complaint about `_agent_ids`
 
     def to_base_env(self, *args: Any, **kwargs: Any) -> Any:
@@ -56,6 +55,7 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
             self._encoders, self._decoders = self._codecs["observation"], self._codecs["action"]
         elif self._active_rules.hold == "all" and self._ledger.held:
             self._warn_held("was reset before the episode was over", "Drop `horizon`, and truncate")
+        self._forget_guests()
         self._ledger = ledger = Ledger(
             self._encode,
             self._report,
@@ -68,7 +68,7 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
             ScriptedAgents(self._view_config) if self._view_config.has_scripts else None
         )
         first: Step = observations, {}, {}, {}, infos
-        ledger.record(self._scripted.take_out(first) if self._scripted else first)
+        self._record(ledger, first)
         self._play_until_asked(ledger)
         if ledger.over:
             raise EnvError(
@@ -93,9 +93,18 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
             step[1].update({agent: self._clipped(reward) for agent, reward in step[1].items()})
         return step if FIVE_VALUES else four_values(step)
 
+    def players(self, totals: EpisodeTotals) -> list[AgentID]:
+        """Those that acted, and declared ones that were paid or shown the end without acting."""
+        idle = dict.fromkeys([*totals.returns, *totals.seen_at_end])
+        return [*totals.acted, *(a for a in idle if a not in totals.acted and self._is_known(a))]
+
     def starts_with_everyone(self) -> bool:
         """Whether the agents are declared, and all act in the first step. Resets the env."""
         return self._roster.declares_agents and set(self._roster.agents) <= set(self._peek())
+
+    def first_step(self) -> tuple[ByAgent, ByAgent]:
+        """Observations and infos, as the env gives them. Resets the env."""
+        return self._dialect.reset()
 
     def _peek(self) -> ByAgent:
         observations = self._dialect.reset()[0]
@@ -111,16 +120,28 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
         acting = list(actions)  # an env may empty the dict that it is given
         step = self._dialect.step(actions)
         time_is_up = ledger.step + 1 == self._view_config.max_steps
-        ledger.record(
-            self._scripted.take_out(step) if self._scripted else step, time_is_up=time_is_up
-        )
+        if time_is_up:
+            step = self._dialect.cut_short(step)
+        self._record(ledger, step, time_is_up)
         if self._view_config.render_env:
             self.render()
         if self._view_config.keeps_totals:
             try:
                 self._totals.add(acting, step[1], step[4])
+                if ledger.over:  # one that is shown the end took part, if only for nothing
+                    self._totals.seen_at_end = list(step[0])
             except Misfit as misfit:  # the ledger does not see scripted agents
                 raise self._misfit(misfit, "reward", f"Step {ledger.step}") from None
+
+    def _record(self, ledger: Ledger, step: Step, time_is_up: bool = False) -> None:
+        extras = self._extras
+        if extras:
+            extras.look_at(step[0], step[4])
+        ledger.record(
+            self._scripted.take_out(step) if self._scripted else step, time_is_up=time_is_up
+        )
+        for agent in extras.without_actions & ledger.asked.keys() if extras else ():
+            raise extras.error(agent, ledger.step, "allows nothing, though it is asked to act")  # type: ignore[union-attr]
 
     def _play_until_asked(self, ledger: Ledger) -> None:
         """Steps in which nobody acts are played here, because some releases crash on them."""
@@ -156,12 +177,20 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
     def _encode(self, agent: AgentID, observation: Any) -> Any:
         if agent not in self._encoders:
             self._admit(agent)
+        codec = self._encoders[agent]
         try:
-            return self._encoders[agent].encode(observation)
+            encoded = codec.encode(observation)
+            if self._extras and isinstance(codec, PackedCodec):
+                self._extras.complete(agent, codec, observation, encoded, self._step_number)
         except Misfit as misfit:
-            assert self._ledger is not None
-            where = f"Agent {agent!r}, step {self._ledger.step}"
-            raise self._misfit(misfit, "observation", where) from None
+            raise self._misfit(
+                misfit, "observation", f"Agent {agent!r}, step {self._step_number}"
+            ) from None
+        return encoded
+
+    @property
+    def _step_number(self) -> int:
+        return self._ledger.step if self._ledger else 0
 
     def _decode(self, actions: ByAgent, ledger: Ledger) -> ByAgent:
         decoded, decoders = {}, self._decoders
@@ -201,9 +230,4 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
         message = f"{self._dialect.name}: {problem}"
         if problem.fatal:
             raise EnvError(message)
-        if problem.kind not in self._warned:
-            self._warned.add(problem.kind)
-            if self._view_config.keeps_totals and self._handle and self._handle.worker_index:
-                self._journal.warnings[problem.kind] = message
-            else:
-                warnings.warn(DataLossWarning(message, problem.kind), stacklevel=2)
+        self._warn(problem.kind, message)

@@ -20,12 +20,19 @@ from rlshim.spaces.flat_observations import FlatCodec, FloatCodec
 from rlshim.spaces.library import kind_of
 from rlshim.stacks.images import is_image, shaping_keys
 from rlshim.stacks.interface import PolicyBuild, Stack
-from rlshim.stacks.new.module_specs import MODEL_KEY, add_module_specs, spec_of, users_class
+from rlshim.stacks.new.module_specs import (
+    MODEL_KEY,
+    add_module_specs,
+    is_recurrent,
+    spec_of,
+    users_class,
+)
 from rlshim.stacks.records import DEFAULT_POLICY, ModelNeeds, PolicyRequest
 
 
 class NewModel(Stack):
     foreign_model_keys = OLD_MODEL_KEYS
+    flattens_images_in_dicts = True
 
     def model_defaults(self, context: BuildContext) -> dict[str, Any]:
         if not PROFILE.default_model_config:
@@ -40,6 +47,14 @@ class NewModel(Stack):
         if not PROFILE.module_model_config:
             model = {**draft.context.default("model"), **model}
         draft.keys[MODEL_KEY] = model
+
+    def set_network(self, draft: Draft, model: dict[str, Any]) -> None:
+        model.update(
+            {"dueling": False} if draft.context.algorithm == "DQN" else {"vf_share_layers": True}
+        )
+
+    def has_own_memory(self, settings: dict[str, Any], policy_id: str) -> bool:
+        return is_recurrent(spec_of(settings.get("rl_module_spec"), policy_id))
 
     def check_separate_recurrent_critic(self, context: BuildContext) -> None:
         if not PROFILE.separate_recurrent_critic:
@@ -91,6 +106,7 @@ class NewModel(Stack):
         needs_vectors = context.algorithm == "SAC" or (
             context.algorithm == "DQN" and not PROFILE.replays_nested_observations
         )
+        needs_vectors |= is_recurrent(spec) and not PROFILE.pads_nested_observations
         if settings.get("env_to_module_connector"):
             observations = "own"
         elif module or catalog:
@@ -102,7 +118,7 @@ class NewModel(Stack):
             discrete=context.algorithm != "SAC" or PROFILE.discrete_sac,
         )
         has_filters = bool((settings.get("model_config") or {}).get("conv_filters"))
-        return ModelNeeds(observations, has_filters, None if module else head)
+        return ModelNeeds(observations, has_filters, None if module else head, all_presets=True)
 
     def observation_codec(self, space: Any, needs: ModelNeeds) -> Codec:
         is_vector = kind_of(space) == "Box" and len(space.shape) == 1
@@ -117,6 +133,8 @@ class NewModel(Stack):
         common = native.model_config if PROFILE.module_model_config else native.model
         own = todays_model_keys({**common, **policy.keys.get(MODEL_KEY, {})})
         model = {**self.model_defaults(context), **own}
+        if policy.blueprint and policy.blueprint.network:
+            return {"model": {"kind": policy.blueprint.network, **policy.blueprint.network_config}}
         if policy.needs.head is None:
             return {"model": {"kind": "your RLModule"}}
         found = {"model": shaping_keys(model, policy)}

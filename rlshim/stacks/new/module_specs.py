@@ -15,7 +15,7 @@ from rlshim.settings.context import PROFILE, BuildContext
 from rlshim.settings.draft import Draft
 from rlshim.spaces.flat_observations import FlatCodec
 from rlshim.stacks.interface import PolicyBuild
-from rlshim.stacks.new.structured_catalog import with_structure
+from rlshim.stacks.new.structured_catalog import StructuredCatalog, StructuredModule, with_structure
 
 MODEL_KEY = native_key(PROFILE, "model_config") if PROFILE.module_model_config else "model"
 _SPEC = native_key(PROFILE, "rl_module_spec")
@@ -33,6 +33,14 @@ def users_class(spec: object, field: str) -> type | None:
     return None if is_stock else cls
 
 
+def is_recurrent(spec: object) -> bool:
+    """Whether it has a module of the user's with an initial state of its own."""
+    method = getattr(users_class(spec, "module_class"), "get_initial_state", None)
+    return method is not None and not method.__module__.startswith(
+        ("ray.rllib.core", "ray.rllib.algorithms")
+    )
+
+
 def add_module_specs(draft: Draft, policies: dict[str, PolicyBuild]) -> None:
     """The new stack reads a policy's own model from its spec, and the rest from another place."""
     keys, multi = draft.keys, rllib_class("multi_module_spec")
@@ -41,7 +49,7 @@ def add_module_specs(draft: Draft, policies: dict[str, PolicyBuild]) -> None:
         name: _own_spec(spec_of(given, name), policy, draft.context)
         for name, policy in policies.items()
     }
-    if given is not None or any(MODEL_KEY in policy.keys for policy in policies.values()):
+    if given is not None or any(MODEL_KEY in p.keys or p.blueprint for p in policies.values()):
         if not draft.context.multi_agent:
             (keys[_SPEC],) = specs.values()
         else:
@@ -63,12 +71,23 @@ def _own_spec(given: object, policy: PolicyBuild, context: BuildContext) -> obje
         stated = getattr(spec, _SPEC_MODEL) or {}
         stated = dataclasses.asdict(stated) if dataclasses.is_dataclass(stated) else stated  # type: ignore[arg-type]
         setattr(spec, _SPEC_MODEL, {**stated, **policy.keys[MODEL_KEY]})
-    if policy.needs.observations == "vectors" and isinstance(policy.observations, FlatCodec):
+    if policy.blueprint:
+        from rlshim.stacks.new.planned_catalog import PlannedCatalog
+
+        stock = rllib_class("q_catalog" if policy.blueprint.is_q else "actor_critic_catalog")
+        spec.catalog_class = type(
+            stock.__name__, (PlannedCatalog, stock), {"blueprint": policy.blueprint}
+        )
+    elif policy.needs.observations == "vectors" and isinstance(policy.observations, FlatCodec):
+        space = policy.observations.plain.space
+        if is_recurrent(spec) and context.algorithm not in ("DQN", "SAC"):
+            spec.module_class = with_structure(spec.module_class, StructuredModule, space)
+            return spec
         if users_class(spec, "module_class"):
             raise UnsupportedError(
                 f"{context} cannot replay nested observations for the module "
                 f"{spec.module_class.__name__}. Build its encoder in a Catalog and pass "
                 f"catalog_class, or use DQN on Ray {Profile.replays_nested_observations}."
             )
-        spec.catalog_class = with_structure(spec.catalog_class, policy.observations.plain.space)
+        spec.catalog_class = with_structure(spec.catalog_class, StructuredCatalog, space)
     return spec

@@ -45,11 +45,8 @@ class SharedFilter:
     that were last loaded, since parts from before that must not come back.
     """
 
-    demean = destd = True
-    clip = None
-
     def __init__(self, shape: tuple[int, ...]) -> None:
-        self.shape = shape
+        self.shape, self.demean, self.destd, self.clip = shape, True, True, None
         self._start(None, {})
 
     def _start(self, origin: str | None, parts: dict[str, Any]) -> None:
@@ -66,7 +63,10 @@ class SharedFilter:
         return (value - total.mean_array) / (deviation + _SMALL)
 
     def load(self, count: int, mean: Any, squares: Any) -> None:
-        part = Moments(count, np.reshape(mean, self.shape), np.reshape(squares, self.shape))
+        missing = int(np.prod(self.shape)) - np.size(mean)  # saved before a mask was appended
+        part = Moments(
+            count, *(np.pad(np.ravel(x), (0, missing)).reshape(self.shape) for x in (mean, squares))
+        )
         origin = f"{count} {part.mean_array.sum()!r}"
         self._start(origin, {origin: part.as_tuple()})
 

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any, Hashable, Iterable, Iterator
 
+from ray.rllib.env.env_context import EnvContext
+
+from rlshim.releases.settings import native_key
 from rlshim.settings.context import PROFILE
 from rlshim.stacks.interface import Sampler, Stack
 from rlshim.stacks.records import DEFAULT_POLICY, Row, ViewRules
+
+_envs_made: weakref.WeakKeyDictionary[Sampler, int] = weakref.WeakKeyDictionary()
 
 
 class NewSampler(Stack):
@@ -44,6 +50,18 @@ class NewSampler(Stack):
         is_vector = hasattr(type(env.unwrapped), "close_extras")
         return list(getattr(env.unwrapped, "envs", ())) if is_vector else [env]
 
+    def env_context(self, sampler: Sampler, given: Any) -> Any:
+        """RLlib gives all envs of a runner one and the same."""
+        config = sampler.config
+        made = _envs_made[sampler] = _envs_made.get(sampler, -1) + 1
+        return EnvContext(
+            given,
+            worker_index=getattr(sampler, "worker_index", None) or 0,
+            vector_index=made % getattr(config, native_key(PROFILE, "num_envs_per_env_runner")),
+            num_workers=config["num_workers"],
+            remote=getattr(given, "remote", False),
+        )
+
     def admit_agent(self, sampler: Sampler, agent: Hashable, like: Hashable) -> None:
         """Connectors copy the agents' spaces into tables when built, and offer no way to add one."""
         for pipeline in ("_env_to_module", "_module_to_env"):
@@ -77,6 +95,12 @@ class NewSampler(Stack):
             connector._init_new_filters()
         filters = connector._filters
         return {agent: filters[agent] for agent in _served_by(sampler, policy_id, filters)}
+
+    def filters_of(self, sampler: Sampler, agent: Hashable, observation: Any) -> list[Any]:
+        connector = getattr(sampler, "_env_to_module", None) and connector_named(
+            sampler, "MeanStdFilter"
+        )
+        return [connector.filter_for(agent, observation)] if connector else []
 
     def sampler_networks(self, sampler: Sampler, policy_id: str) -> list[Any]:
         return [modules_in(sampler.module)[policy_id]]

@@ -26,10 +26,14 @@ class NewSettings(Stack):
         config.env_runner_cls = getattr(runners, f"{kind.title()}AgentEnvRunner")
 
     def needed_settings(
-        self, settings: dict[str, Any], context: BuildContext, all_start: Callable[[], bool]
+        self,
+        settings: dict[str, Any],
+        context: BuildContext,
+        all_start: Callable[[], bool],
+        recurrent: bool,
     ) -> Iterator[tuple[str, Any, str]]:
         if context.multi_agent and "batch_mode" not in settings:
-            why = _why_whole_episodes(context, all_start)
+            why = _why_whole_episodes(context, all_start, recurrent)
             if why:
                 yield "batch_mode", "complete_episodes", why
         evaluates_locally = settings.get("evaluation_interval") and not settings.get(
@@ -71,10 +75,14 @@ class NewSettings(Stack):
         draft.todo[name] = schedule
 
 
-def _why_whole_episodes(context: BuildContext, all_start: Callable[[], bool]) -> str | None:
+def _why_whole_episodes(
+    context: BuildContext, all_start: Callable[[], bool], recurrent: bool
+) -> str | None:
     replays = context.has("replay_buffer_config")
     if not PROFILE.cut_keeps_idle_agents:
         why = "this release loses the data of idle agents when it cuts an episode"
+    elif recurrent:
+        why = "a recurrent policy fails on a cut episode in which an agent is idle"
     elif replays and not all_start():
         why = "the replay buffer fails on cut episodes in which agents join late or take turns"
     else:

@@ -1,4 +1,4 @@
-"""A user's Catalog behind a replay buffer that stores vectors. Its encoder gets the structure back."""
+"""A user's Catalog or module, where RLlib can only carry vectors. It gets the structure back."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import copy
 import functools
 from typing import Any
 
+from rlshim.settings.context import PROFILE
 from rlshim.spaces.flat_observations import FlatCodec
 
 
@@ -42,5 +43,27 @@ def _restructure(codec: FlatCodec, encoder: object, arguments: tuple[Any, ...]) 
     return ({**batch, "obs": codec.restructure(batch["obs"], torch.stack)}, *rest)
 
 
-def with_structure(catalog: type, space: Any) -> type:
-    return type(catalog.__name__, (StructuredCatalog, catalog), {"structured_space": space})
+class StructuredModule:
+    """The first base of a subclass of the user's recurrent RLModule."""
+
+    structured_space: Any
+
+    def setup(self) -> None:
+        holder = self if PROFILE.default_model_config else self.config  # type: ignore[attr-defined]
+        vars(holder)["observation_space"] = self.structured_space
+        self._flat = FlatCodec(self.structured_space)
+        super().setup()  # type: ignore[misc]
+
+    def _on_structure(self, method: str, batch: Any, *args: Any, **kwargs: Any) -> Any:
+        if hasattr(batch["obs"], "shape"):
+            (batch,) = _restructure(self._flat, None, (batch,))
+        return getattr(super(), method)(batch, *args, **kwargs)
+
+    forward_inference = functools.partialmethod(_on_structure, "forward_inference")
+    forward_exploration = functools.partialmethod(_on_structure, "forward_exploration")
+    forward_train = functools.partialmethod(_on_structure, "forward_train")
+    compute_values = functools.partialmethod(_on_structure, "compute_values")
+
+
+def with_structure(cls: type, mixin: type, space: Any) -> type:
+    return type(cls.__name__, (mixin, cls), {"structured_space": space})

@@ -47,7 +47,7 @@ class PolicyInference(Inference):
             and config["framework"] == "torch"
             and type(policy.exploration).__name__ == "StochasticSampling"
             and not self._wants_history
-            and not model.get("custom_model")
+            and (not model.get("custom_model") or "blueprint" in model["custom_model_config"])
         )
 
     def decide(

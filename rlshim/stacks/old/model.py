@@ -18,11 +18,22 @@ from rlshim.stacks.records import ModelNeeds, PolicyRequest
 
 
 class OldModel(Stack):
+    masks_distributions = True
+
     def model_defaults(self, context: BuildContext) -> dict[str, Any]:
         return todays_model_keys(context.default("model"))
 
     def set_model(self, draft: Draft, model: dict[str, Any]) -> None:
         draft.keys["model"] = {**draft.context.default("model"), **older_model_keys(model)}
+
+    def set_network(self, draft: Draft, model: dict[str, Any]) -> None:
+        if draft.context.algorithm == "DQN":
+            draft.todo.update(hiddens=[], dueling=False)
+
+    def has_own_memory(self, settings: dict[str, Any], policy_id: str) -> bool:
+        model = settings.get("model_config") or {}
+        method = getattr(model.get("custom_model"), "get_initial_state", None)
+        return method is not None and method.__module__ != "ray.rllib.models.modelv2"
 
     def check_separate_recurrent_critic(self, context: BuildContext) -> None:
         raise context.ignores("vf_share_layers", False, "Its LSTM always feeds the value head")
@@ -52,12 +63,13 @@ class OldModel(Stack):
             "own" if is_users else self.name,
             bool(model.get("conv_filters")),
             None if model.get("custom_action_dist") else head,
+            all_presets=True,
         )
 
     def observation_codec(self, space: Any, needs: ModelNeeds) -> Codec:
         plain = plain_codec(space)
         for path, leaf in leaf_codecs(plain):
-            if kind_of(leaf.space) in ("Graph", "OneOf", "Sequence", "Text"):
+            if kind_of(leaf.space) in ("Graph", "OneOf", "Sequence", "Space", "Text"):
                 raise no_encoding("observation", path, leaf.space, "which has no fixed size")
         takes_all = all(_model_takes(leaf.space, needs) for _, leaf in leaf_codecs(plain))
         return plain if takes_all else FlatCodec(space)
@@ -72,6 +84,7 @@ class OldModel(Stack):
         for name in table.SAC_NETWORKS if context.algorithm == "SAC" else ["model"]:
             model = todays_model_keys(own(name))
             users = policy.request.policy_class or model.get("custom_model")
+            users = policy.blueprint.network if policy.blueprint else users
             found[name] = {"kind": users} if users else shaping_keys(model, policy)
             if "head_fcnet_activation" in found[name] and str(found[name]["kind"]).startswith(
                 "MLP"
@@ -86,6 +99,15 @@ class OldModel(Stack):
     def set_policies(self, draft: Draft, policies: dict[str, PolicyBuild]) -> None:
         from ray.rllib.policy.policy import PolicySpec
 
+        for policy in policies.values():
+            if policy.blueprint:
+                from rlshim.stacks.old.planned_model import PlannedModel
+
+                planned = {
+                    "custom_model": PlannedModel,
+                    "custom_model_config": {"blueprint": policy.blueprint},
+                }
+                policy.keys["model"] = {**policy.keys.get("model", draft.keys["model"]), **planned}
         if not draft.context.multi_agent:
             draft.keys.update(*(policy.keys for policy in policies.values()))
             return

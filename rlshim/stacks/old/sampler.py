@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Callable, Hashable, Iterator
 
+import numpy as np
+
 from rlshim.settings.context import PROFILE
 from rlshim.stacks.interface import Sampler, Stack
 from rlshim.stacks.records import DEFAULT_POLICY, Row, ViewRules
@@ -60,6 +62,12 @@ class OldSampler(Stack):
     def filters(self, sampler: Sampler, policy_id: str) -> dict[Hashable, Any]:
         found = sampler.filters.get(policy_id)
         return {} if found is None or type(found).__name__ == "NoFilter" else {None: found}
+
+    def filters_of(self, sampler: Sampler, agent: Hashable, observation: Any) -> list[Any]:
+        found = getattr(sampler, "filters", {}).values()
+        return [
+            each for each in found if np.array_equal(getattr(each, "shape", ()), observation.shape)
+        ]
 
     def sampler_networks(self, sampler: Sampler, policy_id: str) -> list[Any]:
         policy = sampler.policy_map[policy_id]

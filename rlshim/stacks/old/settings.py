@@ -28,9 +28,15 @@ class OldSettings(Stack):
             config.rl_module(_enable_rl_module_api=False).training(_enable_learner_api=False)
 
     def needed_settings(
-        self, settings: dict[str, Any], context: BuildContext, all_start: Callable[[], bool]
+        self,
+        settings: dict[str, Any],
+        context: BuildContext,
+        all_start: Callable[[], bool],
+        recurrent: bool,
     ) -> Iterator[tuple[str, Any, str]]:
-        return iter(())
+        is_ppo = context.algorithm == "PPO" and settings["framework"] == "torch"
+        if is_ppo and recurrent and context.multi_agent and "simple_optimizer" not in settings:
+            yield "simple_optimizer", False, "the simple one drops a policy's last, short minibatch"
 
     def cautions(self, settings: dict[str, Any], context: BuildContext) -> list[str]:
         uses_vtrace = context.has("vtrace") and settings.get("vtrace", True)

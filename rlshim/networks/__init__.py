@@ -1,0 +1,1 @@
+"""`Network`, masks and the central critic, in torch alone. Nothing here needs Ray."""

@@ -1,0 +1,79 @@
+"""Published envs, as their packages give them. `tox run -m ecosystem` installs those."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import rlshim
+from rlshim.algo.conformance import audit_training
+from rlshim.errors import DataLossWarning
+from tests.support.configs import built, tiny
+
+pytestmark = pytest.mark.usefixtures("local_ray")
+
+
+def leduc():
+    from pettingzoo.classic import leduc_holdem_v4
+
+    return leduc_holdem_v4.env()
+
+
+def connect_four():
+    from pettingzoo.classic import connect_four_v3
+
+    return connect_four_v3.env()
+
+
+def spread(parallel=True):
+    from mpe2 import simple_spread_v3
+
+    return (simple_spread_v3.parallel_env if parallel else simple_spread_v3.env)(max_cycles=6)
+
+
+def pursuit():
+    import supersuit
+    from pettingzoo.sisl import pursuit_v4
+
+    return supersuit.flatten_v0(pursuit_v4.parallel_env(max_cycles=8, n_pursuers=3, n_evaders=4))
+
+
+def mobile():
+    import gymnasium
+    import mobile_env  # noqa: F401
+
+    return gymnasium.make("mobile-small-ma-v0", config={"EP_MAX_TIME": 6})
+
+
+def foraging():
+    import gymnasium
+    import lbforaging  # noqa: F401
+
+    return gymnasium.make("Foraging-5x5-2p-1f-v3", max_episode_steps=20)
+
+
+def warehouse():
+    import gymnasium
+    import rware  # noqa: F401
+
+    return gymnasium.make("rware-tiny-2ag-v2", max_steps=10)
+
+
+@pytest.mark.parametrize("env", [leduc, connect_four, spread, pursuit, mobile, foraging, warehouse])
+def test_it_passes_the_checker_and_nothing_is_lost(env, stack):
+    assert not rlshim.check_env(env, episodes=5).errors
+    assert audit_training(env, None, stack) >= 3
+
+
+def test_a_horizon_keeps_the_pay_of_all_agents_of_an_aec_env(stack):
+    config = tiny(None, stack, horizon=7)
+    assert audit_training(lambda: spread(parallel=False), None, stack, config) >= 3
+
+
+def test_the_returns_of_leducs_players_sum_to_zero(stack):
+    config = tiny(leduc, stack, policies={"player_0", "player_1"}, train_batch_size=200)
+    with warnings.catch_warnings(), built(config) as algo:
+        warnings.simplefilter("ignore", DataLossWarning)  # a player may win without a move
+        returns = rlshim.metrics(algo.train()).policy_return_mean
+    assert len(returns) == 2
+    assert np.isclose(sum(returns.values()), 0)
