@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
     from rlshim import errors, spaces
     from rlshim.algo.actor import Actor
+    from rlshim.algo.evaluation import evaluate
+    from rlshim.algo.league import add_policy, for_each_env, remove_policy, set_mapping
     from rlshim.algo.tuning import tune
     from rlshim.checkpoints.native import from_checkpoint, restore, save
     from rlshim.checkpoints.portable import export_weights, import_weights
@@ -55,6 +57,8 @@ _HOMES = {
     "Callbacks": "results.callbacks",
     "metrics": "results.metrics",
     "tune": "algo.tuning",
+    "evaluate": "algo.evaluation",
+    **dict.fromkeys(("add_policy", "for_each_env", "remove_policy", "set_mapping"), "algo.league"),
     "from_checkpoint": "checkpoints.native",
     "restore": "checkpoints.native",
     "save": "checkpoints.native",
@@ -80,15 +84,20 @@ __all__ = [
     "Report",
     "SACConfig",
     "adapt",
+    "add_policy",
     "check_env",
     "errors",
+    "evaluate",
     "export_weights",
+    "for_each_env",
     "from_checkpoint",
     "import_weights",
     "metrics",
     "register_env",
+    "remove_policy",
     "restore",
     "save",
+    "set_mapping",
     "spaces",
     "supports",
     "tune",

@@ -160,5 +160,5 @@ class Episode:
     ],
 )
 def test_mapping_functions_of_any_signature_take_any_call(function):
-    mapping = PolicyMapping(function, ["a"], by_id_alone=False)
+    mapping = PolicyMapping(function, ["a"])
     assert mapping("a", Episode()) == mapping("a", episode=Episode(), worker=None) == "a"

@@ -144,7 +144,9 @@ def test_a_central_critic_predicts_what_only_the_whole_state_tells(env, network,
     with built(config) as algo:
         losses = [metrics(algo.train()).losses["a"] for _ in range(6)]
         assert Actor(algo, "a").act(point(0)) in (0, 1)
-    assert losses[-1] < 0.3 * losses[0]  # without the state, the value's error stays at 1
+    assert abs(losses[-1]) < 0.3
+    with built(config.training(centralized_critic=False)) as blind:
+        assert [metrics(blind.train()).losses["a"] for _ in range(6)][-1] > 0.5
 
 
 def convolutions(algo, stack):
@@ -168,7 +170,8 @@ def test_conv_filters_apply_to_an_image_in_a_dict(memory, stack):
 
 
 @pytest.mark.skipif(native.RAY < (2, 6), reason="not run: this release has no filters for 64 by 64")
-def test_an_image_with_preset_filters_keeps_its_cnn(stack, tmp_path):
+def test_an_image_with_preset_filters_keeps_its_cnn(tmp_path):
+    stack = native.STACKS[-1]
     config = tiny(showing(spaces.Box(0, 1, (64, 64, 3), np.float32), np.zeros((64, 64, 3))), stack)
     with built(config.copy().environment(flatten_observations=True)) as flat, built(config) as algo:
         assert (convolutions(flat, stack), convolutions(algo, stack) > 2) == (0, True)

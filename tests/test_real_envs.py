@@ -306,10 +306,10 @@ def test_an_env_with_one_reward_stays_single_and_a_surprise_gives_the_way():
             return (point(1), point(1)), 1.0, True, False, {}
 
     assert rlshim.adapt(Single()).action_space == Single.action_space
+    odd = type("Odd", (Walk,), {"step": lambda self, action: (point(0), [1, 2], True, False, {})})
     with pytest.raises(EnvCheckError, match="multi_agent=True"):
-        check_env(Unannounced)
-    view = rlshim.adapt(gym.Wrapper(type("Odd", (Walk,), {"step": Listed.step, "t": 0})()))
-    view._actions.decode = lambda action: (0, 0)
+        check_env(odd)
+    view = rlshim.adapt(gym.Wrapper(odd()))
     with pytest.raises(EnvError, match="of Odd: .*multi_agent=True"):
         view.step(0)
 

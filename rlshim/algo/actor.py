@@ -14,7 +14,7 @@ from rlshim.envs.view.extras import keep_signs
 from rlshim.envs.view.single_agent import SingleAgentView
 from rlshim.errors import ConfigError, RlshimWarning, SpaceError
 from rlshim.policies.mapping import mapping_of
-from rlshim.results.recorder import view_config_of
+from rlshim.results.recorder import configured_like, view_config_of
 from rlshim.spaces.codecs import Codec, Misfit, plain_codec
 from rlshim.spaces.convert import convert
 from rlshim.spaces.library import kind_of
@@ -43,16 +43,20 @@ class Actor:
         self.policy_id = policy_id
         self._memories: dict[Hashable, dict[str, Any]] = {}
         self._script = scripts.get(policy_id)
+        self.mask_key: str | None = None  # of the mask in the env's infos, if it obeys one
         if self._script:
             return
         self._inference = stack.inference(algo, policy_id)
-        if view_config and policy_id in view_config.own_spaces:
-            own = view_config.own_spaces[policy_id]
-            codecs = [view_config.policy_codec(role, own[role], policy_id) for role in ROLES]
+        like = configured_like(algo, policy_id)
+        if view_config and like:
+            own = view_config.own_spaces[like]
+            codecs = [view_config.policy_codec(role, own[role], like) for role in ROLES]
         else:
             codecs = _codecs_from_env(algo, self._inference, policy_id)
         self._encode, self._decode = codecs[0].encode, codecs[1].decode
         self._packed = codecs[0] if isinstance(codecs[0], PackedCodec) else None
+        if self._packed and self._packed.layout.mask_is_in_info:
+            self.mask_key = self._packed.layout.mask_key
         self._filters = None
         if self._packed and view_config and view_config.is_filtered:
             self._filters = functools.partial(stack.filters, stack.local_sampler(algo), policy_id)
@@ -171,6 +175,7 @@ class Actor:
                 each,
                 encoded if hasattr(encoded, "shape") else codec.flat.encode(observation),
                 codec.flags,
+                updates=False,
             )
 
 
@@ -197,7 +202,8 @@ def _codecs_from_env(algo: Algorithm, inference: Inference, policy_id: str) -> l
         for agent in agents or ():
             spaces = [view.own_space(role, agent) for role in ROLES]
             codecs = [
-                view._view_config.codec(role, space, agent) for role, space in zip(ROLES, spaces)
+                view._view_config.codec(role, space, view._view_config.group_of(agent))
+                for role, space in zip(ROLES, spaces)
             ]
             if codecs[1].space == wanted[1]:
                 found[agent] = codecs

@@ -106,7 +106,7 @@ def _compare(
     if not played:
         raise EnvError(f"No episode ended in {_MOST_BATCHES} batches. Audit with shorter episodes.")
     for episode, pay in played.values():
-        acted, script_for = episode._totals.acted, episode._view._view_config.script_for
+        acted, script_for = episode._totals.acted, episode._totals.cast.script_for
         paid = sorted(
             (steps, pay.get(a, 0.0) * compares_pay)
             for a, steps in acted.items()

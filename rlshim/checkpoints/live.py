@@ -8,7 +8,7 @@ from typing import Any, Callable
 import numpy as np
 
 from rlshim.errors import CheckpointError, SpaceError
-from rlshim.results.recorder import view_config_of
+from rlshim.results.recorder import configured_like, view_config_of
 from rlshim.spaces.codecs import plain_codec
 from rlshim.spaces.convert import convert
 from rlshim.spaces.flat_observations import FlatCodec
@@ -62,19 +62,18 @@ def take_snapshot(algo: Algorithm, policy_id: str) -> Snapshot:
 
 
 def _with_appended_mask(algo: Algorithm, policy_id: str) -> PackedCodec | None:
-    config = view_config_of(algo)
-    if not (config and policy_id in config.layouts and config.layouts[policy_id].appended_mask):
+    config: Any = view_config_of(algo)
+    like = configured_like(algo, policy_id)
+    if not (like and like in config.layouts and config.layouts[like].appended_mask):
         return None
-    codec: Any = config.policy_codec(
-        "observation", config.own_spaces[policy_id]["observation"], policy_id
-    )
+    codec = config.policy_codec("observation", config.own_spaces[like]["observation"], like)
     return codec
 
 
 def _without_mask(figures: dict[str, Any], codec: PackedCodec) -> dict[str, Any]:
     """So that a filter is stored alike with a mask and without."""
     shape = codec.core.space.shape or ()
-    kept = {name: np.array(figures[name][: -codec.layout.appended_mask]) for name in _ARRAYS}
+    kept = {name: np.array(figures[name][: codec.layout.mask_start]) for name in _ARRAYS}
     return {
         **figures,
         **{name: x.reshape(shape if len(shape) > 1 else -1).tolist() for name, x in kept.items()},
@@ -102,9 +101,10 @@ def _read_network(network: Any) -> tuple[dict[str, Any], dict[str, str]]:
 
 def _spaces(algo: Algorithm, stack: Stack, policy_id: str) -> dict[str, list[Any]]:
     view_config, sorts = view_config_of(algo), False
-    if view_config and policy_id in view_config.own_spaces:
-        own = view_config.own_spaces[policy_id]
-        forms = {r: [own[r], view_config.policy_codec(r, own[r], policy_id).space] for r in ROLES}
+    like = configured_like(algo, policy_id)
+    if view_config and like:
+        own = view_config.own_spaces[like]
+        forms = {r: [own[r], view_config.policy_codec(r, own[r], like).space] for r in ROLES}
     else:
         *spaces, sorts = stack.spaces(stack.local_sampler(algo), policy_id)
         forms = {role: [convert(space)] for role, space in zip(ROLES, spaces)}

@@ -8,13 +8,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from rlshim.checkpoints import live, manifest
+from rlshim.checkpoints import league, live, manifest
 from rlshim.checkpoints.location import as_path, locate, numbered
 from rlshim.checkpoints.portable import fitted
 from rlshim.checkpoints.repairs import readable_simplex, restorable_path
 from rlshim.checkpoints.saved_config import class_and_config, write_config
 from rlshim.checkpoints.stored import Stored
 from rlshim.errors import CheckpointError, RlshimError
+from rlshim.policies.league import League
 from rlshim.releases import checkpoints as layout
 from rlshim.releases.installed import installed_profile
 from rlshim.releases.span import minor_of
@@ -37,6 +38,7 @@ def save(algo: Algorithm, folder: str | os.PathLike[str]) -> str:
             algo.save(str(staging))
             written = locate(staging)
             write_config(algo, written)
+            league.write(algo, written)
             manifest.write(written, _contents(algo))
             for file in filter(Path.is_file, written.rglob("*")):
                 with file.open("r+b") as stream:
@@ -85,7 +87,12 @@ def _restore(algo: Algorithm, stored: Stored) -> None:
         )
     if not stored.is_whole:
         raise CheckpointError(f"{stored.folder} holds one policy, not an algorithm. {_INSTEAD}")
-    movable = [name for name in stack.policy_ids(algo) if live.has_torch_network(algo, name)]
+    with reading(stored.folder):
+        saved_league = league.read(algo, stored.folder)
+    staying = [
+        name for name in stack.policy_ids(algo) if not saved_league or name in saved_league.policies
+    ]
+    movable = [name for name in staying if live.has_torch_network(algo, name)]
     missing = [name for name in movable if name not in stored.snapshots]
     if missing and not algo.config.get("checkpoint_trainable_policies_only"):
         raise CheckpointError(
@@ -96,6 +103,8 @@ def _restore(algo: Algorithm, stored: Stored) -> None:
     for name in movable:
         fitted(algo, name, stored.snapshots[name])
     before = {name: live.take_snapshot(algo, name) for name in movable}
+    if saved_league:
+        league.apply(algo, saved_league)
     try:
         folder = stored.folder
         with restoring(algo), reading(folder), readable_simplex(algo), restorable_path(
@@ -106,12 +115,16 @@ def _restore(algo: Algorithm, stored: Stored) -> None:
         for name, snapshot in before.items():
             live.put(algo, name, snapshot.tensors, snapshot.filters or [])
         raise
-    resume(algo, stored)
+    resume(algo, stored, saved_league)
 
 
-def resume(algo: Algorithm, stored: Stored) -> None:
+def resume(algo: Algorithm, stored: Stored, saved_league: League | None) -> None:
     """Finish what RLlib's own restore has begun."""
     stack, recorder = stack_of(algo), recorder_of(algo)
+    if saved_league:  # RLlib may have given evaluation the mapping of training
+        league.apply(algo, saved_league)
+        for name in saved_league.frozen.keys() & stored.snapshots.keys():
+            stored.snapshots[name].filters = saved_league.frozen[name]
     stack.resume(algo, stored.iteration, stored.steps)
     for name in stack.policy_ids(algo):  # some releases leave samplers or filters as they were
         if name in stored.snapshots and live.has_torch_network(algo, name):

@@ -9,6 +9,7 @@ from typing import Any
 
 # All that a new checkpoint may name, below `rlshim`. To move one, add its present name to FORMER.
 CURRENT = {
+    "algo.league": ("always",),
     "config.algorithm_config": (
         *("AlgorithmConfig", "APPOConfig", "DQNConfig", "IMPALAConfig", "PPOConfig", "SACConfig"),
     ),
@@ -22,6 +23,7 @@ CURRENT = {
     "networks.layout": ("Layout", "Leaf"),
     "networks.network": ("Network",),
     "policies.encoding": ("TrainingViewConfig",),
+    "policies.league": ("League",),
     "policies.mapping": ("PolicyMapping",),
     "results.callbacks": ("Callbacks",),
     "results.dispatch": ("DispatchedHook", "Dispatcher"),

@@ -9,7 +9,7 @@ from typing import Any, Collection, Iterator
 
 from ray import tune
 
-from rlshim.config.env_entry import entry_class
+from rlshim.config.env_entry import creator_for, entry_class
 from rlshim.config.inheritance import left_behind, without
 from rlshim.config.sample_env import sample_view
 from rlshim.config.translation import SETTLED_ELSEWHERE, translate
@@ -24,7 +24,7 @@ from rlshim.policies.planning import Planner
 from rlshim.policies.requests import read_policies, scripts_in
 from rlshim.releases.settings import native_key
 from rlshim.results.dispatch import dispatcher_class
-from rlshim.results.setup import CallbackSetup
+from rlshim.results.setup import NEVER, CallbackSetup
 from rlshim.settings import names
 from rlshim.settings.context import PROFILE, BuildContext
 from rlshim.settings.draft import Draft
@@ -65,6 +65,8 @@ class Resolution:
             self._view_config.own_spaces = find_own_spaces(
                 view, self._view_config, self._policies, settings
             )
+            if isinstance(view, MultiAgentView):
+                self._view_config.agents = tuple(view._roster.everyone)
             self._plan(view)
             self._add_needed_settings(view)
         finally:
@@ -85,7 +87,6 @@ class Resolution:
         mapping = PolicyMapping(
             self.settings.get("policy_mapping_fn"),
             [*self._policies, *scripts],
-            by_id_alone=bool(scripts),
         )
         needs = {
             policy_id: needs_of(policy_id, request, self._own_settings(policy_id), self.context)
@@ -116,6 +117,14 @@ class Resolution:
         def all_start() -> bool:
             return not isinstance(view, MultiAgentView) or view.starts_with_everyone()
 
+        is_described = any(map(self.settings.get, ("evaluation_config", "evaluation_duration")))
+        if is_described and not any(
+            map(self.settings.get, ("evaluation_interval", "evaluation_num_env_runners"))
+        ):
+            self.settings["evaluation_interval"] = NEVER
+            self.added["evaluation_interval"] = (
+                "algo.evaluate() would otherwise play the training env"
+            )
         for name, value, why in self.stack.needed_settings(
             self.settings, self.context, all_start, any(map(self._is_recurrent, self._policies))
         ):
@@ -171,6 +180,8 @@ class Resolution:
             keys["evaluation_config"] = evaluation
         keys["env"] = self._env_key(settings["env"])
         self.callback_setup = setup = CallbackSetup(settings, context, self._view_config)
+        own = self._own_evaluation
+        setup.evaluation_env = creator_for(own["env"]), own.get("env_config") or {}
         for name, request in self._policies.items():
             options = (
                 self._translate(request.overrides) if request.overrides else draft
@@ -190,6 +201,7 @@ class Resolution:
     def _evaluation_keys(self, keys: dict[str, Any]) -> dict[str, Any]:
         context = self.context
         overrides = names.read(context.algorithm, self.settings.get("evaluation_config") or {})
+        self._own_evaluation = names.merged(self.settings, overrides)
         evaluation = {
             **(context.default("evaluation_config") or {}),
             **self._changes(overrides, keys),
@@ -208,7 +220,7 @@ class Resolution:
             evaluation["env"] = self._env_key(overrides["env"])
         if "policy_mapping_fn" in overrides:
             function = overrides["policy_mapping_fn"]
-            mapping = PolicyMapping(function, list(self._policies), by_id_alone=False)
+            mapping = PolicyMapping(function, self._view_config.mapping.policies)
             evaluation["multiagent"] = {"policy_mapping_fn": mapping}
         return evaluation
 

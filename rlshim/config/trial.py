@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Any, Mapping
 
-from rlshim.checkpoints import native
+from rlshim.checkpoints import league, native
 from rlshim.checkpoints.manifest import TRIAL_COUNTS
 from rlshim.checkpoints.repairs import readable_simplex, restorable_path
 from rlshim.checkpoints.saved_config import write_config
@@ -44,6 +44,7 @@ class Trial:
 
     def save_checkpoint(self, checkpoint_dir: str) -> Any:
         write_config(self, checkpoint_dir)
+        league.write(self, checkpoint_dir)
         recorder: Any = recorder_of(self)
         counts = {"iteration": self.iteration, "env_steps": recorder.steps_before}
         Path(checkpoint_dir, TRIAL_COUNTS).write_text(json.dumps(counts))
@@ -55,9 +56,12 @@ class Trial:
             super().load_checkpoint(checkpoint)  # type: ignore[misc]
             return
         folder = Path(checkpoint) if os.path.isdir(checkpoint) else Path(checkpoint).parent
+        saved_league = league.read(self, folder)
+        if saved_league:
+            league.apply(self, saved_league)
         with restoring(self), readable_simplex(self), restorable_path(folder) as path:
             super().load_checkpoint(path if PROFILE.restores_from_file else checkpoint)  # type: ignore[misc]
-        native.resume(self, Stored(folder))
+        native.resume(self, Stored(folder), saved_league)
 
     @classmethod
     def default_resource_request(cls, config: Any) -> Any:

@@ -9,7 +9,7 @@ from rlshim.envs.source.declarations import AgentID
 from rlshim.envs.stand_in import Description
 from rlshim.envs.view.config import ViewConfig
 from rlshim.networks.layout import Layout
-from rlshim.policies.mapping import PolicyMapping
+from rlshim.policies.mapping import EpisodeCast, PolicyMapping
 from rlshim.settings.context import BuildContext
 from rlshim.spaces.codecs import Codec, plain_codec
 from rlshim.spaces.flat_actions import Head, action_codec
@@ -18,6 +18,7 @@ from rlshim.spaces.library import kind_of
 from rlshim.spaces.packed import PackedCodec
 from rlshim.stacks import STACKS
 from rlshim.stacks.records import ModelNeeds, PolicyRequest
+from rlshim.stacks.sampler_handle import SamplerHandle
 
 _HEADS: dict[str, dict[str, bool]] = {
     **{name: {} for name in ("PPO", "APPO", "IMPALA")},
@@ -55,6 +56,7 @@ class TrainingViewConfig(ViewConfig):
 
     keeps_totals = True
     multi_agent: bool | None = None
+    agents: tuple[AgentID, ...] = ()  # the declared ones
     stand_in: Description | None = None  # for an env that the main process cannot make
     evaluation: TrainingViewConfig | None = None  # where it differs
 
@@ -84,8 +86,8 @@ class TrainingViewConfig(ViewConfig):
         }
         vars(self).update(state, needs=needs)
 
-    def codec(self, role: str, space: Any, agent: AgentID) -> Codec:
-        return self.policy_codec(role, space, self.group_of(agent))
+    def codec(self, role: str, space: Any, group: str) -> Codec:
+        return self.policy_codec(role, space, group)
 
     def policy_codec(self, role: str, space: Any, policy_id: str) -> Codec:
         if self.flattens[role]:  # the user asked for it
@@ -97,15 +99,36 @@ class TrainingViewConfig(ViewConfig):
 
     def group_of(self, agent: AgentID) -> str:
         """A policy whose model is like that of the agent's."""
-        return next(iter(self.needs)) if self._are_alike else self.mapping(agent)
+        learners = (
+            sorted(self.mapping.possible_answers(agent) & self.needs.keys())
+            if self.has_groups
+            else ()
+        )
+        return next(iter(learners or self.needs))
 
     def set_layouts(self, layouts: dict[str, Layout]) -> None:
         self.layouts = layouts
-        vars(self).pop("_are_alike", None)
+        vars(self).pop("has_groups", None)
 
     @functools.cached_property
-    def _are_alike(self) -> bool:
-        return len({(needs, self.layouts.get(name)) for name, needs in self.needs.items()}) == 1
+    def has_groups(self) -> bool:  # type: ignore[override]
+        return len({(needs, self.layouts.get(name)) for name, needs in self.needs.items()}) > 1
 
-    def script_for(self, agent: AgentID) -> Callable[[Any], Any] | None:
-        return self.scripts.get(self.mapping(agent)) if self.scripts else None
+    def may_learn(self, agent: AgentID, spaces: Callable[[str], Any]) -> bool:
+        if not (self.scripts and self.own_spaces):
+            return not (self.scripts and self.is_always_scripted(agent))
+        return any(
+            all(own[role] == spaces(role) for role in own) for own in self.own_spaces.values()
+        )
+
+    def is_always_scripted(self, agent: AgentID) -> bool:
+        answers = self.mapping.possible_answers(agent)
+        return bool(answers) and answers <= self.scripts.keys()
+
+    def new_cast(self, handle: SamplerHandle | None) -> EpisodeCast:
+        def latest() -> PolicyMapping:
+            """A sampler's own, which may be evaluation's or a later one than the config's."""
+            found = handle.stack.mapping_in(handle.sampler) if handle else None
+            return found if isinstance(found, PolicyMapping) else self.mapping
+
+        return EpisodeCast(latest(), self.scripts, latest)

@@ -21,15 +21,14 @@ def find_own_spaces(
 ) -> dict[str, dict[str, Any]]:
     """By policy and role, before any codec."""
     agents: list[Any] = [None] if isinstance(view, SingleAgentView) else view.possible_agents
-    if not isinstance(view, SingleAgentView):
-        _check_mapping(agents, view_config, policies)
+    mapping, served = view_config.mapping, {}  # type: ignore[var-annotated]
+    for agent in () if isinstance(view, SingleAgentView) else agents:
+        for policy_id in sorted(mapping.possible_answers(agent), key=str):
+            served.setdefault(mapping.checked(agent, policy_id), []).append(agent)
     found: dict[str, dict[str, Any]] = {policy_id: {} for policy_id in policies}
     for role in ROLES:
         spaces = {agent: view.own_space(role, agent) for agent in agents}
         alike = bool(agents) and all(_equal(s, spaces[agents[0]]) for s in spaces.values())
-        served: dict[str, list[Any]] = {}
-        for agent in () if alike else agents:
-            served.setdefault(view_config.mapping(agent), []).append(agent)
         for policy_id, request in policies.items():
             mine = agents[:1] if alike else served.get(policy_id, [])
             candidates = _distinct(spaces[agent] for agent in mine if spaces[agent] is not None)
@@ -54,21 +53,6 @@ def find_own_spaces(
                 )
             found[policy_id][role] = candidates[0] if candidates else stated
     return found
-
-
-def _check_mapping(
-    agents: list[Any], view_config: TrainingViewConfig, policies: dict[str, Any]
-) -> None:
-    for agent in agents:
-        try:
-            policy_id = view_config.mapping(agent)
-        except AttributeError:  # it reads more of the episode than exists before sampling
-            return
-        if policy_id not in policies:
-            raise ConfigError(
-                f"policy_mapping_fn gives agent {agent!r} the policy {policy_id!r}, but the "
-                f"policies are {list(policies)}. Add it to multi_agent(policies=...)."
-            )
 
 
 def _equal(first: Any, second: Any) -> bool:

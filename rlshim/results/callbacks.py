@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Callable
 
 from rlshim.envs.source.declarations import AgentID
 from rlshim.envs.source.dialects import ONLY_AGENT
@@ -11,6 +11,7 @@ from rlshim.envs.view.base import View
 from rlshim.envs.view.single_agent import SingleAgentView
 from rlshim.errors import ConfigError
 from rlshim.helpers.forwarding import Forwarding
+from rlshim.stacks.records import DEFAULT_POLICY
 
 
 class Episode(Forwarding):
@@ -21,12 +22,14 @@ class Episode(Forwarding):
 
     _native: Any = None
     _has_ended = False
+    _ask: Callable[[AgentID], str]  # of RLlib
 
     def __init__(self, id_: str, view: View) -> None:
         self.id_ = id_
         self.env = view.env  # the user's own
         self.custom_data: dict[str, Any] = {}  # scratch space
         self._view, self._totals = view, view.episode_totals
+        self._policies: dict[AgentID, str] = {}  # as RLlib has told them
         self._has_one_agent = isinstance(view, SingleAgentView)
         self._logged: dict[str, tuple[float, int]] = {}  # sum and count
 
@@ -51,6 +54,16 @@ class Episode(Forwarding):
     @property
     def agent_returns(self) -> dict[AgentID, float]:
         return dict(self._totals.returns)
+
+    def policy_of(self, agent: AgentID = None) -> str:
+        """The id of the policy that plays this agent in this episode."""
+        if self._has_one_agent:
+            return DEFAULT_POLICY
+        cast: Any = self._totals.cast
+        if agent not in self._policies:
+            is_ours = self._native is None or cast.script_for(agent)
+            self._policies[agent] = cast.policy_of(agent) if is_ours else self._ask(agent)
+        return self._policies[agent]
 
     def get_return(self) -> float:
         """All that the env has paid to all agents."""

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import uuid
 from typing import Any
 
 from rlshim.envs.stand_in import StandIn
+from rlshim.envs.view.base import View
 from rlshim.envs.view.journal import journal_of
+from rlshim.policies.mapping import views_of_episodes
 from rlshim.results.callbacks import Episode
 from rlshim.results.hooks import UsersHooks
 from rlshim.results.logger import Logger
@@ -15,7 +18,6 @@ from rlshim.results.setup import CallbackSetup
 from rlshim.results.summaries import Summary
 from rlshim.stacks import STACKS
 from rlshim.stacks.interface import Sampler
-from rlshim.stacks.records import DEFAULT_POLICY
 
 
 def sampler_in(keywords: dict[str, Any]) -> Sampler:
@@ -41,7 +43,20 @@ class EpisodeRecorder:
     def on_episode_created(self, **keywords: Any) -> None:
         index = keywords.get("env_index") or 0
         self._created[index] = whole = self._new_episode(keywords)
+        views_of_episodes[whole.id_] = whole._view
         self._call("on_episode_created", whole, keywords)
+
+    def on_unseen_episode(self, view: View, sampler: Sampler) -> None:
+        """One that scripts ended before RLlib had a move, and that RLlib therefore never sees."""
+        views = self._stack.envs_of(sampler)
+        index = next((index for index, each in enumerate(views) if each is view), None)
+        if index is not None:  # or else the sampler is only seeding a new env
+            self.record_whole(view, {"env_runner": sampler, "env_index": index})
+
+    def record_whole(self, view: View, keywords: dict[str, Any]) -> None:
+        whole, keywords = Episode(uuid.uuid4().hex, view), {**keywords, "episode": None}
+        self._call("on_episode_start", whole, keywords)
+        self._end(whole, keywords)
 
     def on_episode_start(self, **keywords: Any) -> None:
         index = keywords.get("env_index") or 0
@@ -71,6 +86,10 @@ class EpisodeRecorder:
                     self._episodes[env_index or 0]._logged[path] = number, 1
 
     def on_sample_end(self, **keywords: Any) -> None:
+        under_way = {whole.id_: whole for whole in self._episodes.values()}
+        for episode_id, policies in self._stack.policies_that_played(keywords["samples"]):
+            if episode_id in under_way:
+                under_way[episode_id]._policies.update(policies)
         self._pass_on("on_sample_end", keywords)
         leave_in_store(sampler_in(keywords))
 
@@ -88,23 +107,18 @@ class EpisodeRecorder:
             return
         whole._has_ended = True
         self._call("on_episode_end", whole, keywords)
-        sampler, view_config = sampler_in(keywords), self._setup.view_config
         policy_returns: dict[str, tuple[float, int]] = {}
         for agent in whole._view.players(whole._totals):
-            if not self._setup.context.multi_agent:
-                policy_id = DEFAULT_POLICY
-            elif view_config.script_for(agent):
-                policy_id = view_config.mapping(agent)
-            else:
-                policy_id = self._stack.policy_of(sampler, keywords["episode"], agent)
+            policy_id = whole.policy_of(agent)
             total, count = policy_returns.get(policy_id, (0.0, 0))
             policy_returns[policy_id] = total + whole._totals.returns.get(agent, 0.0), count + 1
         summary = Summary(whole.length, whole.get_return(), policy_returns, whole._logged)
-        journal_of(sampler).episodes.append(summary)
+        journal_of(sampler_in(keywords)).episodes.append(summary)
 
     def _call(self, hook: str, whole: Episode, keywords: dict[str, Any]) -> None:
+        whole._native = native = keywords["episode"]
+        whole._ask = functools.partial(self._stack.policy_of, sampler_in(keywords), native)
         if self._users.has(hook):
-            whole._native = keywords["episode"]
             own = {"episode": whole, "env": whole.env, "env_index": keywords.get("env_index") or 0}
             self._pass_on(hook, {**keywords, **own})
 

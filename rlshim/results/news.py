@@ -35,7 +35,11 @@ def collect(
     for key in sorted(store._internal_kv_list(channel)) if channel else ():
         left.append(pickle.loads(store._internal_kv_get(key)))
         store._internal_kv_del(key)
-    steps, episodes, logged, warnings = zip((0, [], [], {}), *left, *parts)
+    return joined([*left, *parts])
+
+
+def joined(parts: list[Any]) -> News:
+    steps, episodes, logged, warnings = zip((0, [], [], {}), *parts)
     return News(
         sum(steps),
         [episode for part in episodes for episode in part],

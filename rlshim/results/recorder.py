@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import uuid
 import warnings
 import weakref
 from types import SimpleNamespace
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 from rlshim.errors import DataLossWarning, RlshimWarning
 from rlshim.policies.encoding import TrainingViewConfig
+from rlshim.policies.league import stored_league
 from rlshim.releases.rllib import default_callbacks
 from rlshim.results import news
 from rlshim.results.columns import add_columns
@@ -20,7 +22,7 @@ from rlshim.results.logger import Entry, Logger, reduced
 from rlshim.results.metrics import lifetime_steps, metrics, native_losses
 from rlshim.results.setup import CallbackSetup
 from rlshim.results.summaries import SECTION, Summary, summarise
-from rlshim.stacks import Algorithm
+from rlshim.stacks import Algorithm, stack_of
 from rlshim.stacks.optimizers import set_options
 from rlshim.stacks.records import DEFAULT_POLICY
 
@@ -35,10 +37,12 @@ class Recorder(EpisodeRecorder):
         super().__init__(setup)
         self._channel = f"rlshim/{uuid.uuid4().hex}" if setup.loses_runners else None
         self._window: list[Summary] = []
+        self._held: list[news.News] = []  # of training, from before an evaluation on its envs
         self._logged: list[Entry] = []  # by hooks in the main process
         self._warned: set[str] = set()
         self._evaluation: dict[str, Any] | None = None  # the latest
         self._is_prepared = False
+        self.upkeep: Callable[[Algorithm], None] | None = None  # once a league has changed
         self.is_restoring = False  # rlshim's restore is under way, and will call `resume`
         self._iteration = self._reported = 0
         self.steps_before = 0  # lifetime steps at the last result
@@ -63,38 +67,57 @@ class Recorder(EpisodeRecorder):
             return
         self._is_prepared = True
         self._stack.prepare(algorithm)
-        self._set_optimizer_options(algorithm)
+        self.set_optimizer_options(algorithm)
         if self._channel:
             self._collect(algorithm)
-        if not hasattr(default_callbacks(), "on_evaluate_start"):
-            algorithm.evaluate = functools.partial(self._evaluate, weakref.ref(algorithm))
+        algorithm.evaluate = functools.partial(self._evaluate, weakref.ref(algorithm))
         self._pass_on("on_algorithm_init", {"algorithm": algorithm, **keywords})
 
-    def _set_optimizer_options(self, algorithm: Algorithm) -> None:
+    def set_optimizer_options(self, algorithm: Algorithm) -> None:
         options = self._setup.optimizer_options
         if options:
+            likes = getattr(stored_league(algorithm), "likes", {})
+            options = {**options, **{name: options.get(like, {}) for name, like in likes.items()}}
             self._stack.on_optimizers(algorithm, functools.partial(set_options, options))
 
     def on_checkpoint_loaded(self, *, algorithm: Algorithm, **keywords: Any) -> None:
         if not self.is_restoring:  # RLlib's own restore() was called
             self._stack.follow_own_config(algorithm, self._stack.steps_sampled(algorithm) or 0)
-            self._set_optimizer_options(algorithm)
+            self.set_optimizer_options(algorithm)
             self._pass_on("on_checkpoint_loaded", {"algorithm": algorithm, **keywords})
 
     def resume(self, algorithm: Algorithm, steps: int, iteration: int) -> None:
         """After a restore: count on from the checkpoint, and forget what came before."""
         self.on_algorithm_init(algorithm=algorithm)
-        self._set_optimizer_options(algorithm)
+        self.set_optimizer_options(algorithm)
         self._collect(algorithm)
         self.steps_before, self._iteration, self._window = steps, iteration, []
-        self._reported = 0
+        self._reported, self._held = 0, []
         self._pass_on("on_checkpoint_loaded", {"algorithm": algorithm})
 
+    def on_env_runners_recreated(self, *, algorithm: Algorithm, **keywords: Any) -> None:
+        if self.upkeep:
+            self.upkeep(algorithm)
+        self._pass_on("on_env_runners_recreated", {"algorithm": algorithm, **keywords})
+
     def _evaluate(self, reference: Any, *args: Any, **kwargs: Any) -> Any:
-        algorithm = reference()
-        self.on_evaluate_start(algorithm=algorithm)
+        """Stands in the algorithm for its `evaluate`."""
+        algorithm, caller = reference(), sys._getframe(1).f_globals.get("__name__", "")
+        has_hooks = hasattr(default_callbacks(), "on_evaluate_start")
+        borrows = self._stack.group(algorithm, evaluation=True) is None  # it plays training's envs
+        if borrows:
+            self._held.append(self._collect(algorithm))
+        if not has_hooks:
+            self.on_evaluate_start(algorithm=algorithm)
+        self._evaluation = None
         result = type(algorithm).evaluate(algorithm, *args, **kwargs)
-        self.on_evaluate_end(algorithm=algorithm, evaluation_metrics=result)
+        self._note_evaluation(self._collect(algorithm, evaluation=not borrows))
+        if not has_hooks:
+            self.on_evaluate_end(algorithm=algorithm, evaluation_metrics=result)
+        if self._evaluation and not caller.startswith(("ray.rllib", "concurrent")):
+            inner = result["evaluation"] if list(result) == ["evaluation"] else result
+            whole = {**inner, SECTION: self._evaluation}
+            result, self._evaluation = whole if inner is result else {"evaluation": whole}, None
         return result
 
     def on_evaluate_start(self, *, algorithm: Algorithm, **keywords: Any) -> None:
@@ -104,11 +127,9 @@ class Recorder(EpisodeRecorder):
         self._pass_on("on_evaluate_start", {"algorithm": algorithm, **keywords})
 
     def on_evaluate_end(self, *, algorithm: Algorithm, **keywords: Any) -> None:
-        self._note_evaluation(algorithm)
         self._pass_on("on_evaluate_end", {"algorithm": algorithm, **keywords})
 
-    def _note_evaluation(self, algorithm: Algorithm) -> None:
-        fresh = self._collect(algorithm, evaluation=True)
+    def _note_evaluation(self, fresh: news.News) -> None:
         if fresh.episodes:
             self._evaluation = summarise(fresh.episodes, len(fresh.episodes), reduced(fresh.logged))
         self._warn_of_losses(fresh)
@@ -118,14 +139,18 @@ class Recorder(EpisodeRecorder):
         self.on_algorithm_init(algorithm=algorithm)
         if self._setup.shares_filters:
             self._stack.share_filters(algorithm, gathers=True)
-        fresh = self._collect(algorithm)
+        fresh, self._held = news.joined([*self._held, self._collect(algorithm)]), []
+        if self.upkeep:
+            self.upkeep(algorithm)
         section = {**self._steps(result, fresh.steps), "losses": self._losses(algorithm, result)}
         if self._setup.sees_envs:
             window, count = self._setup.window, len(fresh.episodes)
             self._window = (self._window + fresh.episodes)[-max(window or 0, count) :]
             self._window = self._window if window else fresh.episodes
             section.update(summarise(self._window, count, reduced(fresh.logged)))
-            self._note_evaluation(algorithm)  # of format 1, whose callbacks hear of no end
+            self._note_evaluation(
+                self._collect(algorithm, evaluation=True)
+            )  # of an asynchronous one
             interval, evaluation = self._setup.evaluation_interval, self._evaluation
             if evaluation and interval and result["training_iteration"] % interval == 0:
                 section["evaluation"] = evaluation
@@ -196,6 +221,19 @@ def view_config_of(algo: Algorithm) -> TrainingViewConfig | None:
     return None if recorder is None else recorder._setup.view_config
 
 
+def configured_like(algo: Algorithm, policy_id: str) -> str | None:
+    """The policy of rlshim's config whose spaces and codecs this one has."""
+    config = view_config_of(algo)
+    like = getattr(stored_league(algo), "likes", {}).get(policy_id, policy_id)
+    if config is None or like in config.own_spaces:
+        return like if config else None
+    first, *others = config.own_spaces  # RLlib's own call has added it
+    is_plain = not config.has_groups and all(
+        config.own_spaces[x] == config.own_spaces[first] for x in others
+    )
+    return first if is_plain else None
+
+
 def finish_build(algo: Algorithm) -> Algorithm:
     recorder = recorder_of(algo)
     if recorder:
@@ -207,6 +245,7 @@ def finish_build(algo: Algorithm) -> Algorithm:
 def restoring(algo: Algorithm) -> Iterator[None]:
     """Around RLlib's restore, if `resume` is to follow."""
     recorder = recorder_of(algo) or SimpleNamespace()
+    stack_of(algo).before_restore(algo)
     recorder.is_restoring = True
     try:
         yield

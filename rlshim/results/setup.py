@@ -11,11 +11,14 @@ from rlshim.results.callbacks import Callbacks, own_hooks
 from rlshim.settings.context import BuildContext
 from rlshim.settings.names import HOOK_FUNCTIONS
 
+NEVER = 10**9  # as an interval
+
 
 class CallbackSetup:
     """It travels to each sampler. Checkpoints hold it, so a new attribute needs a default."""
 
     optimizer_options: dict[str, dict[str, Any]] = {}  # by policy
+    evaluation_env: tuple[Any, dict[str, Any]] | None = None  # its creator and its config
     shares_filters = evaluates_in_parallel = loses_runners = must_learn = False
 
     def __init__(
@@ -36,7 +39,8 @@ class CallbackSetup:
         self.functions = {name: settings[name] for name in HOOK_FUNCTIONS if settings.get(name)}
         self.context, self.view_config = context, view_config
         self.window = settings.get("metrics_num_episodes_for_smoothing")
-        self.evaluation_interval = settings.get("evaluation_interval")
+        interval = settings.get("evaluation_interval")
+        self.evaluation_interval = None if interval == NEVER else interval
         vector_mode = str(settings.get("gym_env_vectorize_mode", "sync")).lower()
         self.sees_envs = not settings.get("remote_worker_envs") and "async" not in vector_mode
         is_filtered = settings.get("observation_filter", "NoFilter") != "NoFilter"
@@ -69,8 +73,9 @@ class CallbackSetup:
         hooks = ["on_algorithm_init", "on_checkpoint_loaded", "on_train_result", *users]
         if self.sees_envs:
             hooks += ["on_episode_start", "on_episode_end", "on_sample_end"]
+            hooks += ["on_episode_created"] * self.context.multi_agent
         elif any(name.startswith(("on_episode", "on_environment")) for name in users):
             raise self.context.ignores(
                 "episode callbacks", "...", "They need envs in the sampler's own process"
             )
-        return [*hooks, "on_evaluate_start", "on_evaluate_end"]
+        return [*hooks, "on_evaluate_start", "on_evaluate_end", "on_env_runners_recreated"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numpy as np
 from ray.rllib.models.utils import get_filter_config
 
 from rlshim.releases.networks import ATARI_SCREEN, PRESET_IMAGES
@@ -18,15 +19,24 @@ def is_image(space: Any, needs: ModelNeeds) -> bool:
     if kind_of(space) != "Box" or len(space.shape) != 3:
         return False
     size = tuple(space.shape[:2])
-    return needs.has_filters or size in PRESET_IMAGES or (needs.all_presets and _has_preset(size))
+    if needs.has_filters or size in PRESET_IMAGES:
+        return True
+    return (
+        needs.all_presets
+        and size != ATARI_SCREEN
+        and _has_preset(size, needs.observations == "old")
+    )
 
 
 @functools.lru_cache(maxsize=None)
-def _has_preset(size: tuple[int, ...]) -> bool:
+def _has_preset(size: tuple[int, ...], must_end_in_one_pixel: bool) -> bool:
     try:
-        return bool(get_filter_config([*size, 3])) and size != ATARI_SCREEN
+        *padded, (_, kernel, stride) = get_filter_config([*size, 3])
     except ValueError:
         return False
+    for _, _, step in padded:
+        size = tuple(np.ceil(np.divide(size, step)))
+    return not must_end_in_one_pixel or bool(np.all(np.subtract(size, kernel) < stride))
 
 
 def shaping_keys(model: dict[str, Any], policy: PolicyBuild) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any, Callable, Collection, Hashable, Iterator, NamedTuple, Ty
 
 from rlshim.releases.classes import member_name
 from rlshim.releases.rllib import algorithm_class
-from rlshim.releases.settings import MULTI_AGENT_KEYS
+from rlshim.releases.settings import MULTI_AGENT_KEYS, native_key
 from rlshim.settings.context import PROFILE, BuildContext
 from rlshim.settings.draft import Draft
 from rlshim.spaces.codecs import Codec
@@ -199,6 +199,12 @@ class Stack(ABC):
     def envs_of(self, sampler: Sampler) -> list[Any]:
         return [getattr(env, "unwrapped", env) for env in self.held_envs(sampler)]
 
+    def has_remote_peers(self, sampler: Sampler) -> bool:
+        """Whether its group has remote samplers."""
+        evaluates = self.setting(sampler, "in_evaluation")
+        name = "evaluation_num_env_runners" if evaluates else "num_env_runners"
+        return bool(self.setting(sampler, native_key(PROFILE, name)))
+
     def env_context(self, sampler: Sampler, given: Any) -> Any:
         """The env config for the next env that the sampler makes."""
         return given
@@ -289,6 +295,9 @@ class Stack(ABC):
     def share_filters(self, algo: Algorithm, *, gathers: bool) -> None:
         """Give evaluation the statistics of training. `gathers` allows calls to training's runners."""
 
+    def before_restore(self, algo: Algorithm) -> None:  # noqa: B027
+        """Note what `follow_own_config` is to put back."""
+
     def resume(self, algo: Algorithm, iteration: int | None, steps: int | None) -> None:
         """Put right what RLlib's `restore` has just left wrong."""
         if iteration is not None:
@@ -305,6 +314,48 @@ class Stack(ABC):
 
     @abstractmethod
     def inference(self, algo: Algorithm, policy_id: str) -> Inference: ...
+
+    # league.py
+
+    @abstractmethod
+    def policies_in(self, sampler: Sampler) -> list[str]: ...
+
+    @abstractmethod
+    def mapping_in(self, sampler: Sampler) -> Any:
+        """The function that it asks for each agent's policy. None while it is being built."""
+
+    @abstractmethod
+    def set_mapping(self, sampler: Sampler, mapping: Callable[..., str]) -> None: ...
+
+    @abstractmethod
+    def env_index_of(self, episode: Any) -> int | None:
+        """If the episode tells it."""
+
+    @abstractmethod
+    def callbacks_in(self, sampler: Sampler) -> list[Any]: ...
+
+    @abstractmethod
+    def policies_that_played(self, samples: Any) -> Iterator[tuple[str, dict[Hashable, str]]]:
+        """By episode id, what the pieces of episodes in a sample say of their agents' policies."""
+
+    @abstractmethod
+    def add_to_sampler(self, sampler: Sampler, policy_id: str, like: str) -> None: ...
+
+    @abstractmethod
+    def freeze_filters(self, sampler: Sampler, policy_id: str, agents: list[Any]) -> None:
+        """Give the policy filters of its own that never change, for these agents."""
+
+    @abstractmethod
+    def remove_from_sampler(self, sampler: Sampler, policy_id: str) -> None: ...
+
+    @abstractmethod
+    def trained_policies(self, algo: Algorithm) -> list[str]: ...
+
+    @abstractmethod
+    def settle_learners(
+        self, algo: Algorithm, added: dict[str, str], removed: list[str], trained: list[str]
+    ) -> None:
+        """`added` has for each new policy an existing one that is like it."""
 
     # checkpoint.py
 

@@ -10,6 +10,8 @@ class Turns(AECEnv):
 
     possible_agents, metadata = ["a", "b"], {}
 
+    dones = property(lambda self: self.terminations)  # what early PettingZoo reads
+
     def observation_space(self, agent):
         return BOX
 
@@ -31,7 +33,8 @@ class Turns(AECEnv):
     def step(self, action):
         mover = self.agent_selection
         if self.terminations[mover]:
-            self._was_dead_step(action)
+            self.agents.remove(mover)
+            self.agent_selection = "b" if mover == "a" else "a"
             return
         self.moves += 1
         self._cumulative_rewards[mover] = 0.0

@@ -24,7 +24,9 @@ class MultiAgentSpaces(View):
     def _roster(self) -> Roster:
         roster = Roster(self._dialect.declarations, self._peek)
         roster.agents = [
-            agent for agent in roster.agents if not self._view_config.script_for(agent)
+            agent
+            for agent in roster.agents
+            if self._view_config.may_learn(agent, functools.partial(roster.space, agent=agent))
         ]
         return roster
 
@@ -38,7 +40,7 @@ class MultiAgentSpaces(View):
         agents = self._roster.agents
         return {role: {agent: self._make_codec(role, agent) for agent in agents} for role in ROLES}
 
-    def _make_codec(self, role: str, agent: AgentID) -> Codec:
+    def _make_codec(self, role: str, agent: AgentID, group: Any = None) -> Codec:
         space = self.own_space(role, agent)
         if space is None:
             if self._rules.needs_agent_spaces:
@@ -47,9 +49,10 @@ class MultiAgentSpaces(View):
                     f"stack needs one. Assign `{role}_space`, or add the agent to `{role}_spaces`."
                 )
             return Codec(None)  # the old stack can take spaces from the policies
-        key = role, id(space), self._view_config.group_of(agent)
+        group = group or self._view_config.group_of(agent)
+        key = role, id(space), group
         if key not in self._shared_codecs:
-            self._shared_codecs[key] = space, self._view_config.codec(role, space, agent)
+            self._shared_codecs[key] = space, self._view_config.codec(role, space, group)
         return self._shared_codecs[key][1]
 
     def _admit(self, agent: AgentID) -> None:

@@ -102,6 +102,8 @@ class View(Forwarding):
         if not self._was_reset:
             self._handle = self._handle or find_sampler()
             self._journal = journal_of(self._handle and self._handle.sampler)
+            for function in self._journal.kept.values():
+                function(self.env)
             own = self._handle.next_seed() if self._handle else None
             if own is not None:
                 self._samplers_seed, seed = seed, own

@@ -10,6 +10,19 @@ from rlshim.spaces.codecs import Codec, plain_codec
 from rlshim.spaces.flat_actions import Head, action_codec
 from rlshim.spaces.flat_observations import FlatCodec
 from rlshim.spaces.roles import ROLES
+from rlshim.stacks.sampler_handle import SamplerHandle
+
+
+class Cast:
+    """Who plays whom in one episode. In this one, RLlib alone decides."""
+
+    def script_for(self, agent: AgentID) -> Callable[[Any], Any] | None:
+        """The function that plays this agent inside the view, if RLlib is not to."""
+        return None
+
+    def model_of(self, agent: AgentID) -> Any:
+        """The group whose codecs the agent needs in this episode."""
+        return None
 
 
 class ViewConfig:
@@ -22,12 +35,13 @@ class ViewConfig:
     is_filtered = False
     unexpected_mask_key: str | None = None  # a mask under it would not be obeyed
     has_scripts = False
+    has_groups = False  # whose codecs differ
     keeps_totals = False  # for callbacks and `metrics`
 
     def __init__(self, flattens: dict[str, bool] | None = None) -> None:
         self.flattens = flattens or dict.fromkeys(ROLES, False)
 
-    def codec(self, role: str, space: Any, agent: AgentID) -> Codec:
+    def codec(self, role: str, space: Any, group: Any) -> Codec:
         if not self.flattens[role]:
             return plain_codec(space, action=role == "action")
         if role == "observation":
@@ -38,6 +52,9 @@ class ViewConfig:
         """Agents of one group that share a space also share its codec."""
         return None
 
-    def script_for(self, agent: AgentID) -> Callable[[Any], Any] | None:
-        """The function that plays this agent inside the view, if RLlib is not to."""
-        return None
+    def may_learn(self, agent: AgentID, spaces: Callable[[str], Any]) -> bool:
+        """Not if only a script can play it. `spaces` gives the agent's own by role."""
+        return True
+
+    def new_cast(self, handle: SamplerHandle | None) -> Cast:
+        return Cast()

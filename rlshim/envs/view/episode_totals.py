@@ -6,11 +6,13 @@ from typing import Iterable
 
 from rlshim.envs.source.declarations import ALL, AgentID
 from rlshim.envs.source.dialects import ByAgent
+from rlshim.envs.view.config import Cast
 from rlshim.envs.view.ledger import as_reward
 
 
 class EpisodeTotals:
-    def __init__(self, infos: ByAgent) -> None:
+    def __init__(self, infos: ByAgent, cast: Cast | None = None) -> None:
+        self.cast = cast or Cast()
         self.length = 0
         self.is_over = False
         self.seen_at_end: list[AgentID] = []

@@ -82,10 +82,12 @@ class Extras:
         )
 
 
-def keep_signs(observation_filter: Any, vector: Any, flags: Any) -> None:
+def keep_signs(observation_filter: Any, vector: Any, flags: Any, *, updates: bool = True) -> None:
     """A filter subtracts the mean, so a 1 stays positive once the filter has seen a 0 there."""
     stat, (count, mean, _) = running_stat(observation_filter)
-    if flags.size and (not getattr(stat, count) or getattr(stat, mean)[flags].max() >= 1):
+    if flags.size and (
+        (updates and not getattr(stat, count)) or getattr(stat, mean)[flags].max() >= 1
+    ):
         zeroed = vector.copy()
         zeroed[flags] = 0
         observation_filter(zeroed)

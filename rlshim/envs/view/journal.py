@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any
+from typing import Any, Callable
 
 from rlshim.stacks.interface import Sampler
 
@@ -15,6 +15,8 @@ class Journal:
         self.logged: list[tuple[str, str, float]] = []  # name, reduction and value
         self.warnings: dict[str, str] = {}  # by kind; of a remote sampler, for the main process
         self.channel: str | None = None  # under which it leaves its entries, in case it dies
+        self.league: str | None = None  # the version of the league that it has
+        self.kept: dict[str, Callable[[Any], object]] = {}  # to be called on each new env
 
     def take(self) -> tuple[int, list[Any], list[tuple[str, str, float]], dict[str, str]]:
         entries = self.steps, self.episodes, self.logged, self.warnings

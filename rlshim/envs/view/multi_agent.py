@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable
+from typing import Any, Callable, Iterable
 
 from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
 from ray.util import log_once
@@ -30,6 +30,7 @@ from rlshim.stacks import BASE_ENV_STACK
 from rlshim.stacks.sampler_handle import SamplerHandle
 
 PATIENCE = 10_000  # steps that may pass with nobody asked, or with an ending held back
+MOST_UNSEEN = 1000  # episodes in a row that scripts may play alone
 PROFILE = installed_profile()
 
 
@@ -42,6 +43,8 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
         View.__init__(self, dialect, view_config, handle)
         self._dialect = dialect
         self._ledger: Ledger | None = None
+        self._unseen_listener: Callable[[], None] | None = None  # in place of the sampler's
+        self._recast: set[AgentID] = set()
         log_once("ma_env_super_ctor_called")  # spends the checker's complaint about `_agent_ids`
 
     def to_base_env(self, *args: Any, **kwargs: Any) -> Any:
@@ -55,6 +58,21 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
             self._encoders, self._decoders = self._codecs["observation"], self._codecs["action"]
         elif self._active_rules.hold == "all" and self._ledger.held:
             self._warn_held("was reset before the episode was over", "Drop `horizon`, and truncate")
+        ledger, discarded = self._begin(seed, options), 0
+        while ledger.over:  # RLlib cannot sample such an episode
+            if not (self._scripted and ledger.step) or discarded == MOST_UNSEEN:
+                raise EnvError(
+                    f"An episode of {self._dialect.name} ended at step {ledger.step} before any agent "
+                    "that RLlib plays had an observation. Reset again inside reset(), or give a "
+                    "policy that is no script a move."
+                )
+            self._totals.is_over = True
+            (self._unseen_listener or self._on_unseen_episode)()
+            ledger, discarded = self._begin(None, options), discarded + 1
+        observations, _, _, _, infos = self._emit(ledger)
+        return (observations, infos) if FIVE_VALUES else observations
+
+    def _begin(self, seed: int | None, options: Any) -> Ledger:
         self._forget_guests()
         self._ledger = ledger = Ledger(
             self._encode,
@@ -63,20 +81,19 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
             hold=self._active_rules.hold,
         )
         observations, infos = self._dialect.reset(seed, options)
-        self._totals = EpisodeTotals(infos)
-        self._scripted = (
-            ScriptedAgents(self._view_config) if self._view_config.has_scripts else None
-        )
-        first: Step = observations, {}, {}, {}, infos
-        self._record(ledger, first)
+        cast = self._view_config.new_cast(self._handle)
+        self._totals, self._recast = EpisodeTotals(infos, cast), set()
+        self._scripted = ScriptedAgents(cast) if self._view_config.has_scripts else None
+        self._record(ledger, (observations, {}, {}, {}, infos))
         self._play_until_asked(ledger)
-        if ledger.over:
-            raise EnvError(
-                f"An episode of {self._dialect.name} ended at step {ledger.step} before any agent "
-                "had an observation. RLlib cannot sample it; reset again inside reset()."
-            )
-        observations, _, _, _, infos = self._emit(ledger)
-        return (observations, infos) if FIVE_VALUES else observations
+        return ledger
+
+    def _on_unseen_episode(self) -> None:
+        """Scripts have played it to its end."""
+        handle = self._handle
+        for callbacks in handle.stack.callbacks_in(handle.sampler) if handle else ():
+            if hasattr(callbacks, "rlshim_recorder"):
+                callbacks.rlshim_recorder.on_unseen_episode(self, handle and handle.sampler)
 
     def step(self, action_dict: ByAgent) -> Any:
         ledger = self._ledger
@@ -177,6 +194,10 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
     def _encode(self, agent: AgentID, observation: Any) -> Any:
         if agent not in self._encoders:
             self._admit(agent)
+        if self._view_config.has_groups and agent not in self._recast:
+            self._recast.add(agent)  # its policy may be of another kind than in the last episode
+            for role, codecs in self._codecs.items():
+                codecs[agent] = self._make_codec(role, agent, self._totals.cast.model_of(agent))
         codec = self._encoders[agent]
         try:
             encoded = codec.encode(observation)

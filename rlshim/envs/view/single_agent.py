@@ -96,7 +96,9 @@ class SingleAgentView(View, gym.Env):
             )
 
     def _make_codec(self, role: str) -> Codec:
-        return self._view_config.codec(role, self.own_space(role), ONLY_AGENT)
+        return self._view_config.codec(
+            role, self.own_space(role), self._view_config.group_of(ONLY_AGENT)
+        )
 
     def _translate(self, translate: Any, value: Any, role: str) -> Any:
         try:

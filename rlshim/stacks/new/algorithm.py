@@ -31,7 +31,7 @@ class NewAlgorithm(Stack):
     def on_learners(
         self, algo: Algorithm, policy_id: str, function: Callable[[Any], _Result]
     ) -> list[_Result]:
-        return _each_learner(algo, lambda learner: function(modules_in(learner.module)[policy_id]))
+        return each_learner(algo, lambda learner: function(modules_in(learner.module)[policy_id]))
 
     def steps_sampled(self, algo: Algorithm) -> int | None:
         counted = getattr(algo, "metrics", None) and algo.metrics.peek(_STEPS_KEY, default=0)
@@ -41,7 +41,7 @@ class NewAlgorithm(Stack):
         return counted  # several releases miscount
 
     def on_optimizers(self, algo: Algorithm, function: Callable[[str, Any], None]) -> None:
-        _each_learner(algo, functools.partial(_on_optimizers, function))
+        each_learner(algo, functools.partial(_on_optimizers, function))
 
     def share_filters(self, algo: Algorithm, *, gathers: bool) -> None:
         """RLlib's own merging misses the filter behind a connector that has no state."""
@@ -53,7 +53,7 @@ class NewAlgorithm(Stack):
         self.on_samplers(algo, frozen, evaluation=True)
 
     def follow_own_config(self, algo: Algorithm, steps: int) -> None:
-        _each_learner(algo, functools.partial(_follow_schedules, steps))
+        each_learner(algo, functools.partial(_follow_schedules, steps))
 
     def resume(self, algo: Algorithm, iteration: int | None, steps: int | None) -> None:
         super().resume(algo, iteration, steps)
@@ -99,7 +99,7 @@ def _follow_schedules(steps: int, learner: Any) -> None:
         schedule.update(timestep=steps)
 
 
-def _each_learner(algo: Algorithm, function: Callable[[Any], _Result]) -> list[_Result]:
+def each_learner(algo: Algorithm, function: Callable[[Any], _Result]) -> list[_Result]:
     group = algo.learner_group
     if group.is_local:
         return [function(group._learner)]

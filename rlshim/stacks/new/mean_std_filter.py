@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from typing import Any, Hashable, Iterator
 
@@ -12,7 +13,7 @@ from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 
 from rlshim.spaces.library import kind_of
 from rlshim.stacks.new.moments import SharedFilter
-from rlshim.weights.descriptions import describe_filter
+from rlshim.weights.descriptions import agent_key, describe_filter
 
 
 class ObservationFilter(SharedFilter):
@@ -66,6 +67,7 @@ class MeanStdFilter(mean_std_filter.MeanStdFilter):
     def __init__(self, *, multi_agent: bool = False, **kwargs: Any) -> None:
         kwargs["clip_by_value"] = math.inf  # as `observation_filter` has always been
         super().__init__(multi_agent=multi_agent, **kwargs)
+        self.frozen: dict[str, dict[Hashable, ObservationFilter]] = {}  # by policy, then by agent
 
     @property
     def filters(self) -> dict[Hashable, ObservationFilter]:
@@ -87,10 +89,21 @@ class MeanStdFilter(mean_std_filter.MeanStdFilter):
             f for f in self.filters.values() if f.fits(observation)
         )
 
+    def freeze(self, policy_id: str, agents: list[Any]) -> None:
+        """`agents` are named as checkpoints name them."""
+        own = {agent: each for agent, each in self.filters.items() if agent_key(agent) in agents}
+        self.frozen[policy_id] = copy.deepcopy(own)
+
     def __call__(self, *, episodes: list[Any], **kwargs: Any) -> Any:
         for episode in self.single_agent_episode_iterator(episodes):
             seen = episode.get_observations(indices=-1)
-            normalised = self.filter_for(episode.agent_id, seen)(seen, self._update_stats)
+            frozen = self.frozen.get(episode.module_id)
+            if frozen:
+                normalised = (frozen.get(episode.agent_id) or next(iter(frozen.values())))(
+                    seen, False
+                )
+            else:
+                normalised = self.filter_for(episode.agent_id, seen)(seen, self._update_stats)
             episode.set_observations(at_indices=-1, new_data=normalised)
             episode.observation_space = self.observation_space
         return kwargs["batch" if "batch" in kwargs else "data"]

@@ -51,8 +51,14 @@ class SharedFilter:
 
     def _start(self, origin: str | None, parts: dict[str, Any]) -> None:
         self._origin, self._name, self._own = origin, uuid.uuid4().hex, combined((), self.shape)
-        self._others = dict(parts)
-        self.running_stats = combined(parts.values(), self.shape)
+        self._others = {name: self._fitted(part) for name, part in parts.items()}
+        self.running_stats = combined(self._others.values(), self.shape)
+
+    def _fitted(self, part: tuple[int, Any, Any]) -> tuple[int, Any, Any]:
+        """It may have been saved before a mask was appended to the observations."""
+        missing = int(np.prod(self.shape)) - np.size(part[1])
+        mean, squares = (np.pad(np.ravel(x), (0, missing)).reshape(self.shape) for x in part[1:])
+        return part[0], mean, squares
 
     def __call__(self, value: Any, update: bool = True) -> Any:
         total = self.running_stats
@@ -63,10 +69,7 @@ class SharedFilter:
         return (value - total.mean_array) / (deviation + _SMALL)
 
     def load(self, count: int, mean: Any, squares: Any) -> None:
-        missing = int(np.prod(self.shape)) - np.size(mean)  # saved before a mask was appended
-        part = Moments(
-            count, *(np.pad(np.ravel(x), (0, missing)).reshape(self.shape) for x in (mean, squares))
-        )
+        part = Moments(*self._fitted((count, mean, squares)))
         origin = f"{count} {part.mean_array.sum()!r}"
         self._start(origin, {origin: part.as_tuple()})
 
@@ -83,7 +86,7 @@ class SharedFilter:
         if state["origin"] == self._origin:
             for name, part in state["parts"].items():
                 if name != self._name and part[0] > self._others.get(name, (0,))[0]:
-                    self._others[name] = part
+                    self._others[name] = self._fitted(part)
             self.running_stats = combined(
                 [*self._others.values(), self._own.as_tuple()], self.shape
             )

@@ -74,8 +74,8 @@ class NewSampler(Stack):
         return str(episode.id_)
 
     def policy_of(self, sampler: Sampler, episode: Any, agent: Hashable) -> str:
-        # Not by the episode: its last chunk has forgotten the agents that ended before it.
-        return sampler.config.policy_mapping_fn(agent, episode)
+        known = episode._agent_to_module_mapping  # without those that ended in an earlier piece
+        return known.get(agent) or sampler.config.policy_mapping_fn(agent, episode)
 
     def spaces(self, sampler: Sampler, policy_id: str) -> tuple[Any, Any, bool]:
         module = modules_in(sampler.module)[policy_id]
@@ -91,6 +91,8 @@ class NewSampler(Stack):
         connector = connector_named(sampler, "MeanStdFilter")
         if connector is None:
             return {}
+        if policy_id in getattr(connector, "frozen", ()):
+            return connector.frozen[policy_id]
         if connector._filters is None:
             connector._init_new_filters()
         filters = connector._filters
@@ -126,6 +128,9 @@ def connector_named(sampler: Sampler, name: str) -> Any:
 
 
 def _served_by(sampler: Sampler, policy_id: str, agents: Iterable[Hashable]) -> list[Hashable]:
-    """A single agent is None."""
-    mapping = sampler.config.policy_mapping_fn
-    return [agent for agent in agents if agent is None or mapping(agent, None) == policy_id]
+    """A single agent is None. A policy that is seldom drawn, or never, may serve any."""
+    mapping, everyone = sampler.config.policy_mapping_fn, list(agents)
+    possible = getattr(mapping, "possible_answers", lambda agent: {mapping(agent, None)})
+    return [
+        agent for agent in everyone if agent is None or policy_id in possible(agent)
+    ] or everyone

@@ -42,7 +42,12 @@ class OldAlgorithm(Stack):
             algo._counters[STEPS] = steps
         super().resume(algo, iteration, steps)
 
+    def before_restore(self, algo: Algorithm) -> None:
+        for evaluation in (False, True):
+            self.on_samplers(algo, _note_connectors, evaluation=evaluation)
+
     def prepare(self, algo: Algorithm) -> None:
+        self.before_restore(algo)  # in case RLlib's own restore() is called
         if algo.config.get("_disable_execution_plan_api", PROFILE.config_objects):
             for policy in map(algo.get_policy, self.policy_ids(algo)):
                 for name in ("_lr_schedule", "_entropy_coeff_schedule"):
@@ -69,7 +74,8 @@ class OldAlgorithm(Stack):
         self.on_samplers(algo, functools.partial(_set_filters, copies), evaluation=True)
 
     def follow_own_config(self, algo: Algorithm, steps: int) -> None:
-        self.on_samplers(algo, _take_own_configs)
+        for evaluation in (False, True):
+            self.on_samplers(algo, _take_own_configs, evaluation=evaluation)
         self.on_optimizers(algo, _take_own_rate)
         for policy in map(algo.get_policy, self.policy_ids(algo)):
             if getattr(policy, "_lr_schedule", None) or getattr(
@@ -104,16 +110,27 @@ def _take_filter_news(sampler: Sampler) -> dict[str, Any]:
 
 def _set_filters(filters: dict[str, Any], sampler: Sampler) -> None:
     for policy_id, own in sampler.filters.items():
-        if policy_id in filters and own.__class__ is filters[policy_id].__class__:
+        if policy_id in filters and isinstance(own, type(filters[policy_id])):
             own.sync(filters[policy_id])
             # What evaluation has seen waits there, and RLlib would add it to training's.
             (getattr(own, "reset_buffer", None) or own.clear_buffer)()
+
+
+def _note_connectors(sampler: Sampler) -> None:
+    """A restore replaces them, which loses the episodes under way and the tie to the filters."""
+    for policy_id in list(sampler.policy_map.keys()):
+        policy = sampler.policy_map[policy_id]
+        names = ("agent_connectors", "action_connectors")
+        policy.rlshim_connectors = {
+            n: getattr(policy, n) for n in names if getattr(policy, n, None)
+        }
 
 
 def _take_own_configs(sampler: Sampler) -> None:
     """A policy's `set_state` replaces its config. Its exploration still has the one of its build."""
     for policy_id in list(sampler.policy_map.keys()):
         policy = sampler.policy_map[policy_id]
+        vars(policy).update(getattr(policy, "rlshim_connectors", {}))
         policy.config = (
             getattr(getattr(policy, "exploration", None), "policy_config", None) or policy.config
         )

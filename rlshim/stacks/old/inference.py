@@ -69,7 +69,9 @@ class PolicyInference(Inference):
                 actions, states = _greedy(policy, batch, states)
         else:
             history = self._history(memories) if self._wants_history else {}
+            steps = policy.global_timestep  # exploration counts on from it, and this is no training
             actions, states, _ = policy.compute_actions(batch, states, explore=explore, **history)
+            policy.global_timestep = steps
         actions = list(actions) if isinstance(actions, (np.ndarray, list)) else unbatch(actions)
         for row, memory in enumerate(memories if self.is_recurrent else ()):
             memory.update(state=[np.asarray(state[row]) for state in states], action=actions[row])

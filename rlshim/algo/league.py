@@ -1,0 +1,157 @@
+"""Changes to a live algorithm: its policies, their mapping, and its envs."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any, Callable, TypeVar
+
+from rlshim.checkpoints import live
+from rlshim.checkpoints.league import apply, league_of
+from rlshim.errors import ConfigError, UnsupportedError
+from rlshim.helpers.suggestions import did_you_mean
+from rlshim.policies.league import League, call_on_envs
+from rlshim.results.recorder import recorder_of, view_config_of
+from rlshim.stacks import Algorithm, stack_of
+
+_Result = TypeVar("_Result")
+
+
+def add_policy(algo: Algorithm, policy_id: str, *, copy_of: str, trainable: bool = False) -> None:
+    """Add an exact copy of a policy, with its filter. It plays once a mapping names it."""
+    league = _league_of_agents(algo)
+    _require(league, copy_of)
+    if policy_id in (*league.policies, *league.scripts, *league.leaving):
+        state = "is still playing its last episodes" if policy_id in league.leaving else "exists"
+        raise ConfigError(
+            f"Policy {policy_id!r} {state}; the policies are {league.policies}. Choose another id."
+        )
+    if not (isinstance(policy_id, str) and re.fullmatch(r"[\w-]([\w. -]*[\w-])?", policy_id)):
+        raise ConfigError(
+            f"{policy_id!r} cannot name a folder of a checkpoint. Use letters, digits, - and _."
+        )
+    source = live.take_snapshot(algo, copy_of)
+    apply(
+        algo,
+        league.changed(
+            policies=[*league.policies, policy_id],
+            trained=[*league.trained, *[policy_id] * trainable],
+            likes={**league.likes, policy_id: league.likes.get(copy_of, copy_of)},
+            frozen={**league.frozen, **({} if trainable else {policy_id: source.filters})},
+            mapping=_pinned(league),
+        ),
+    )
+    live.put(algo, policy_id, source.tensors, source.filters or [])
+
+
+def remove_policy(algo: Algorithm, policy_id: str) -> None:
+    """No further episode gets it, and it goes once the episodes that it plays in have ended."""
+    league = _league_of_agents(algo)
+    _require(league, policy_id)
+    if league.trained == [policy_id]:
+        raise ConfigError(f"Policy {policy_id!r} is the only one that trains. Add another first.")
+    smaller = league.changed(
+        policies=[name for name in league.policies if name != policy_id],
+        trained=[name for name in league.trained if name != policy_id],
+        likes={k: v for k, v in league.likes.items() if k in (*league.policies, *league.leaving)},
+        frozen={name: figures for name, figures in league.frozen.items() if name != policy_id},
+        mapping=_pinned(league),
+    )
+    for evaluation in (False, True):
+        _check_mapping(
+            algo, smaller, evaluation, f"Policy {policy_id!r} cannot go; call set_mapping first. "
+        )
+    apply(algo, smaller)
+
+
+def set_mapping(algo: Algorithm, fn: Callable[..., str], evaluation: bool = False) -> None:
+    """From each env's next episode on. Evaluation follows training's until it gets its own."""
+    league = _league_of_agents(algo)
+    if not callable(fn):
+        raise ConfigError(
+            f"set_mapping got {fn!r:.80}. Give a function from an agent's id to a policy's."
+        )
+    changed = league.changed(**{"evaluation_mapping" if evaluation else "mapping": fn})
+    _check_mapping(algo, changed, evaluation, "")
+    apply(algo, changed)
+
+
+def for_each_env(
+    algo: Algorithm,
+    fn: Callable[[Any], _Result],
+    evaluation: bool = False,
+    *,
+    keep: bool | str = False,
+) -> list[_Result]:
+    """Call a function on each of your envs that samples, and return the results.
+
+    A restarted env is new. With `keep`, it too gets this call, as do those of a restored algorithm.
+    The latest kept call counts; give `keep` a name to keep several.
+    """
+    stack, recorder = stack_of(algo), recorder_of(algo)
+    if evaluation and stack.group(algo, evaluation=True) is None:
+        raise ConfigError(
+            "The algorithm has no envs for evaluation. Set evaluation(evaluation_interval=...)."
+        )
+    if recorder and not recorder._setup.sees_envs:
+        raise UnsupportedError(
+            "The envs run in processes of their own, out of reach. Drop remote_worker_envs or the "
+            "asynchronous vector mode, and use more runners."
+        )
+    call = functools.partial(_guarded, stack.name, fn)
+    parts = stack.on_samplers(algo, call, evaluation=evaluation)
+    for part in parts:
+        if isinstance(part, Exception):
+            raise part
+    if keep:
+        league = league_of(algo)
+        apply(
+            algo, league.changed()
+        )  # so that no env takes itself for new, and gets the call twice
+        apply(algo, league.changed(kept={**league.kept, (evaluation, str(keep)): fn}))
+    return [result for part in parts for result in part]
+
+
+def _guarded(stack_name: str, fn: Callable[[Any], Any], sampler: Any) -> Any:
+    """RLlib would take an error for the death of the runner, and may restart it in silence."""
+    try:
+        return call_on_envs(stack_name, fn, sampler)
+    except Exception as error:
+        return error
+
+
+def _league_of_agents(algo: Algorithm) -> League:
+    league = league_of(algo)
+    if league.mapping is None:
+        raise ConfigError("The env has one agent, and so one policy. Derive it from MultiAgentEnv.")
+    return league
+
+
+def _require(league: League, policy_id: str) -> None:
+    if policy_id not in league.policies:
+        kind = "a script, with no weights" if policy_id in league.scripts else "unknown"
+        raise ConfigError(
+            f"Policy {policy_id!r} is {kind}.{did_you_mean(policy_id, league.policies)} "
+            f"Name one of {league.policies}."
+        )
+
+
+def _pinned(league: League) -> Any:
+    """Without a function, the only policy plays. That must last when there are more."""
+    is_default = getattr(league.mapping, "_function", ...) is None
+    only = league.policies[0] if len([*league.policies, *league.scripts]) == 1 else None
+    return functools.partial(always, only) if is_default and only else league.mapping
+
+
+def always(policy_id: str, agent_id: object) -> str:
+    return policy_id
+
+
+def _check_mapping(algo: Algorithm, league: League, evaluation: bool, preface: str) -> None:
+    mapping = league.mapping_for(evaluation=evaluation)
+    try:
+        for agent in getattr(view_config_of(algo), "agents", ()):
+            for policy_id in mapping.possible_answers(agent):
+                mapping.checked(agent, policy_id)
+    except ConfigError as error:
+        raise ConfigError(f"{preface}{error}") from None
