@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
 
     from rlshim import errors, spaces
-    from rlshim.algo.actor import Actor
+    from rlshim.acting.actor import Actor
     from rlshim.algo.evaluation import evaluate
     from rlshim.algo.league import add_policy, for_each_env, remove_policy, set_mapping
     from rlshim.algo.tuning import tune
@@ -53,7 +53,7 @@ _HOMES = {
     "IMPALAConfig": "config.algorithm_config",
     "PPOConfig": "config.algorithm_config",
     "SACConfig": "config.algorithm_config",
-    "Actor": "algo.actor",
+    "Actor": "acting.actor",
     "Callbacks": "results.callbacks",
     "metrics": "results.metrics",
     "tune": "algo.tuning",
@@ -66,7 +66,7 @@ _HOMES = {
     "import_weights": "checkpoints.portable",
 }
 _MODULES = ("errors", "spaces")
-_WORK_WITHOUT_RAY = ("errors", "metrics", "Metrics", "Network")
+_WORK_WITHOUT_RAY = ("errors", "metrics", "Metrics", "Network", "Actor")
 
 __all__ = [
     "APPOConfig",

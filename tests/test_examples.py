@@ -4,6 +4,7 @@ import json
 import os
 import re
 import runpy
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,24 @@ def test_full_training(stack, capsys):
     assert sorted(re.findall(r"tuned: lr (\S+), steps 256", printed)) == ["0.001", "0.01"]
 
 
+@pytest.mark.thorough
+def test_connect_four_beats_a_random_player_with_no_illegal_move(capsys):
+    pytest.importorskip("pygame", reason="not run: it needs pygame")
+    example("connect_four.py")["main"]()
+    figures = re.findall(r"won (\S+), illegal (\S+)", capsys.readouterr().out)
+    assert {illegal for _, illegal in figures} == {"0.00"}
+    assert float(figures[-1][0]) >= 0.8
+
+
+@pytest.mark.boundary
+def test_self_play_learns_to_beat_the_expert(tmp_path, capsys):
+    video = tmp_path / "nim.gif" if find_spec("imageio") else None
+    example("self_play.py")["main"](video=video)
+    rates = [float(rate) for rate in re.findall(r"wins (\S+) against", capsys.readouterr().out)]
+    assert rates[-1] >= 0.7 > rates[0]
+    assert video is None or video.read_bytes().startswith(b"GIF")
+
+
 def test_tune_stops_on_a_metric_and_its_checkpoint_loads(tmp_path):
     if native.RAY not in TUNE_CHANGES and not os.environ.get("RLSHIM_EVERYTHING"):
         pytest.skip("not run: a Tune trial is slow, so only releases near Tune's changes run one")
@@ -68,7 +87,7 @@ def test_tune_stops_on_a_metric_and_its_checkpoint_loads(tmp_path):
         ({"evaluation/episode_return_mean": 1}, "needs evaluation"),
         ({"losses/typo": 1}, "names no policy"),
         ({"custom/hits": 1}, "needs a callback"),
-        ({"training_iteration": "3"}, "give a number"),
+        ({"training_iteration": "soon"}, "must be a number"),
         ({}, "is empty"),
     ],
 )

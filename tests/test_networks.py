@@ -136,7 +136,13 @@ def test_a_recurrent_policy_remembers_between_turns(model, stack):
 )
 def test_a_central_critic_predicts_what_only_the_whole_state_tells(env, network, stack):
     config = tiny(
-        env, stack, centralized_critic=True, network=network, policies={"a", "b"}, kl_coeff=0.0
+        env,
+        stack,
+        centralized_critic=True,
+        network=network,
+        policies={"a", "b"},
+        kl_coeff=0.0,
+        clip_param=0.01,
     )
     config.training(
         lr=0.03, train_batch_size=40, minibatch_size=40, num_epochs=10, rollout_fragment_length=40

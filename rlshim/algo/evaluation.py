@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator, Mapping
 import torch
 from ray.rllib.env.env_context import EnvContext
 
-from rlshim.algo.actor import Actor
+from rlshim.acting.actor import Actor
 from rlshim.algo.video import Video
 from rlshim.checkpoints.league import league_of
 from rlshim.envs.creation import create

@@ -15,6 +15,7 @@ from rlshim.results.recorder import recorder_of, view_config_of
 from rlshim.stacks import Algorithm, stack_of
 
 _Result = TypeVar("_Result")
+_QUEUED_BATCHES = 32  # APPO and IMPALA may learn from a batch this long after it was sampled
 
 
 def add_policy(algo: Algorithm, policy_id: str, *, copy_of: str, trainable: bool = False) -> None:
@@ -39,6 +40,7 @@ def add_policy(algo: Algorithm, policy_id: str, *, copy_of: str, trainable: bool
             likes={**league.likes, policy_id: league.likes.get(copy_of, copy_of)},
             frozen={**league.frozen, **({} if trainable else {policy_id: source.filters})},
             mapping=_pinned(league),
+            added_at={**league.added_at, policy_id: stack_of(algo).steps_sampled(algo) or 0},
         ),
     )
     live.put(algo, policy_id, source.tensors, source.filters or [])
@@ -50,7 +52,13 @@ def remove_policy(algo: Algorithm, policy_id: str) -> None:
     _require(league, policy_id)
     if league.trained == [policy_id]:
         raise ConfigError(f"Policy {policy_id!r} is the only one that trains. Add another first.")
+    steps, waits = stack_of(algo).steps_sampled(algo) or 0, dict.fromkeys(league.leaving, 0)
+    waits.update({name: until for name, until in league.stays_until.items() if name in waits})
+    if algo.config.get("learner_queue_size") and steps > league.added_at.get(policy_id, 0):
+        waits[policy_id] = steps + _QUEUED_BATCHES * algo.config["train_batch_size"]
     smaller = league.changed(
+        added_at={name: at for name, at in league.added_at.items() if name != policy_id},
+        stays_until=waits,
         policies=[name for name in league.policies if name != policy_id],
         trained=[name for name in league.trained if name != policy_id],
         likes={k: v for k, v in league.likes.items() if k in (*league.policies, *league.leaving)},

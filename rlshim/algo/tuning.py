@@ -11,6 +11,7 @@ from typing import Any, Callable, Iterator
 from ray import tune as ray_tune
 
 from rlshim.config.algorithm_config import AlgorithmConfig
+from rlshim.config.nodes import check_nodes
 from rlshim.config.search import Search
 from rlshim.config.trial import trial_class
 from rlshim.errors import ConfigError
@@ -24,6 +25,7 @@ from rlshim.results.summaries import SECTION
 from rlshim.settings import names
 from rlshim.settings.context import PROFILE
 from rlshim.settings.values import cleaned
+from rlshim.weights.places import Remote, place_of
 
 
 def tune(
@@ -56,12 +58,16 @@ def tune(
         run_options.update(metric="/".join(path if path[0] in TUNES_OWN else (SECTION, *path)))
         search.metric_paths.update({run_options["metric"]: path, metric: path})
         mode = mode or "max"
+    check_nodes()
     example.adjustments  # noqa: B018  (refuses bad settings before any trial starts)
     if storage_path is not None:
-        location = os.fspath(storage_path)
-        if "://" not in location:
-            location = os.path.abspath(os.path.expanduser(location))
-        run_options[member_name(PROFILE, "tune_storage")] = location
+        place = place_of(storage_path)
+        if not isinstance(place, Remote):
+            run_options[member_name(PROFILE, "tune_storage")] = str(place)
+        elif member_name(PROFILE, "tune_storage") == "storage_path":
+            run_options["storage_path"] = place.uri
+        else:
+            run_options["sync_config"] = ray_tune.SyncConfig(upload_dir=place.uri)
     reached, is_tunes_kind = stop, len(Parameters(stop).required) == 2
     return ray_tune.run(
         trial_class(search),

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import Any, Callable
 
 import numpy as np
 
-from rlshim.errors import CheckpointError, SpaceError
+from rlshim.acting.describing import describe_acting
+from rlshim.errors import CheckpointError, RlshimError, SpaceError
 from rlshim.results.recorder import configured_like, view_config_of
 from rlshim.spaces.codecs import plain_codec
 from rlshim.spaces.convert import convert
@@ -59,6 +61,21 @@ def take_snapshot(algo: Algorithm, policy_id: str) -> Snapshot:
         bool(algo.config["normalize_actions"]),
         described,
     )
+
+
+def whole_snapshot(algo: Algorithm, policy_id: str) -> Snapshot:
+    """For storing: with what acting needs."""
+    snapshot = take_snapshot(algo, policy_id)
+    snapshot.acting = describe_acting(algo, policy_id, snapshot)
+    return snapshot
+
+
+def descriptions(algo: Algorithm) -> dict[str, Any]:
+    found = {}
+    for policy_id in stack_of(algo).policy_ids(algo):
+        with contextlib.suppress(RlshimError):  # it cannot move, but RLlib can still restore it
+            found[policy_id] = whole_snapshot(algo, policy_id).description()
+    return found
 
 
 def _with_appended_mask(algo: Algorithm, policy_id: str) -> PackedCodec | None:

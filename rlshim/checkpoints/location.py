@@ -2,23 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 from pathlib import Path
-from typing import Any
 
 from rlshim.errors import CheckpointError
 from rlshim.releases import checkpoints as layout
 from rlshim.weights.files import single_file
-
-
-def as_path(given: Any) -> Path:
-    for name in layout.PATH_ATTRIBUTES:  # first, because Tune's Checkpoint only poses as path-like
-        if getattr(given, name, None):
-            return as_path(getattr(given, name))
-    if isinstance(given, (str, os.PathLike)):
-        return Path(given).expanduser().absolute()
-    raise CheckpointError(f"{given!r:.80} is no path and no local checkpoint. Pass its folder.")
 
 
 def numbered(folder: Path) -> list[tuple[int, Path]]:
@@ -27,9 +16,8 @@ def numbered(folder: Path) -> list[tuple[int, Path]]:
     return sorted((int(match[1]), path) for match, path in found if match)
 
 
-def locate(given: Any) -> Path:
+def locate(path: Path) -> Path:
     """The checkpoint's own folder, from that, a file in it, or the folder that it was saved to."""
-    path = as_path(given)
     if not path.exists():
         raise CheckpointError(f"{path} does not exist. Pass the path that save() returned.")
     if path.is_file():

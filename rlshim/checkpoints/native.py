@@ -3,62 +3,74 @@
 from __future__ import annotations
 
 import os
+import pickle
 import platform
 import tempfile
 from pathlib import Path
 from typing import Any
 
+from rlshim.acting.live import Detached
 from rlshim.checkpoints import league, live, manifest
-from rlshim.checkpoints.location import as_path, locate, numbered
+from rlshim.checkpoints.location import locate, numbered
 from rlshim.checkpoints.portable import fitted
 from rlshim.checkpoints.repairs import readable_simplex, restorable_path
 from rlshim.checkpoints.saved_config import class_and_config, write_config
 from rlshim.checkpoints.stored import Stored
-from rlshim.errors import CheckpointError, RlshimError
+from rlshim.checkpoints.transfer import upload
+from rlshim.envs.stand_in import standing_in
+from rlshim.errors import CheckpointError
 from rlshim.policies.league import League
-from rlshim.releases import checkpoints as layout
+from rlshim.releases.checkpoints import WITHOUT_WORKERS
 from rlshim.releases.installed import installed_profile
 from rlshim.releases.span import minor_of
-from rlshim.results.recorder import recorder_of, restoring, view_config_of
+from rlshim.results.recorder import recorder_of, restoring, view_config_in, view_config_of
 from rlshim.stacks import Algorithm, stack_of
 from rlshim.weights.files import read_inert, reading
+from rlshim.weights.places import Remote, place_of, scratch_in
 
 PROFILE = installed_profile()
 _INSTEAD = "Build the algorithm here, and move the weights with rlshim.import_weights(algo, path)."
 
 
 def save(algo: Algorithm, folder: str | os.PathLike[str]) -> str:
-    """Write a new checkpoint inside `folder` and return its path. Earlier ones stay."""
-    parent = as_path(folder)
+    """Write a new checkpoint inside a folder or below a URI, and return where. Earlier ones stay."""
+    parent = place_of(folder)
     try:
-        parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".saving-", dir=parent) as scratch:
-            staging = Path(scratch, "checkpoint")
-            staging.mkdir()
-            algo.save(str(staging))
-            written = locate(staging)
-            write_config(algo, written)
-            league.write(algo, written)
-            manifest.write(written, _contents(algo))
-            for file in filter(Path.is_file, written.rglob("*")):
-                with file.open("r+b") as stream:
-                    os.fsync(stream.fileno())
-            number = max([algo.iteration, *(number + 1 for number, _ in numbered(parent))])
-            return str(written.rename(parent / f"checkpoint_{number:06d}"))
+        if isinstance(parent, Remote):
+            with tempfile.TemporaryDirectory() as temporary:
+                return upload(_write(algo, Path(temporary)), parent, algo.iteration)
+        with scratch_in(parent) as scratch:
+            written = _write(algo, scratch)
+            while True:
+                number = max([algo.iteration, *(number + 1 for number, _ in numbered(parent))])
+                target = parent / f"checkpoint_{number:06d}"
+                try:
+                    return str(written.rename(target))
+                except OSError:
+                    if not target.is_dir():  # or else another saver has just taken the number
+                        raise
     except OSError as error:
         raise CheckpointError(
             f"Saving to {parent} failed ({error}). Earlier checkpoints there are whole."
         ) from error
 
 
+def _write(algo: Algorithm, scratch: Path) -> Path:
+    staging = scratch / "checkpoint"
+    staging.mkdir()
+    algo.save(str(staging))
+    written = locate(staging)
+    write_config(algo, written)
+    league.write(algo, written)
+    manifest.write(written, _contents(algo))
+    for file in filter(Path.is_file, written.rglob("*")):
+        with file.open("r+b") as stream:
+            os.fsync(stream.fileno())
+    return written
+
+
 def _contents(algo: Algorithm) -> dict[str, Any]:
     stack, view_config, recorder = stack_of(algo), view_config_of(algo), recorder_of(algo)
-    policies = {}
-    for policy_id in stack.policy_ids(algo):
-        try:
-            policies[policy_id] = live.take_snapshot(algo, policy_id).description()
-        except RlshimError:
-            continue  # it cannot move between releases, but RLlib can still restore it
     codecs = {
         policy_id: {
             r: type(view_config.policy_codec(r, s, policy_id)).__name__ for r, s in spaces.items()
@@ -67,7 +79,7 @@ def _contents(algo: Algorithm) -> dict[str, Any]:
         if view_config
     }
     return {
-        **{"stack": stack.name, "codecs": codecs, "policies": policies},
+        **{"stack": stack.name, "codecs": codecs, "policies": live.descriptions(algo)},
         "iteration": algo.iteration,
         "env_steps": recorder.steps_before if recorder else stack.steps_sampled(algo),
     }
@@ -111,7 +123,7 @@ def _restore(algo: Algorithm, stored: Stored) -> None:
             folder
         ) as path:
             algo.restore(path)
-    except RlshimError:
+    except Exception:
         for name, snapshot in before.items():
             live.put(algo, name, snapshot.tensors, snapshot.filters or [])
         raise
@@ -144,13 +156,14 @@ def from_checkpoint(path: Any, policy_id: str | None = None) -> Any:
             f"{stored.folder} has no policy {policy_id!r}: {list(stored.snapshots)}."
         )
     if not stored.is_whole:
-        with reading(stored.folder), readable_simplex():
-            return stored.stack.load_policy(stored.folder)
-    if policy_id is not None and (stored.folder / layout.POLICIES / policy_id).is_dir():
-        return from_checkpoint(stored.folder / layout.POLICIES / policy_id)
+        return _alone(stored, next(iter(stored.snapshots)), stored.folder, None)
     with reading(stored.folder), readable_simplex():
         cls, config = class_and_config(stored.folder)
-    algo = cls(config=config)
+    own_folder = policy_id and stored.stack.policy_folder(stored.folder, policy_id)
+    if policy_id and own_folder:
+        return _alone(stored, policy_id, own_folder, config)
+    with standing_in(policy_id is not None):
+        algo = cls(config=config if policy_id is None else {**config, **WITHOUT_WORKERS})
     try:
         _restore(algo, stored)
         if policy_id is None:
@@ -160,6 +173,26 @@ def from_checkpoint(path: Any, policy_id: str | None = None) -> Any:
         algo.stop()
         raise
     algo.stop()
+    return _for_actor(policy, stored, policy_id, config)
+
+
+def _alone(stored: Stored, policy_id: str, folder: Path, config: Any) -> Any:
+    with reading(folder), readable_simplex():
+        return _for_actor(stored.stack.load_policy(folder), stored, policy_id, config)
+
+
+def _for_actor(policy: Any, stored: Stored, policy_id: str, config: Any) -> Any:
+    snapshot, own = stored.snapshots[policy_id], config or getattr(policy, "config", None)
+    view_config = view_config_in(own) if isinstance(own, dict) or config else None
+    saved = stored.folder / league.FILE
+    likes = pickle.loads(saved.read_bytes()).likes if saved.is_file() else {}
+    beside = (
+        view_config,
+        likes.get(policy_id, policy_id),
+        snapshot.filters or [],
+        snapshot.normalize_actions is not False,
+    )
+    vars(policy)["rlshim_detached"] = Detached(policy_id, stored.stack, config, *beside)
     return policy
 
 

@@ -20,6 +20,7 @@ CURRENT = {
     "envs.adapt": ("create_adapted",),
     "envs.base": ("Env", "MultiAgentEnv"),
     "envs.handover.noticing": ("ResetHook",),
+    "envs.stand_in": ("StandIn",),
     "networks.layout": ("Layout", "Leaf"),
     "networks.network": ("Network",),
     "policies.encoding": ("TrainingViewConfig",),
@@ -47,7 +48,7 @@ FORMER: dict[str, dict[str, str]] = {
         for kind in ("MultiAgent", "SingleAgent")
     },
     "training": {},
-    "training.actor": {"Actor": "algo.actor"},
+    "training.actor": {"Actor": "acting.actor"},
     "training.callbacks": dict.fromkeys(("Callbacks", "Episode"), "results.callbacks"),
     "training.config": dict.fromkeys(CURRENT["config.algorithm_config"], "config.algorithm_config"),
     "training.encoding": {

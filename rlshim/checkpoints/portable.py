@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import os
-import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Iterable
 
 from rlshim.checkpoints import live
-from rlshim.checkpoints.location import as_path
 from rlshim.checkpoints.stored import Stored
 from rlshim.errors import CheckpointError, RlshimWarning
 from rlshim.policies.mapping import mapping_of
-from rlshim.releases import checkpoints as layout
 from rlshim.stacks import Algorithm, stack_of
 from rlshim.weights import weights_file
+from rlshim.weights.places import Remote, place_of
 from rlshim.weights.snapshot import Snapshot, mismatches, unknowns
 
 
@@ -30,8 +28,9 @@ def export_weights(
     A checkpoint may be of any release. Nothing in it is run.
     """
     snapshots = _snapshots(algo_or_checkpoint, policies)
-    weights_file.write(as_path(file), snapshots)
-    return str(as_path(file))
+    place = place_of(file)
+    weights_file.write(place, snapshots)
+    return getattr(place, "uri", str(place))
 
 
 def import_weights(
@@ -88,18 +87,15 @@ def _snapshots(source: Any, chosen: Iterable[str] | None) -> dict[str, Snapshot]
     if is_algorithm:
         found: dict[str, Any] = dict.fromkeys(stack_of(source).policy_ids(source))
     else:
-        found = _read(as_path(source))
+        found = _read(place_of(source))
     names = list(found if chosen is None else [chosen] if isinstance(chosen, str) else chosen)
     if not names or not set(names) <= set(found):
         raise CheckpointError(f"The policies {names} were asked for; there are {list(found)}.")
-    return {n: live.take_snapshot(source, n) if is_algorithm else found[n] for n in names}
+    return {n: live.whole_snapshot(source, n) if is_algorithm else found[n] for n in names}
 
 
-def _read(path: Path) -> dict[str, Snapshot]:
-    is_rllibs = path.name in layout.STATE_FILES or re.fullmatch(layout.SINGLE_FILE, path.name)
-    if path.is_file() and not is_rllibs:
-        return weights_file.read(path)
-    return Stored(path).snapshots
+def _read(place: Path | Remote) -> dict[str, Snapshot]:
+    return weights_file.read(place) if weights_file.is_one(place) else Stored(place).snapshots
 
 
 def _warn_of_unknowns(policy_id: str, source: Snapshot) -> None:

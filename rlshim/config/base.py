@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Iterator, Mapping, TypeVar
 
 from rlshim.config import inheritance
 from rlshim.config.edits import HandedOut, WithDefaults, copied
+from rlshim.config.nodes import check_nodes
 from rlshim.config.resolution import Resolution
 from rlshim.config.values_read import defaults_of_entries, value_of
 from rlshim.errors import ConfigWarning
@@ -78,6 +79,7 @@ class ConfigBase(Forwarding):
 
         Makes one env to read its spaces, and closes it.
         """
+        check_nodes()
         resolution = self._resolved()
         for remark in (*resolution.adjustments, *resolution.cautions):
             _LOG.warning("rlshim: %s", remark)

@@ -12,7 +12,7 @@ from ray.tune import registry
 
 from rlshim.envs.adapt import own_context, view_of
 from rlshim.envs.creation import create
-from rlshim.envs.stand_in import Description, StandIn
+from rlshim.envs.stand_in import Description, StandIn, is_standing_in
 from rlshim.envs.view.single_agent import SingleAgentView
 from rlshim.errors import ConfigError
 from rlshim.policies.encoding import TrainingViewConfig
@@ -33,6 +33,10 @@ class EnvEntry:
         handle = find_sampler()
         if handle and handle.evaluates:
             view_config = view_config.evaluation or view_config
+        if is_standing_in.get() and view_config.multi_agent is not None:
+            return view_of(
+                StandIn(view_config.spaces_alone()), view_config, view_config.multi_agent
+            )
         is_main = not (handle and (handle.worker_index or handle.evaluates))
         if view_config.stand_in and is_main and not getattr(env_config, "worker_index", 0):
             return view_of(StandIn(view_config.stand_in), view_config, view_config.multi_agent)

@@ -11,7 +11,7 @@ from ray import tune
 
 from rlshim.config.env_entry import creator_for, entry_class
 from rlshim.config.inheritance import left_behind, without
-from rlshim.config.sample_env import sample_view
+from rlshim.config.sample_env import has_stated_spaces, sample_view, without_env
 from rlshim.config.translation import SETTLED_ELSEWHERE, translate
 from rlshim.envs.adapt import view_of
 from rlshim.envs.stand_in import StandIn
@@ -47,6 +47,9 @@ class Resolution:
         self.settings = settings = {"framework": "torch", **settings}
         self.stack = choose_stack(algorithm, settings)
         context = BuildContext(algorithm, self.stack.name)
+        if settings.get("env") is None and has_stated_spaces(settings):
+            settings.update(without_env(settings))
+            self.added["num_env_runners"] = "there is no env to sample"
         sample = sample_view(settings, context)
         try:
             self.context = context._replace(multi_agent=isinstance(sample, MultiAgentView))
@@ -100,6 +103,7 @@ class Resolution:
         found = {name: planner.blueprint(name, self._own_settings(name)) for name in self._policies}
         self._blueprints = {name: blueprint for name, blueprint in found.items() if blueprint}
         config.set_layouts({name: blueprint.layout for name, blueprint in self._blueprints.items()})
+        config.networks = {n: b.network_as_data() for n, b in self._blueprints.items() if b.network}
         filters = (self._own_settings(name).get("observation_filter") for name in self._blueprints)
         config.is_filtered = any(kind not in (None, "NoFilter") for kind in filters)
         self.warnings.update(planner.warnings)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Mapping
 from typing import Any, Callable
 
 import ray
@@ -17,6 +19,7 @@ from rlshim.errors import RlshimError
 from rlshim.settings.context import BuildContext
 from rlshim.spaces.library import gym, kind_of
 from rlshim.spaces.roles import ROLES
+from rlshim.stacks.records import DEFAULT_POLICY
 
 
 def sample_view(settings: dict[str, Any], context: BuildContext) -> View:
@@ -32,6 +35,42 @@ def sample_view(settings: dict[str, Any], context: BuildContext) -> View:
             raise
         return _standing_in(_ask_a_runner(creator, env_config, workers, settings))
     return adapt(env)
+
+
+def has_stated_spaces(settings: dict[str, Any]) -> bool:
+    return all(None not in spaces for spaces in _stated_spaces(settings).values())
+
+
+def _stated_spaces(settings: dict[str, Any]) -> dict[str | None, list[Any]]:
+    """By policy, or under None for a single agent."""
+    policies, found = settings.get("policies") or {None: None}, {}
+    for name in policies:
+        spec = policies[name] if isinstance(policies, Mapping) else None
+        if not callable(spec):
+            own = (
+                spec[1:3]
+                if isinstance(spec, (tuple, list))
+                else [getattr(spec, f"{r}_space", None) for r in ROLES]
+            )
+            found[name] = [
+                settings.get(f"{r}_space") if space is None else space
+                for r, space in zip(ROLES, own)
+            ]
+    return found
+
+
+def without_env(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings for a config that only restores and acts. Each policy gets an agent of its name."""
+    stated = _stated_spaces(settings)
+    if list(stated) in ([None], [DEFAULT_POLICY]):
+        description = dict(zip((f"{role}_space" for role in ROLES), *stated.values()))
+    else:
+        description = {
+            f"{r}_spaces": {n: both[i] for n, both in stated.items()} for i, r in enumerate(ROLES)
+        }
+        description.update(possible_agents=list(stated), starters=list(stated))
+    unused: dict[str, Any] = {"num_env_runners": 0, "policy_mapping_fn": None, "env_config": {}}
+    return {"env": functools.partial(StandIn, description), **unused}
 
 
 def _is_described(creator: Any, settings: dict[str, Any]) -> bool:

@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Any, Mapping
 
-from rlshim.checkpoints import league, native
+from rlshim.checkpoints import league, live, native
 from rlshim.checkpoints.manifest import TRIAL_COUNTS
 from rlshim.checkpoints.repairs import readable_simplex, restorable_path
 from rlshim.checkpoints.saved_config import write_config
@@ -47,7 +47,9 @@ class Trial:
         league.write(self, checkpoint_dir)
         recorder: Any = recorder_of(self)
         counts = {"iteration": self.iteration, "env_steps": recorder.steps_before}
-        Path(checkpoint_dir, TRIAL_COUNTS).write_text(json.dumps(counts))
+        Path(checkpoint_dir, TRIAL_COUNTS).write_text(
+            json.dumps({**counts, "policies": live.descriptions(self)})
+        )
         return super().save_checkpoint(checkpoint_dir)  # type: ignore[misc]
 
     def load_checkpoint(self, checkpoint: str) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 from collections.abc import Mapping
-from typing import Any, Dict
+from typing import Any, Dict, Iterator
 
 from rlshim.envs.view.extras import flat_state
 from rlshim.envs.view.multi_agent import MultiAgentView
@@ -50,13 +52,25 @@ class StandIn:
         own = vars(self)
         if "possible_agents" not in own:
             return own["observation_space"].sample(), {}
-        return {
-            a: own["observation_spaces"][a].sample()
-            for a in own["starters"] or own["possible_agents"]
-        }, {}
+        agents = own.get("starters") or own["possible_agents"]
+        spaces = own.get("observation_spaces") or dict.fromkeys(agents, own["observation_space"])
+        return {agent: spaces[agent].sample() for agent in agents}, {}
 
     def step(self, action: Any) -> Any:
         raise EnvError(
-            "This process has no env, only its spaces. Sample on remote runners: set "
+            "This process has no env, only its spaces. To sample, give the config an env, and set "
             "num_env_runners, and evaluation_num_env_runners if you evaluate."
         )
+
+
+is_standing_in = contextvars.ContextVar("is_standing_in", default=False)
+
+
+@contextlib.contextmanager
+def standing_in(is_wanted: bool) -> Iterator[None]:
+    """The algorithms that rlshim's configs build in here make no env."""
+    token = is_standing_in.set(is_wanted)
+    try:
+        yield
+    finally:
+        is_standing_in.reset(token)

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from rlshim.helpers.misfit import Misfit
+
 
 class Layout(NamedTuple):
     """The observation comes first, then the critic's state, then a mask that came with the info."""
@@ -53,3 +57,20 @@ def leaves_of(nested: Any) -> list[Any]:
     found: list[Any] = []
     map_leaves(found.append, nested)
     return found
+
+
+def flat_mask(given: Any, choices: tuple[int, ...]) -> Any:
+    """Those of a MultiDiscrete's entries may come one by one, or end to end."""
+    is_split = isinstance(given, (tuple, list)) and len(given) and np.ndim(given[0])
+    mask = np.concatenate([np.ravel(part) for part in given]) if is_split else np.ravel(given)
+    if mask.size != sum(choices):
+        raise Misfit(f"{sum(choices)} entries, one for each action", str(mask.size))
+    if mask.dtype.kind not in "biuf" or not mask.min() >= 0:
+        raise Misfit("1 for each allowed action and 0 for the others", f"{given!r:.80}")
+    return mask
+
+
+def allows_an_action(mask: Any, choices: tuple[int, ...]) -> bool:
+    if len(choices) == 1:
+        return bool(mask.any())
+    return all(part.any() for part in np.split(mask, np.cumsum(choices)[:-1]))

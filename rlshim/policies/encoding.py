@@ -56,6 +56,7 @@ class TrainingViewConfig(ViewConfig):
 
     keeps_totals = True
     multi_agent: bool | None = None
+    networks: dict[str, dict[str, Any]] = {}  # how each `Network` is built, as far as JSON can tell
     agents: tuple[AgentID, ...] = ()  # the declared ones
     stand_in: Description | None = None  # for an env that the main process cannot make
     evaluation: TrainingViewConfig | None = None  # where it differs
@@ -119,6 +120,17 @@ class TrainingViewConfig(ViewConfig):
             return not (self.scripts and self.is_always_scripted(agent))
         return any(
             all(own[role] == spaces(role) for role in own) for own in self.own_spaces.values()
+        )
+
+    def spaces_alone(self) -> Description:
+        """An env with the first policy's spaces, for a sampler that takes the others from the config."""
+        spaces = {
+            f"{role}_space": own for role, own in next(iter(self.own_spaces.values())).items()
+        }
+        return (
+            {**spaces, "possible_agents": list(self.agents) or ["agent"]}
+            if self.multi_agent
+            else spaces
         )
 
     def is_always_scripted(self, agent: AgentID) -> bool:

@@ -31,6 +31,9 @@ class League:
     frozen: dict[str, Any] = dataclasses.field(default_factory=dict)  # their filters' figures
     leaving: list[str] = dataclasses.field(default_factory=list)  # removed, but still playing
     kept: dict[tuple[bool, str], Callable[[Any], object]] = dataclasses.field(default_factory=dict)
+    # By policy, the env steps at which it was added, and later those until which it must stay.
+    added_at: dict[str, int] = dataclasses.field(default_factory=dict)
+    stays_until: dict[str, int] = dataclasses.field(default_factory=dict)
     version: str | None = None  # None: nothing has changed
 
     def changed(self, **fields: Any) -> League:
@@ -59,7 +62,8 @@ def settle(algo: Algorithm, league: League) -> set[str]:
     """Make learners and samplers follow it. Returns the policies that some sampler had to add."""
     stack, existing = stack_of(algo), stack_of(algo).policy_ids(algo)
     unwanted = [name for name in existing if name not in league.policies]
-    playing: set[str] = set()
+    steps = stack.steps_sampled(algo) or 0
+    playing = {name for name in unwanted if steps < league.stays_until.get(name, 0)}
     for evaluation in (False, True) if unwanted else ():
         playing.update(
             *stack.on_samplers(algo, functools.partial(_playing, stack.name), evaluation=evaluation)

@@ -39,3 +39,11 @@ EXPERIMENT_OPTIONS = {
     },
     **{name: name for name in ("checkpoint_score_order", "frameworks", "pass_criteria", "verbose")},
 }
+
+# Up to Ray 2.0 a policy comes only out of a built algorithm, which then needs none of these.
+WITHOUT_WORKERS = {
+    "num_workers": 0,
+    "num_gpus": 0,
+    "evaluation_num_workers": 0,
+    "evaluation_interval": None,
+}

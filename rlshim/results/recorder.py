@@ -221,6 +221,13 @@ def view_config_of(algo: Algorithm) -> TrainingViewConfig | None:
     return None if recorder is None else recorder._setup.view_config
 
 
+def view_config_in(config: Any) -> TrainingViewConfig | None:
+    """In RLlib's own config, as a checkpoint holds it."""
+    keys = config if isinstance(config, dict) else vars(config)
+    callbacks = keys.get("callbacks_class") or keys.get("callbacks")
+    return getattr(getattr(callbacks, "rlshim_setup", None), "view_config", None)
+
+
 def configured_like(algo: Algorithm, policy_id: str) -> str | None:
     """The policy of rlshim's config whose spaces and codecs this one has."""
     config = view_config_of(algo)

@@ -12,16 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from rlshim.helpers.misfit import Misfit, as_array
 from rlshim.spaces.convert import Box, Discrete, MultiDiscrete, Tuple, dict_of
 from rlshim.spaces.library import kind_of
-
-
-class Misfit(Exception):
-    """A value that its space cannot hold. `path` grows as the error leaves nested spaces."""
-
-    def __init__(self, expected: str, found: str) -> None:
-        super().__init__(expected, found)
-        self.expected, self.found, self.path = expected, found, ""
 
 
 class Codec:
@@ -38,24 +31,6 @@ class Codec:
 
     def decode(self, value: Any) -> Any:
         return value
-
-
-def as_array(value: Any, shape: tuple[int, ...], dtype: Any) -> Any:
-    """A copy of `value` with this shape and dtype, unless that would change its meaning."""
-    try:
-        given = np.asarray(value)
-        if given.dtype.kind not in "biuf":
-            raise TypeError
-    except (TypeError, ValueError):
-        raise Misfit(f"numbers of shape {shape}", f"{value!r:.80}") from None
-    if given.shape != shape:
-        if given.size != 1 or np.prod(shape) != 1:
-            raise Misfit(f"shape {shape}", f"shape {given.shape}")
-        given = given.reshape(shape)
-    array = given.astype(dtype)
-    if array.dtype.kind != "f" and not np.array_equal(array, given):
-        raise Misfit(f"values that {array.dtype} can hold", f"{given[array != given][0]}")
-    return array
 
 
 class ArrayCodec(Codec):

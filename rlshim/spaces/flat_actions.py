@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlshim.errors import SpaceError
-from rlshim.spaces.codecs import Codec, Misfit, NestedCodec, as_array, children_of, plain_codec
+from rlshim.helpers.misfit import Misfit, as_array
+from rlshim.spaces.codecs import Codec, NestedCodec, children_of, plain_codec
 from rlshim.spaces.convert import Box, Discrete, MultiDiscrete, Tuple
 from rlshim.spaces.flat_observations import assemble, at, leaf_codecs, no_encoding
 from rlshim.spaces.library import kind_of
@@ -28,7 +29,7 @@ class Head(NamedTuple):
     scales: bool = False  # its real numbers are meant to run from -1 to 1
 
 
-class _Vector(Codec):
+class Vector(Codec):
     """A leaf as one vector, less an offset: of choices if `sizes` is given, else of reals."""
 
     def __init__(self, space: Any, sizes: Any = None, offset: Any = 0) -> None:
@@ -47,7 +48,7 @@ class _Vector(Codec):
         return self._plain.decode((np.asarray(value) + self._offset).reshape(self._shape))
 
 
-class _Shares(Codec):
+class Shares(Codec):
     """A Simplex as weights from 0 to 1, which are scaled to sum to one."""
 
     def __init__(self, space: Any) -> None:
@@ -65,7 +66,7 @@ class _Shares(Codec):
         return (weights / weights.sum(-1, keepdims=True)).astype(self._dtype)
 
 
-class _PartlyBounded(Codec):
+class PartlyBounded(Codec):
     """RLlib scales no entry of a Box that has an infinite bound, so that is done here.
 
     An entry with one bound is moved to that bound, if it would otherwise start beyond it.
@@ -94,15 +95,15 @@ class _PartlyBounded(Codec):
 def _with_scaling(codec: Codec) -> Codec:
     if isinstance(codec, NestedCodec):
         parts = {key: _with_scaling(part) for key, part in codec.parts.items()}
-        is_by_position = isinstance(codec, _ByPosition)
-        return _ByPosition(parts) if is_by_position else NestedCodec(parts, is_tuple=codec.is_tuple)
+        is_by_position = isinstance(codec, ByPosition)
+        return ByPosition(parts) if is_by_position else NestedCodec(parts, is_tuple=codec.is_tuple)
     if kind_of(codec.space) != "Box" or codec.space.is_bounded():
         return codec
-    scaled = _PartlyBounded(codec)
+    scaled = PartlyBounded(codec)
     return codec if scaled.space == codec.space else scaled
 
 
-class _ByPosition(NestedCodec):
+class ByPosition(NestedCodec):
     """A Dict as a Tuple, because RLlib sorts the keys of a Dict and stores them as text."""
 
     def __init__(self, parts: dict[Any, Codec]) -> None:
@@ -116,7 +117,7 @@ class _ByPosition(NestedCodec):
         return super().decode(dict(zip(self.parts, value)))
 
 
-class _Joined(Codec):
+class Joined(Codec):
     """Nested leaves of one kind, all choices or all reals, end to end in one vector."""
 
     def __init__(self, nested: Codec) -> None:
@@ -140,7 +141,7 @@ class _Joined(Codec):
         return assemble(self._nested, decoded)
 
 
-class _Enumerated(Codec):
+class Enumerated(Codec):
     """Each combination of a MultiDiscrete as one choice."""
 
     def __init__(self, inner: Codec) -> None:
@@ -161,11 +162,11 @@ def action_codec(space: Any, head: Head) -> Codec:
     if isinstance(codec, NestedCodec) and not head.nested:
         if "Box" in kinds and len(kinds) > 1:
             raise _beyond(head, space, "mixes choices with real numbers")
-        codec = _Joined(codec)
+        codec = Joined(codec)
     if kind_of(codec.space) == "MultiDiscrete" and not head.multi_discrete and head.discrete:
         if np.prod(codec.space.nvec, dtype=float) > _MOST_COMBINATIONS:
             raise _beyond(head, space, f"has more than {_MOST_COMBINATIONS} combinations")
-        codec = _Enumerated(codec)
+        codec = Enumerated(codec)
     if "Box" in kinds and not head.box:
         raise _beyond(head, space, "holds real numbers")
     if kinds - {"Box"} and not head.discrete:
@@ -178,24 +179,24 @@ def _rebuild(space: Any, head: Head, path: tuple[Any, ...]) -> Codec:
     if children:
         parts = {key: _rebuild(child, head, (*path, key)) for key, child in children.items()}
         if kind == "Dict" and not all(isinstance(key, str) for key in parts):
-            return _ByPosition(parts)
+            return ByPosition(parts)
         return NestedCodec(parts, is_tuple=kind == "Tuple")
     if kind == "Simplex":
-        return _Shares(space)
+        return Shares(space)
     if kind == "MultiBinary":
-        return _Vector(space, np.full(space.shape, 2))
+        return Vector(space, np.full(space.shape, 2))
     if kind == "MultiDiscrete" and len(space.shape) != 1:
-        return _Vector(space, space.nvec)
+        return Vector(space, space.nvec)
     if kind == "Box" and np.dtype(space.dtype).kind != "f":
         low, high = np.ravel(space.low).astype(float), np.ravel(space.high).astype(float)
         if head.discrete and (high - low < _MOST_CHOICES).all():
-            return _Vector(space, (high - low + 1).astype(int), np.ravel(space.low).astype(int))
+            return Vector(space, (high - low + 1).astype(int), np.ravel(space.low).astype(int))
         if max(np.abs(low).max(), np.abs(high).max()) > _FLOAT32_INTEGERS:
             why = f"whose integers past {_FLOAT32_INTEGERS} no model can emit exactly"
             raise no_encoding("action", path, space, why)
-        return _Vector(space)
+        return Vector(space)
     if kind == "Box" and (len(space.shape) > 1 or np.dtype(space.dtype).itemsize < 4):
-        return _Vector(space)
+        return Vector(space)
     if kind in ("Box", "Discrete", "MultiDiscrete"):
         return plain_codec(space, action=True)
     raise no_encoding("action", path, space, "which no model can emit faithfully")

@@ -7,8 +7,9 @@ from typing import Any, Iterator
 import numpy as np
 
 from rlshim.errors import SpaceError
+from rlshim.helpers.misfit import Misfit
 from rlshim.networks.layout import Leaf
-from rlshim.spaces.codecs import Codec, Misfit, NestedCodec, children_of, plain_codec
+from rlshim.spaces.codecs import Codec, NestedCodec, children_of, plain_codec
 from rlshim.spaces.convert import Box
 from rlshim.spaces.library import kind_of
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rlshim.networks.layout import Layout, leaves_of
-from rlshim.spaces.codecs import Codec, Misfit
+from rlshim.networks.layout import Layout, allows_an_action, flat_mask, leaves_of
+from rlshim.spaces.codecs import Codec
 from rlshim.spaces.convert import Box
 from rlshim.spaces.flat_observations import FlatCodec
 
@@ -51,17 +51,4 @@ class PackedCodec(Codec):
         mask = flat_mask(given, layout.choices)
         if layout.appended_mask:
             encoded[layout.mask] = mask > 0
-        if len(layout.choices) == 1:
-            return bool(mask.any())
-        return all(part.any() for part in np.split(mask, np.cumsum(layout.choices)[:-1]))
-
-
-def flat_mask(given: Any, choices: tuple[int, ...]) -> Any:
-    """Those of a MultiDiscrete's entries may come one by one, or end to end."""
-    is_split = isinstance(given, (tuple, list)) and len(given) and np.ndim(given[0])
-    mask = np.concatenate([np.ravel(part) for part in given]) if is_split else np.ravel(given)
-    if mask.size != sum(choices):
-        raise Misfit(f"{sum(choices)} entries, one for each action", str(mask.size))
-    if mask.dtype.kind not in "biuf" or not mask.min() >= 0:
-        raise Misfit("1 for each allowed action and 0 for the others", f"{given!r:.80}")
-    return mask
+        return allows_an_action(mask, layout.choices)

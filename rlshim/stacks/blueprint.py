@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import json
 from typing import Any
 
 from rlshim.helpers.signatures import Parameters
@@ -22,6 +24,20 @@ class Blueprint:
     network_config: dict[str, Any] = dataclasses.field(default_factory=dict)
     leaves: Any = None
     is_recurrent: bool = False
+
+    def network_as_data(self) -> dict[str, Any]:
+        assert self.network is not None
+        plain = {}
+        for name, value in self.network_config.items():
+            with contextlib.suppress(TypeError, ValueError):
+                plain[name] = json.loads(json.dumps(value))
+        lost = sorted(self.network_config.keys() - plain.keys())
+        return {
+            "name": self.network.__name__,
+            "num_outputs": self.arguments["num_outputs"],
+            "config": plain,
+            "lost": lost,
+        }
 
     def runner(self) -> Any:
         from rlshim.networks.runner import NetworkRunner

@@ -40,7 +40,12 @@ class Inference(ABC):
 
     observation_space: Any
     action_space: Any
-    is_recurrent: bool
+    remembers: bool
+    epsilon: float | None = None  # how often it explores, if it is epsilon-greedy
+
+    @abstractmethod
+    def filters(self) -> dict[Hashable, Any]:
+        """By agent, or under None for all."""
 
     @abstractmethod
     def decide(
@@ -315,6 +320,10 @@ class Stack(ABC):
     @abstractmethod
     def inference(self, algo: Algorithm, policy_id: str) -> Inference: ...
 
+    @abstractmethod
+    def detached_inference(self, policy: Any, config: Any, filters: dict[Any, Any]) -> Inference:
+        """For a Policy or RLModule that no sampler holds. `config` is its algorithm's, or None."""
+
     # league.py
 
     @abstractmethod
@@ -362,6 +371,10 @@ class Stack(ABC):
     @abstractmethod
     def read_checkpoint(self, contents: Contents) -> None:
         """Fill in the policies and counts from `contents.folder`, without running anything."""
+
+    @abstractmethod
+    def policy_folder(self, folder: Path, policy_id: str) -> Path | None:
+        """Inside a whole checkpoint, if the policy can be loaded from one alone."""
 
     @abstractmethod
     def load_policy(self, folder: Path) -> object:

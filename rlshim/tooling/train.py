@@ -8,7 +8,6 @@ import re
 import shutil
 import sys
 import warnings
-from pathlib import Path
 from typing import Any, Callable, Iterator, Sequence
 
 import ray
@@ -23,6 +22,7 @@ from rlshim.errors import ConfigError, ConfigWarning
 from rlshim.results.metrics import Metrics, metrics
 from rlshim.settings.values import cleaned
 from rlshim.tooling.env_loading import load_env
+from rlshim.weights.places import Remote, place_of
 
 _CARRIED_OUT = ("checkpoint_every", "keep", "output", "num_samples", "restore", "always")
 
@@ -74,23 +74,26 @@ class Training:
     def run(self) -> None:
         if self._reached is None:
             self._say("There is no `stop` rule, so it trains until Ctrl-C.")
-        folder = Path(self._options.get("output") or "rlshim_results").expanduser()
-        folder /= re.sub(r"[^\w-]+", "_", self._name)
+        output, name = (
+            place_of(self._options.get("output") or "rlshim_results"),
+            re.sub(r"[^\w-]+", "_", self._name),
+        )
         for number, point in enumerate(self._points):
             if point or len(self._points) > 1:
                 self._say(f"Trial {number + 1} of {len(self._points)}: {point}")
             self.trials.append({"settings": point, "iterations": [], "checkpoint": None})
             config = self._search.filled(point)
+            below = f"{name}/trial_{number}" if len(self._points) > 1 else name
             with _cluster_for(config):
                 algo = config.build_algo()
                 try:
                     self._train(
-                        algo, folder / f"trial_{number}" if len(self._points) > 1 else folder
+                        algo, output.child(below) if isinstance(output, Remote) else output / below
                     )
                 finally:
                     algo.stop()
 
-    def _train(self, algo: Any, folder: Path) -> None:
+    def _train(self, algo: Any, folder: Any) -> None:
         trial, every = self.trials[-1], self._options["checkpoint_every"]
         if self._options.get("restore"):
             restore(algo, self._options["restore"])
@@ -113,12 +116,16 @@ class Training:
             raise
         self._save(algo, folder, saved)
 
-    def _save(self, algo: Any, folder: Path, saved: list[str]) -> None:
+    def _save(self, algo: Any, folder: Any, saved: list[str]) -> None:
         saved.append(save(algo, folder))
         self.trials[-1]["checkpoint"] = saved[-1]
         self._say(f"Saved {saved[-1]}")
         while self._options["keep"] and len(saved) > self._options["keep"]:
-            shutil.rmtree(saved.pop(0))
+            oldest = place_of(saved.pop(0))
+            if isinstance(oldest, Remote):
+                oldest.system.delete_dir(oldest.path)
+            else:
+                shutil.rmtree(oldest)
 
 
 def _as_data(figures: Metrics) -> dict[str, Any]:

@@ -12,15 +12,19 @@ from rlshim.errors import CheckpointError, RlshimError
 from rlshim.releases import checkpoints as layout
 from rlshim.weights import inert
 
+_NO_MEMORY = re.compile(r"out ?of ?memory|allocate memory", re.IGNORECASE)
+
 
 @contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: object) -> Iterator[None]:
     """A damaged file can fail in any way. Each becomes one error that names it."""
     try:
         yield
     except RlshimError:
         raise
     except Exception as error:
+        if isinstance(error, MemoryError) or _NO_MEMORY.search(f"{type(error).__name__} {error}"):
+            raise
         raise CheckpointError(
             f"{path} cannot be read: it is damaged, or is not what rlshim or RLlib wrote "
             f"({type(error).__name__}: {error!s:.200}). Use another copy or an earlier checkpoint."

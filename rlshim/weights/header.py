@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import platform
-from pathlib import Path
 from typing import Any
 
 from rlshim.errors import CheckpointError
@@ -17,7 +16,7 @@ def origin(format_: int) -> dict[str, Any]:
     return {"format": format_, "ray": ray, "python": platform.python_version()}
 
 
-def check_format(header: dict[str, Any], path: Path, newest: int) -> None:
+def check_format(header: dict[str, Any], path: object, newest: int) -> None:
     if header["format"] not in range(1, newest + 1):
         raise CheckpointError(
             f"{path} has the format version {header['format']!r}, and this rlshim reads up to "

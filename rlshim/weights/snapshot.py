@@ -7,6 +7,7 @@ from typing import Any, Iterator
 
 import numpy as np
 
+from rlshim.errors import ConfigError
 from rlshim.weights.layer_names import BY_NAME
 
 
@@ -23,6 +24,7 @@ class Snapshot:
     normalize_actions: bool | None = None
     # [agent or None, {count, mean, squares, clip, demean, destd}]; empty for no filter
     filters: list[list[Any]] | None = None
+    acting: dict[str, Any] | None = None  # what `Actor.load` needs besides
 
     def description(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "tensors"}
@@ -97,3 +99,16 @@ def _unbounded(described: Any) -> Any:
         return [_unbounded(part) for part in described]
     is_huge = isinstance(described, float) and abs(described) > 3e38
     return str(described * np.inf) if is_huge else described
+
+
+def filter_for(filters: dict[Any, Any], agent: Any) -> Any:
+    """Files name each agent by its text."""
+    for name in (agent, str(agent)):
+        if name in filters:
+            return filters[name]
+    if len(filters) != 1:
+        raise ConfigError(
+            "The new API stack keeps an observation filter for each agent, and this policy serves "
+            f"{list(filters)}. Pass one of them as agent_id."
+        )
+    return next(iter(filters.values()))

@@ -6,7 +6,7 @@ import hashlib
 import importlib
 import json
 import os
-import uuid
+import re
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,13 @@ from typing import Any
 import numpy as np
 
 from rlshim.errors import CheckpointError
+from rlshim.releases import checkpoints as layout
 from rlshim.weights.files import read_bytes, reading
 from rlshim.weights.header import check_format, checksum, origin
+from rlshim.weights.places import Remote, place_of, reaching, scratch_in
 from rlshim.weights.snapshot import Snapshot
 
-FORMAT = 1
+FORMAT = 2
 
 
 def _safetensors() -> Any:
@@ -35,7 +37,7 @@ def _checksum(header: dict[str, Any], tensors: dict[str, Any]) -> str:
     return checksum([header, digests])
 
 
-def write(path: Path, snapshots: dict[str, Snapshot]) -> None:
+def write(path: Path | Remote, snapshots: dict[str, Snapshot]) -> None:
     tensors = {
         f"{policy_id}/{name}": np.array(tensor, order="C")
         for policy_id, snapshot in snapshots.items()
@@ -48,24 +50,42 @@ def write(path: Path, snapshots: dict[str, Snapshot]) -> None:
     header = {**origin(FORMAT), "policies": policies}
     text = json.dumps({**header, "checksum": _checksum(header, tensors)})
     data = _safetensors().save(tensors, metadata={"rlshim": text})
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    if isinstance(path, Remote):
+        with reaching(path):
+            path.write(data)
+        return
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as stream:
-            stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(path)
+        with scratch_in(path.parent) as scratch:
+            with (scratch / "weights").open("wb") as stream:
+                stream.write(data)
+                stream.flush()
+                os.fsync(stream.fileno())
+            (scratch / "weights").replace(path)
     except OSError as error:
         raise CheckpointError(f"{path} cannot be written ({error}); it is as it was.") from error
-    finally:
-        if partial.exists():
-            partial.unlink()
 
 
-def read(path: Path) -> dict[str, Snapshot]:
+def is_one(path: Path | Remote) -> bool:
+    """Whatever its name: any file, but for the pickles and archives of a checkpoint."""
+    if isinstance(path, Remote):
+        with reaching(path):
+            return path.is_file()
+    is_rllibs = path.name in layout.STATE_FILES or re.fullmatch(layout.SINGLE_FILE, path.name)
+    if not (path.is_file() and is_rllibs):
+        return path.is_file()
+    with path.open("rb") as stream:
+        return stream.read(10)[8:] == b'{"'
+
+
+def read(given: Any) -> dict[str, Snapshot]:
+    path = place_of(given)
+    if not is_one(path):
+        raise CheckpointError(f"{path} is no weights file. Write one with rlshim.export_weights.")
+    if isinstance(path, Remote):
+        with reaching(path):
+            data = path.read()
     with reading(path):
-        data = read_bytes(path)
+        data = read_bytes(path) if isinstance(path, Path) else data
         tensors = _safetensors().load(data)
         # The library gives metadata only for a path; it is the JSON after an 8-byte length.
         outer = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])

@@ -1,21 +1,25 @@
 """Trains on this Ray, and leaves weights, a plain checkpoint and the outputs for `test_read`."""
 
+import json
 import os
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
-from rlshim import export_weights
-from tests.support import native
+from rlshim import Actor, export_weights
+from tests.support import deployed, native
 from tests.support.configs import built, tiny
 from tests.support.outputs import Mixed, Steering, outputs
+from tests.support.tasks import Plain
 
 EXCHANGE = Path(os.environ.get("RLSHIM_EXCHANGE", "exchange"))
 POLICY = "shared_policy"
 SETUPS = {
     "discrete": (Mixed, {"model_config": {"fcnet_hiddens": [8, 5], "vf_share_layers": False}}),
     "box": (Steering, {"model_config": {"vf_share_layers": True}}),
+    "network": (Steering, {"network": Plain}),
 }
 
 
@@ -35,3 +39,14 @@ def test_train_and_export(stack, local_ray):
             algo.save(str(folder / "plain"))
             np.save(folder / "outputs.npy", outputs(algo, stack, POLICY))
         assert not np.allclose(before, np.load(folder / "outputs.npy"))
+
+
+@pytest.mark.parametrize("name", deployed.SETUPS)
+def test_export_for_acting_without_ray(name, stack, local_ray):
+    folder = EXCHANGE / "acting" / "{}.{}-{}".format(*native.RAY, stack) / name
+    rows = deployed.observations_of(name)
+    with built(deployed.config_of(name, stack)) as algo:
+        algo.train()
+        export_weights(algo, folder / "weights.safetensors")
+        played = {"observations": rows, "actions": [Actor(algo).act(row) for row in rows]}
+    (folder / "played.json").write_text(json.dumps(played, default=lambda array: array.tolist()))

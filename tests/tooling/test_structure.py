@@ -26,7 +26,7 @@ LAYERS = [
         "stacks",
         "envs",
     ),
-    *("policies", "results", "checkpoints", "config", "algo", "tooling"),
+    *("policies", "results", "acting", "checkpoints", "config", "algo", "tooling"),
 ]
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

@@ -6,7 +6,8 @@ from typing import Any, Iterator, NamedTuple
 
 import numpy as np
 
-from rlshim.spaces.codecs import Codec, Misfit, NestedCodec
+from rlshim.helpers.misfit import Misfit
+from rlshim.spaces.codecs import Codec, NestedCodec
 from rlshim.spaces.library import kind_of
 
 _MOST_KEPT = 1024

@@ -12,7 +12,7 @@ from rlshim.envs.view.extras import Extras
 from rlshim.envs.view.journal import journal_of
 from rlshim.errors import DataLossWarning, EnvError
 from rlshim.helpers.forwarding import Forwarding
-from rlshim.spaces.codecs import Misfit
+from rlshim.helpers.misfit import Misfit
 from rlshim.stacks.sampler_handle import SamplerHandle, find_sampler
 
 
@@ -31,6 +31,8 @@ class View(Forwarding):
         self._totals = EpisodeTotals({})
         self._journal = journal_of(handle and handle.sampler)
         self._handle = handle
+        for function in self._journal.kept.values():
+            function(self.env)
         self._next_seed: int | None = None
         self._was_reset = False
         self._warned: set[str] = set()
@@ -102,8 +104,6 @@ class View(Forwarding):
         if not self._was_reset:
             self._handle = self._handle or find_sampler()
             self._journal = journal_of(self._handle and self._handle.sampler)
-            for function in self._journal.kept.values():
-                function(self.env)
             own = self._handle.next_seed() if self._handle else None
             if own is not None:
                 self._samplers_seed, seed = seed, own

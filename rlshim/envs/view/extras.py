@@ -9,8 +9,8 @@ import numpy as np
 from rlshim.envs.source.declarations import AgentID
 from rlshim.envs.source.dialects import ByAgent
 from rlshim.errors import EnvError
+from rlshim.helpers.misfit import Misfit
 from rlshim.networks.layout import leaves_of
-from rlshim.spaces.codecs import Misfit
 from rlshim.spaces.flat_observations import FlatCodec
 from rlshim.spaces.packed import PackedCodec
 from rlshim.weights.descriptions import running_stat

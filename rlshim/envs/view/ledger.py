@@ -14,7 +14,7 @@ import numpy as np
 
 from rlshim.envs.source.declarations import ALL, COMMON, AgentID
 from rlshim.envs.source.dialects import ByAgent, Step
-from rlshim.spaces.codecs import Misfit
+from rlshim.helpers.misfit import Misfit
 
 
 class Problem(NamedTuple):

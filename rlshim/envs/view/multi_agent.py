@@ -23,8 +23,8 @@ from rlshim.envs.view.older_forms import (
 )
 from rlshim.envs.view.scripted_agents import ScriptedAgents
 from rlshim.errors import EnvError
+from rlshim.helpers.misfit import Misfit
 from rlshim.releases.installed import installed_profile
-from rlshim.spaces.codecs import Misfit
 from rlshim.spaces.packed import PackedCodec
 from rlshim.stacks import BASE_ENV_STACK
 from rlshim.stacks.sampler_handle import SamplerHandle
@@ -251,4 +251,9 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
         message = f"{self._dialect.name}: {problem}"
         if problem.fatal:
             raise EnvError(message)
-        self._warn(problem.kind, message)
+        is_ghost = (
+            problem.kind == "unclaimed reward"
+            and self._roster.declares_agents
+            and not self._is_known(problem.agent)
+        )
+        self._warn("unknown agent" if is_ghost else problem.kind, message)

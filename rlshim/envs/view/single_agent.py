@@ -14,7 +14,8 @@ from rlshim.envs.view.episode_totals import EpisodeTotals
 from rlshim.envs.view.ledger import as_reward
 from rlshim.envs.view.older_forms import FIVE_VALUES, four_values_of_one
 from rlshim.errors import EnvError
-from rlshim.spaces.codecs import Codec, Misfit
+from rlshim.helpers.misfit import Misfit
+from rlshim.spaces.codecs import Codec
 from rlshim.spaces.convert import convert
 from rlshim.spaces.library import gym
 from rlshim.spaces.packed import PackedCodec

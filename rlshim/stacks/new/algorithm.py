@@ -5,14 +5,17 @@ from __future__ import annotations
 import functools
 from typing import Any, Callable, TypeVar
 
+from rlshim.errors import UnsupportedError
 from rlshim.releases.classes import member_name
 from rlshim.releases.results import LIFETIME_STEPS, SAMPLING
 from rlshim.settings.context import PROFILE
 from rlshim.stacks.interface import Algorithm, Inference, Sampler, Stack
+from rlshim.stacks.new.connectors import ConnectorFactory
 from rlshim.stacks.new.sampler import connector_named, modules_in
 from rlshim.stacks.optimizers import unwrap_scalars
 
 _Result = TypeVar("_Result")
+_OWN_RUNNER = "rlshim_runner"
 _STEPS_KEY = SAMPLING[0], LIFETIME_STEPS
 
 
@@ -26,7 +29,53 @@ class NewAlgorithm(Stack):
     def inference(self, algo: Algorithm, policy_id: str) -> Inference:
         from rlshim.stacks.new.inference import ModuleInference
 
-        return ModuleInference(self, self.local_sampler(algo), policy_id)
+        sampler = self.local_sampler(algo)
+        return ModuleInference(
+            modules_in(sampler.module)[policy_id],
+            self.spaces(sampler, policy_id)[:2],
+            (sampler._env_to_module.connectors, sampler._module_to_env.connectors),
+            functools.partial(self.filters, sampler, policy_id),
+            functools.partial(self.local_sampler, algo) if _OWN_RUNNER in vars(algo) else None,
+        )
+
+    def detached_inference(self, policy: Any, config: Any, filters: dict[Any, Any]) -> Inference:
+        from rlshim.stacks.new.inference import ModuleInference
+
+        described = policy if getattr(policy, "action_space", None) is not None else policy.config
+        factories = (
+            getattr(config, f"_{way}_connector", None) for way in ("env_to_module", "module_to_env")
+        )
+        before, after = (ConnectorFactory(False, each, filters=False)() for each in factories)
+        if any(type(each).__name__ == "FlattenObservations" for each in before):
+            raise UnsupportedError(
+                "A policy that was loaded alone does not tell the space that FlattenObservations "
+                "flattens. Load the algorithm with from_checkpoint(path), and give Actor that."
+            )
+        spaces = described.observation_space, described.action_space
+        return ModuleInference(policy, spaces, (before, after), lambda: filters)
+
+    def local_sampler(self, algo: Algorithm) -> Sampler:
+        """Under `create_local_env_runner=False`, one without an env that follows the learner."""
+        sampler = super().local_sampler(algo)
+        if sampler is not None:
+            return sampler
+        sampler, iteration = vars(algo).get(_OWN_RUNNER, (None, None))
+        if sampler is None:
+            sampler = self.group(algo).env_runner_cls(
+                config=algo.config, worker_index=0, spaces=algo.spaces
+            )
+        if iteration != algo.iteration:
+            sampler.module.set_state(algo.learner_group.get_weights())
+            if connector_named(sampler, "MeanStdFilter"):
+                _set_filter_state(super().on_samplers(algo, _filter_state)[0], True, sampler)
+            setattr(algo, _OWN_RUNNER, (sampler, algo.iteration))
+        return sampler
+
+    def on_samplers(
+        self, algo: Algorithm, function: Callable[[Sampler], _Result], *, evaluation: bool = False
+    ) -> list[_Result]:
+        own = [] if evaluation else vars(algo).get(_OWN_RUNNER, ())[:1]
+        return [*map(function, own), *super().on_samplers(algo, function, evaluation=evaluation)]
 
     def on_learners(
         self, algo: Algorithm, policy_id: str, function: Callable[[Any], _Result]

@@ -17,6 +17,10 @@ class NewCheckpoint(Stack):
     def read_checkpoint(self, contents: Contents) -> None:
         _read_modules(contents, module_states(contents.folder))
 
+    def policy_folder(self, folder: Path, policy_id: str) -> Path | None:
+        own = module_states(folder)[policy_id].parent
+        return own.parent if own.name == layout.EARLY_MODULE_FOLDER else own
+
     def load_policy(self, folder: Path) -> object:
         from ray.rllib.core.rl_module.rl_module import RLModule
 

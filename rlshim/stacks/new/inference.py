@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 import torch
@@ -11,9 +12,9 @@ import tree
 from ray.rllib.utils.numpy import flatten_inputs_to_1d_tensor
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, unbatch
 
-from rlshim.errors import ConfigError, UnsupportedError
-from rlshim.stacks.interface import Inference, Stack
-from rlshim.stacks.new.sampler import modules_in
+from rlshim.errors import UnsupportedError
+from rlshim.stacks.interface import Inference
+from rlshim.weights.snapshot import filter_for
 
 # Connectors that only move data between episodes and batches, which `decide` does itself.
 _PLUMBING = ("Add", "AgentToModuleMapping", "BatchIndividualItems", "NumpyToTensor", "Write")
@@ -21,22 +22,43 @@ _EXPLORATION_IS_OVER = 10**12  # a step count past the end of any schedule
 
 
 class ModuleInference(Inference):
-    def __init__(self, stack: Stack, sampler: Any, policy_id: str) -> None:
-        self._policy_id = policy_id
-        self._filters = functools.partial(stack.filters, sampler, policy_id)
-        self._module = module = modules_in(sampler.module)[policy_id]
-        self.observation_space, self.action_space, _ = stack.spaces(sampler, policy_id)
-        self.is_recurrent = bool(module.is_stateful())
+    def __init__(
+        self,
+        module: Any,
+        spaces: tuple[Any, Any],
+        connectors: tuple[list[Any], list[Any]],
+        filters: Callable[[], dict[Any, Any]],
+        refresh: Callable[[], object] | None = None,
+    ) -> None:
+        """`connectors` are those before the module, and those after it."""
+        self._module, self._filters, self._refresh = module, filters, refresh
+        self.observation_space, self.action_space = spaces
+        self.remembers = self.is_recurrent = bool(module.is_stateful())
+        schedule = getattr(module, "epsilon_schedule", None)
+        self.epsilon = (
+            None
+            if schedule is None
+            else float(copy.deepcopy(schedule).update(_EXPLORATION_IS_OVER))
+        )
+        for connector in connectors[1]:
+            if not type(connector).__module__.startswith("ray.rllib.connectors"):
+                raise UnsupportedError(
+                    f"Actor cannot repeat what the connector {type(connector).__name__} does to "
+                    "actions. Do that work in the env, or run RLlib's connector pipeline yourself."
+                )
         self._device = next(module.parameters(), torch.zeros(0)).device
         self._on_cpu = self._device.type == "cpu"
-        self._steps = []
-        for connector in sampler._env_to_module.connectors:
+        self._steps: list[Callable[[Any, Any, Any], Any]] = []
+        for connector in connectors[0]:
             name = type(connector).__name__
             if name == "MeanStdFilter":
                 self._steps.append(self._normalise)
             elif name == "FlattenObservations":
                 self._struct = get_base_struct_from_space(self.observation_space)
                 self._steps.append(self._flatten)
+            elif name.lstrip("_") == "FrameStacking":
+                self._steps.append(functools.partial(_stack_frames, connector.num_frames))
+                self.remembers = True
             elif not (name.startswith(_PLUMBING) and type(connector).__module__.startswith("ray.")):
                 raise UnsupportedError(
                     f"Actor cannot repeat what the connector {name} does to observations. Do that "
@@ -48,26 +70,22 @@ class ModuleInference(Inference):
         """Read late, because a module that gives actions itself need not have one."""
         return self._module.get_inference_action_dist_cls()
 
-    def _flatten(self, observation: Any, agent: Any) -> Any:
+    def filters(self) -> dict[Any, Any]:
+        return self._filters()
+
+    def _flatten(self, observation: Any, agent: Any, memory: Any) -> Any:
         return flatten_inputs_to_1d_tensor(observation, self._struct, batch_axis=False)
 
-    def _normalise(self, observation: Any, agent: Any) -> Any:
-        filters = self._filters()  # a restore may replace them
-        if agent not in filters:
-            served = list(filters)
-            if len(served) != 1:
-                raise ConfigError(
-                    "The new API stack keeps an observation filter for each agent, and policy "
-                    f"{self._policy_id!r} serves {served}. Pass one of them as agent_id."
-                )
-            agent = served[0]
-        return filters[agent](observation, update=False)
+    def _normalise(self, observation: Any, agent: Any, memory: Any) -> Any:
+        return filter_for(self._filters(), agent)(observation, update=False)
 
     def decide(
         self, observations: list[Any], agents: list[Any], memories: list[Any], explore: bool
     ) -> list[Any]:
+        if self._refresh:
+            self._refresh()
         for step in self._steps:
-            observations = [step(seen, agent) for seen, agent in zip(observations, agents)]
+            observations = list(map(step, observations, agents, memories or agents))
         module, batch = self._module, {"obs": self._stack(observations)}
         if self.is_recurrent:
             states = [memory.get("state") or module.get_initial_state() for memory in memories]
@@ -111,6 +129,12 @@ class ModuleInference(Inference):
         if name == "TorchDiagGaussian":
             return logits.cpu().numpy()[:, : logits.shape[-1] // 2]
         return _mode(self._distribution.from_logits(logits))
+
+
+def _stack_frames(count: int, observation: Any, agent: Any, memory: dict[str, Any]) -> Any:
+    earlier = memory.get("frames") or [np.zeros_like(observation)] * count
+    memory["frames"] = [*earlier[1:], observation]
+    return np.concatenate(memory["frames"], -1)
 
 
 def _mode(distribution: Any) -> Any:

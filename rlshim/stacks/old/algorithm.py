@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
+from types import SimpleNamespace
 from typing import Any, Callable, TypeVar
 
 from rlshim.releases.results import STEPS
@@ -25,6 +26,13 @@ class OldAlgorithm(Stack):
         from rlshim.stacks.old.inference import PolicyInference
 
         return PolicyInference(self.local_sampler(algo), policy_id)
+
+    def detached_inference(self, policy: Any, config: Any, filters: dict[Any, Any]) -> Inference:
+        from rlshim.stacks.old.inference import PolicyInference
+
+        return PolicyInference(
+            SimpleNamespace(policy_map={"": policy}, filters={"": filters.get(None)}), ""
+        )
 
     def on_learners(
         self, algo: Algorithm, policy_id: str, function: Callable[[Any], _Result]

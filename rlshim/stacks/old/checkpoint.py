@@ -22,6 +22,10 @@ class OldCheckpoint(Stack):
         else:
             _read_policies(contents)
 
+    def policy_folder(self, folder: Path, policy_id: str) -> Path | None:
+        own = folder / layout.POLICIES / policy_id
+        return own if own.is_dir() else None
+
     def load_policy(self, folder: Path) -> object:
         from ray.rllib.policy.policy import Policy
 

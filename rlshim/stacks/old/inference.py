@@ -25,7 +25,9 @@ class PolicyInference(Inference):
             policy.observation_space, "original_space", policy.observation_space
         )
         self.action_space = policy.action_space
-        self.is_recurrent = bool(policy.is_recurrent())
+        self.remembers = self.is_recurrent = bool(policy.is_recurrent())
+        if type(policy.exploration).__name__ == "EpsilonGreedy":
+            self.epsilon = float(policy.exploration.epsilon_schedule(policy.global_timestep))
         config, model = policy.config, policy.config["model"]
         if model.get("use_attention"):
             raise UnsupportedError(
@@ -49,6 +51,9 @@ class PolicyInference(Inference):
             and not self._wants_history
             and (not model.get("custom_model") or "blueprint" in model["custom_model_config"])
         )
+
+    def filters(self) -> dict[Any, Any]:
+        return {None: self._worker.filters[self._policy_id]} if self._is_filtered else {}
 
     def decide(
         self, observations: list[Any], agents: list[Any], memories: list[Any], explore: bool

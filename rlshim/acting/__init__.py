@@ -1,0 +1,1 @@
+"""`Actor`, on a live algorithm or on a weights file. Only `live` and `describing` need Ray."""

@@ -1,0 +1,29 @@
+"""Beyond one machine, as far as one machine can show it."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import native
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(
+    native.RAY < (2, 34), reason="not run: this release gives up when a node is lost"
+)
+def test_counts_stay_right_when_the_runners_node_is_replaced(tmp_path):
+    script = Path(__file__).with_name("support") / "two_nodes.py"
+    done = subprocess.run(
+        [sys.executable, script, tmp_path],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    found = json.loads(done.stdout.splitlines()[-1])
+    assert found["counts"] == [[20, 20], [40, 20], [40, 20]]
+    assert "has another rlshim" in found["refusal"]
