@@ -172,8 +172,10 @@ def test_actor_stacks_frames_and_refuses_a_connector_after_the_module():
             actor.act(np.full((10, 10, 1), value))
     assert seen[-1][0, 0, 0].tolist() == [0, 1, 2]
     safety = type("Safety", (ConnectorV2,), {"__call__": lambda self, *, batch, **_: batch})
-    with built(tiny(Walk, "new", module_to_env_connector=lambda env: safety())) as algo:
-        pytest.raises(UnsupportedError, Actor, algo).match("connector Safety")
+    with built(
+        tiny(Walk, "new", module_to_env_connector=lambda env: safety())
+    ) as algo, pytest.raises(UnsupportedError, match="connector Safety"):
+        Actor(algo)
 
 
 @pytest.mark.thorough

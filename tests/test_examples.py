@@ -101,7 +101,13 @@ def examples_in(page):
 
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
-TAUGHT = ["README.md", "docs/checkpoints.md", "docs/envs.md", "docs/spaces.md", "docs/training.md"]
+TAUGHT = [
+    "README.md",
+    *(
+        f"docs/{name}.md"
+        for name in "checkpoints envs networks self-play spaces training tune tutorial upgrading".split()
+    ),
+]
 
 
 def test_the_pages_that_teach_have_examples_and_none_escapes_the_run():
@@ -109,12 +115,13 @@ def test_the_pages_that_teach_have_examples_and_none_escapes_the_run():
     assert [page for page in TAUGHT if "```py\n" in (ROOT / page).read_text()] == []
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough
 @pytest.mark.parametrize("page", TAUGHT)
 def test_the_manuals_code_runs(page, tmp_path, monkeypatch, capsys):
     """A page's `python` blocks run in order. The README prints a return; the others assert."""
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "manual", "NameTheColour": example("quickstart.py")["NameTheColour"]}
+    names["trial"] = ROOT / "tests/fixtures/saved_configs/PPO_CartPole-v1_00000_0"
     for block in examples_in(page):
         exec(compile(block, page, "exec"), names)
     if "algo" in names:

@@ -139,7 +139,7 @@ def test_config_seed_of_zero_reaches_the_env_once(stack, style):
 
     with native.ppo(Seeded, stack, seed=0) as algo:
         oracle.sample(algo, stack, {})
-    assert Seeded.seeds == [0] * (1 + (native.RAY == (2, 5)))  # 2.5 tries a reset of its own
+    assert Seeded.seeds == [0]
 
 
 @pytest.mark.boundary

@@ -62,12 +62,14 @@ def test_s3_keeps_checkpoints_and_weights_and_hides_a_broken_upload(algo, bucket
     assert rlshim.save(algo, bucket("walk")) == bucket("walk/checkpoint_000001")
     algo.train()
     write = places.Remote.write
+
+    def write_small_files_only(place, data):
+        if len(data) > 999:
+            raise ConnectionResetError
+        write(place, data)
+
     with monkeypatch.context() as broken, pytest.raises(CheckpointError, match="is whole"):
-        broken.setattr(
-            places.Remote,
-            "write",
-            lambda self, data: write(self, data) if len(data) < 999 else open("/"),
-        )
+        broken.setattr(places.Remote, "write", write_small_files_only)
         rlshim.save(algo, bucket("walk"))
     with pytest.raises(CheckpointError, match="not finished"):
         rlshim.restore(algo, bucket("walk/checkpoint_000002"))

@@ -165,25 +165,35 @@ for_tune.register(AlgorithmConfig)
 
 
 class PPOConfig(AlgorithmConfig):
+    """The `AlgorithmConfig` of PPO."""
+
     def __init__(self) -> None:
         super().__init__("PPO")
 
 
 class APPOConfig(AlgorithmConfig):
+    """The `AlgorithmConfig` of APPO."""
+
     def __init__(self) -> None:
         super().__init__("APPO")
 
 
 class IMPALAConfig(AlgorithmConfig):
+    """The `AlgorithmConfig` of IMPALA."""
+
     def __init__(self) -> None:
         super().__init__("IMPALA")
 
 
 class DQNConfig(AlgorithmConfig):
+    """The `AlgorithmConfig` of DQN."""
+
     def __init__(self) -> None:
         super().__init__("DQN")
 
 
 class SACConfig(AlgorithmConfig):
+    """The `AlgorithmConfig` of SAC."""
+
     def __init__(self) -> None:
         super().__init__("SAC")

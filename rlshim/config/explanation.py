@@ -89,7 +89,11 @@ def _matters(name: str, resolution: Resolution) -> bool:
 
 def _elsewhere(algorithm: str, name: str) -> dict[str, dict[str, str]]:
     changing = audit.changing_defaults(algorithm)
-    return {path: values for path, values in changing.items() if path.partition(".")[0] == name}
+    return {
+        path: values
+        for path, values in changing.items()
+        if names.todays_name(path.partition(".")[0]) == name
+    }
 
 
 def _plain(value: Any) -> Any:

@@ -10,7 +10,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from rlshim.releases.settings import COMMON_HYPERPARAMETERS, TODAY
+from rlshim.releases.algorithms import ALGORITHMS
+from rlshim.releases.settings import COMMON_HYPERPARAMETERS, EPSILON_GREEDY, SAC_RATES, TODAY
 from rlshim.releases.span import Minor, Span
 from rlshim.releases.table import RELEASES, Release, describe
 
@@ -70,12 +71,35 @@ def _common(minor: Minor) -> set[str]:
     return set.intersection(*({path.partition(".")[0] for path in paths} for paths in each))
 
 
+def defaults_in_effect(minor: Minor, algorithm: str) -> dict[str, Any]:
+    """On the release's default stack, also where the two stacks read different settings."""
+    found, is_new = (
+        dict(todays_defaults(minor, algorithm)),
+        minor in Span(ALGORITHMS[algorithm].new_by_default),
+    )
+    if algorithm == "DQN" and is_new:
+        found["hiddens"] = []
+    elif algorithm == "DQN" and found:
+        first, last, steps = (found[f"exploration_config.{key}"] for key in EPSILON_GREEDY)
+        found["epsilon"] = [[0, first], [steps, last]]
+    elif algorithm == "SAC" and found:
+        del found["lr"]
+        if not is_new:
+            found.update(
+                {name: found[f"optimization.{older}"] for name, older in SAC_RATES.items()}
+            )
+        found["model.fcnet_activation"] = found[
+            f"{'model' if is_new else 'q_model_config'}.fcnet_activation"
+        ]
+    return found
+
+
 @functools.lru_cache(maxsize=None)
 def changing_defaults(algorithm: str) -> dict[str, dict[str, str]]:
     """By setting whose default has changed: each value as JSON, and the releases that have it."""
     having: dict[str, dict[str, list[Release]]] = {}
     for release in RELEASES:
-        for path, value in todays_defaults(release.minor, algorithm).items():
+        for path, value in defaults_in_effect(release.minor, algorithm).items():
             plain = int(value) if isinstance(value, float) and value.is_integer() else value
             having.setdefault(path, {}).setdefault(json.dumps(plain), []).append(release)
     return {

@@ -27,7 +27,8 @@ _NAMES = {
         min_train_timesteps_per_iteration minibatch_size n_step num_epochs num_learners
         num_steps_sampled_before_learning_starts offline_evaluation_interval output_max_rows_per_file
         replay_sequence_length rollout_fragment_length seed train_batch_size
-        train_batch_size_per_learner warmup_timesteps""",
+        train_batch_size_per_learner warmup_timesteps mini_batch_size_per_learner
+        min_sample_timesteps_per_reporting""",
     REAL: """actor_lr alpha alpha_lr beta clip_rewards critic_lr entropy_coeff entropy_coeff_schedule
         epsilon final_epsilon grad_clip initial_epsilon lr lr_schedule min_time_s_per_iteration
         num_cpus_for_main_process num_cpus_per_env_runner num_cpus_per_learner num_gpus
@@ -35,6 +36,7 @@ _NAMES = {
         sampler_perf_stats_ema_coef target_entropy training_intensity betas eps weight_decay
         log_std_clip_param""",
     TEXT: """conv_activation fcnet_activation head_fcnet_activation output policy_map_cache
+        offline_evaluation_type
         torch_compile_learner_dynamo_mode torch_compile_worker_dynamo_mode""",
     OBJECT: """_prior_exploration_config _AlgorithmConfig__prior_exploration_config
         _torch_grad_scaler_class _torch_lr_scheduler_classes action_space after_train_step
@@ -44,7 +46,7 @@ _NAMES = {
         logger_config logger_creator module_to_env_connector observation_fn observation_space
         offline_data_class offline_eval_runner_class offline_loss_for_module_fn output_filesystem
         policies_to_train policy_mapping_fn prelearner_buffer_class prelearner_class rl_module_spec
-        worker_cls network network_config action_mask_key""",
+        worker_cls rl_trainer_class rl_module_class network network_config action_mask_key""",
 }
 TYPES = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 PATTERNS = {

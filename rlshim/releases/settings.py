@@ -128,7 +128,7 @@ BOOKKEEPING = (
     *("_per_module_overrides", "_prior_exploration_config", "enable_connectors", "vector_index"),
     *("_AlgorithmConfig__prior_exploration_config", "_disable_execution_plan_api"),
     *("__stdout_file__", "__stderr_file__", "__trial_info__", "__policy_id", "logger_creator"),
-    *("tf_session_args", "local_tf_session_args", "replay_batch_size"),
+    *("tf_session_args", "local_tf_session_args", "uses_new_env_runners", "replay_batch_size"),
     "replay_buffer_config.metrics_num_episodes_for_smoothing",
 )
 DEFAULT_POLICY = "default_policy"

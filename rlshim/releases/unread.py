@@ -17,7 +17,7 @@ _READ_UNSEEN = r"""
     .*offline.* input_.* output_.* prelearner_.* dataset_.* .*_batches_kwargs materialize_.*
     ignore_final_observation postprocess_inputs shuffle_buffer_size actions_in_input_normalized
     callbacks_on_.* log_sys_usage logger_creator .*evaluation.* .*prior_exploration_config
-    model.max_seq_len
+    model.max_seq_len ope_split_batch_by_episode
 """
 _READ_UNSEEN_ON = {
     "old": r"""
@@ -36,7 +36,7 @@ _READ_IF_REACHED = r"""
     _env_runners_only _skip_learners _use_msgpack_checkpoints _per_module_overrides
 """
 _READ_IF_REACHED_ON = {
-    "old": r"replay_proportion replay_buffer_num_slots",
+    "old": r"replay_proportion replay_ratio replay_buffer_num_slots",
     "new": r"""
         torch_compile_learner.* torch_ddp_kwargs tau learner_queue_.* simple_queue_size
         num_cpus_per_learner minibatch_size
@@ -48,7 +48,7 @@ _TRANSLATED = r"""
     lr_schedule entropy_coeff_schedule model model_config observation_filter clip_rewards render_env
     optimizer adam_epsilon optimization actor_lr critic_lr alpha_lr hiddens policy_model_config
     q_model_config algorithm_config_overrides_per_module enable_async_evaluation enable_connectors
-    mini_batch_size_per_learner action_mask_key
+    mini_batch_size_per_learner action_mask_key disable_env_checking
 """
 
 _NO_RECURRENCE = "Only PPO, APPO and IMPALA have a recurrent default model"
@@ -62,6 +62,7 @@ DEAD = {
     "target_network_update_freq": "The target network is updated after each `num_epochs` batches",
     "shuffle_batch_per_epoch": "This algorithm decides by itself whether to shuffle",
     "use_kl_loss": "To drop the KL term, set kl_coeff=0",
+    "decay|momentum": "It is for RMSProp, and APPO uses Adam",
     "burn_in_len": _FOR_REPLAY,
     "replay_sequence_length": _FOR_REPLAY,
     "model.head_fcnet_activation": "Its heads use fcnet_activation, so set that",
@@ -76,6 +77,7 @@ DEAD = {
         max_requests_in_flight_per_learner minibatch_size num_epochs replay_proportion
         model..*_initializer.* model.always_check_shapes model.encoder_latent_dim model._.*
         model.log_std_clip_param model.free_log_std model.fusionnet_.* model..*_use_layernorm
+        after_train_step use_critic .*_hps .*trainer.* rl_module_class _validate_exploration.*
         model.vf_share_layers model.no_final_linear model.custom_action_dist
         """.split()
     ),

@@ -155,3 +155,9 @@ figures.episode_reward_mean
 def test_the_compatibility_matrix_is_current():
     expected = runpy.run_path(str(ROOT / "scripts" / "matrix.py"))["render"]()
     assert (ROOT / "compat_matrix.md").read_text() == expected, "run: tox -e matrix"
+
+
+@pytest.mark.parametrize("page", ["reference.md", "defaults.md"])
+def test_the_generated_pages_are_current(page):
+    expected = runpy.run_path(str(ROOT / "scripts" / "reference.py"))["PAGES"][page]()
+    assert (ROOT / "docs" / page).read_text() == expected, "run: tox -e reference"

@@ -34,7 +34,7 @@ class View(Forwarding):
         for function in self._journal.kept.values():
             function(self.env)
         self._next_seed: int | None = None
-        self._was_reset = False
+        self._was_reset = self._is_building = False
         self._warned: set[str] = set()
         self._extras = Extras(self) if view_config.layouts else None
         self._samplers_seed: int | None = None
@@ -106,9 +106,12 @@ class View(Forwarding):
             self._journal = journal_of(self._handle and self._handle.sampler)
             own = self._handle.next_seed() if self._handle else None
             if own is not None:
-                self._samplers_seed, seed = seed, own
+                self._samplers_seed, seed, self._is_building = seed, own, True
+        elif self._is_building and self._totals.is_over is None and self._samplers_seed is None:
+            self._samplers_seed, seed = seed, None  # some releases try a reset before they seed
         elif seed == self._samplers_seed:
             seed = None
+        self._is_building &= self._totals.is_over is None
         self._next_seed, self._was_reset = None, True
         return seed
 

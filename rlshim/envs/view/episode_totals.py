@@ -14,7 +14,7 @@ class EpisodeTotals:
     def __init__(self, infos: ByAgent, cast: Cast | None = None) -> None:
         self.cast = cast or Cast()
         self.length = 0
-        self.is_over = False
+        self.is_over: bool | None = None  # None until RLlib has taken a step
         self.seen_at_end: list[AgentID] = []
         self.returns: dict[AgentID, float] = {}
         self.infos = dict(infos)  # the latest of each agent

@@ -9,7 +9,7 @@ from typing import Any, Callable, Hashable, Iterator
 from rlshim.releases.rllib import rllib_class
 from rlshim.stacks.interface import Algorithm, Sampler, Stack
 from rlshim.stacks.new.algorithm import each_learner
-from rlshim.stacks.new.sampler import connector_named, modules_in
+from rlshim.stacks.new.sampler import connector_named, modules_in, policies_of
 
 
 class NewLeague(Stack):
@@ -33,7 +33,7 @@ class NewLeague(Stack):
 
     def policies_that_played(self, samples: Any) -> Iterator[tuple[str, dict[Hashable, str]]]:
         for piece in samples:
-            yield str(piece.id_), getattr(piece, "_agent_to_module_mapping", {})
+            yield str(piece.id_), policies_of(piece)
 
     def add_to_sampler(self, sampler: Sampler, policy_id: str, like: str) -> None:
         sampler.module.add_module(policy_id, copy.deepcopy(sampler.module[like]))

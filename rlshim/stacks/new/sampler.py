@@ -74,7 +74,7 @@ class NewSampler(Stack):
         return str(episode.id_)
 
     def policy_of(self, sampler: Sampler, episode: Any, agent: Hashable) -> str:
-        known = episode._agent_to_module_mapping  # without those that ended in an earlier piece
+        known = policies_of(episode)  # without those that ended in an earlier piece
         return known.get(agent) or sampler.config.policy_mapping_fn(agent, episode)
 
     def spaces(self, sampler: Sampler, policy_id: str) -> tuple[Any, Any, bool]:
@@ -113,6 +113,14 @@ class NewSampler(Stack):
                 for i in range(len(part)):
                     ends = part.is_done and i == len(part) - 1
                     yield Row(episode.id_, agent, float(part.get_rewards(i)), ends)
+
+
+def policies_of(episode: Any) -> dict[Hashable, str]:
+    """By agent, for one piece of a multi-agent episode."""
+    present = {
+        agent: part.module_id for agent, part in getattr(episode, "agent_episodes", {}).items()
+    }
+    return {**getattr(episode, "_agent_to_module_mapping", {}), **present}
 
 
 def modules_in(module: Any) -> dict[str, Any]:
