@@ -34,7 +34,7 @@ def test_quickstart_learns(capsys):
     assert returns[0] < 9 and returns[-1] > 17
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough
 def test_full_training(stack, capsys):
     example("full_training.py")["main"](stack)
     printed = capsys.readouterr().out

@@ -107,7 +107,11 @@ def test_every_route_samples_the_oracles_rows(writing, wrapper, creation, base, 
 @pytest.mark.boundary
 @pytest.mark.parametrize(
     ("base", "wrapper", "creation"),
-    [(Single, "helper", "fresh"), (Single, "thread", "pool"), (Multi, "bare", "pool")],
+    [
+        pytest.param(Single, "helper", "fresh", marks=pytest.mark.thorough),
+        pytest.param(Single, "thread", "pool", marks=pytest.mark.thorough),
+        (Multi, "bare", "pool"),
+    ],
 )
 def test_remote_worker_envs(base, wrapper, creation):
     multi = base is Multi

@@ -132,7 +132,12 @@ def test_a_recurrent_policy_remembers_between_turns(model, stack):
 
 @pytest.mark.boundary
 @pytest.mark.parametrize(
-    ("env", "network"), [(Secret, None), (SecretInState, None), (SecretInState, Plain)]
+    ("env", "network"),
+    [
+        (Secret, None),
+        pytest.param(SecretInState, None, marks=pytest.mark.thorough),
+        pytest.param(SecretInState, Plain, marks=pytest.mark.thorough),
+    ],
 )
 def test_a_central_critic_predicts_what_only_the_whole_state_tells(env, network, stack):
     config = tiny(

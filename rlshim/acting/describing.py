@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlshim.acting.live import LivePolicy
-from rlshim.acting.models import ACTING_RUNS
+from rlshim.acting.models import ACTING_RUNS, acting_part
 from rlshim.acting.programs import Program, width_of
 from rlshim.acting.stored import StoredPolicy
 from rlshim.networks.layout import Layout, leaves_of, map_leaves
@@ -28,6 +28,7 @@ _TRIALS = 4
 
 def describe_acting(algo: Algorithm, policy_id: str, snapshot: Snapshot) -> dict[str, Any] | None:
     """With a "refusal" if it cannot. A default MLP must act as the live policy does."""
+    snapshot = acting_part(snapshot)
     if snapshot.family not in (*ACTING_RUNS, NETWORK):
         return None
     config, like = view_config_of(algo), configured_like(algo, policy_id)

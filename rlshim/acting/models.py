@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from rlshim.acting.programs import Program, leaves_in
 from rlshim.errors import CheckpointError
 from rlshim.helpers.signatures import Parameters
 from rlshim.networks.layout import Layout
+from rlshim.weights.layer_names import BY_NAME, actor_names
 from rlshim.weights.snapshot import Snapshot
 
 # By family, the runs of layers that lead to the outputs. The dueling value moves no choice.
@@ -30,6 +32,19 @@ _ACTIVATIONS: dict[str, Callable[[Any], Any] | None] = {
     "sigmoid": lambda x: (1 + np.tanh(x / 2)) / 2,
     "silu": lambda x: x * (1 + np.tanh(x / 2)) / 2,
 }
+
+
+def acting_part(snapshot: Snapshot) -> Snapshot:
+    if snapshot.family != BY_NAME:
+        return snapshot
+    family, names = actor_names(snapshot.tensors, snapshot.stack)
+    layers = {native.rpartition(".")[0]: name.rpartition(".")[0] for native, name in names.items()}
+    return dataclasses.replace(
+        snapshot,
+        family=family,
+        tensors={name: snapshot.tensors[native] for native, name in names.items()},
+        activations={layers[k]: name for k, name in snapshot.activations.items() if k in layers},
+    )
 
 
 class Mlp:

@@ -12,7 +12,7 @@ from rlshim.acting import programs
 from rlshim.acting.first_format import acting_from_descriptions
 from rlshim.acting.heads import Head
 from rlshim.acting.masks import mask_for
-from rlshim.acting.models import ACTING_RUNS, Mlp, TorchNetwork
+from rlshim.acting.models import ACTING_RUNS, Mlp, TorchNetwork, acting_part
 from rlshim.errors import CheckpointError, RlshimWarning, SpaceError
 from rlshim.helpers.misfit import Misfit
 from rlshim.networks.layout import Layout
@@ -137,7 +137,9 @@ def load_policy(
         (policy_id,) = snapshots
     if policy_id is None or policy_id not in snapshots:
         raise CheckpointError(f"{file} has no policy {policy_id!r}. Pass one of {list(snapshots)}.")
-    snapshot, subject = snapshots[policy_id], f"Policy {policy_id!r} of {file}"
+    subject = f"Policy {policy_id!r} of {file}"
+    with reading(file):
+        snapshot = acting_part(snapshots[policy_id])
     if snapshot.family not in (*ACTING_RUNS, NETWORK):
         raise CheckpointError(
             f"{subject} is neither a default MLP nor an rlshim.Network, and only those act without "

@@ -63,6 +63,8 @@ UNUSED = {
         *("q_net._value_branch", "twin_q_net._value_branch"),
     ),
 }
+# Late releases build SAC's critics of other layers, while its actor stays a plain MLP.
+SAC_CRITIC_PREFIX = "qf"
 CONSTANT_SUFFIX = "log_std_clip_param_const"
 # The old stack keeps its target networks apart from the model.
 TARGET_PREFIXES = {"old": (), "new": ("_old_", "_target_", "target_", "old_")}

@@ -39,6 +39,17 @@ def portable_names(native: Iterable[str], stack: str) -> tuple[str, dict[str, st
     return BY_NAME, {name: name for name in names}
 
 
+def actor_names(native: Iterable[str], stack: str) -> tuple[str, dict[str, str]]:
+    """As `portable_names`, for a network of which only what acts has to be a default."""
+    names = list(native)
+    family, renamed = portable_names(
+        (name for name in names if not name.startswith(networks.SAC_CRITIC_PREFIX)), stack
+    )
+    if family == "soft_actor_critic":
+        return family, renamed
+    return BY_NAME, {name: name for name in names}
+
+
 def _rename(names: list[str], runs: dict[str, tuple[str, ...]]) -> dict[str, str]:
     """Layers are numbered in the order of their definition, which state dicts keep."""
     renamed = {}

@@ -42,10 +42,13 @@ class NewAlgorithm(Stack):
         from rlshim.stacks.new.inference import ModuleInference
 
         described = policy if getattr(policy, "action_space", None) is not None else policy.config
-        factories = (
-            getattr(config, f"_{way}_connector", None) for way in ("env_to_module", "module_to_env")
+        stated = config if isinstance(config, dict) else vars(config) if config else {}
+        before, after = (
+            ConnectorFactory(False, stated.get(f"_{way}_connector"), filters=False)()
+            for way in ("env_to_module", "module_to_env")
         )
-        before, after = (ConnectorFactory(False, each, filters=False)() for each in factories)
+        if filters and not any(type(each).__name__ == "MeanStdFilter" for each in before):
+            before += ConnectorFactory(False, None)()
         if any(type(each).__name__ == "FlattenObservations" for each in before):
             raise UnsupportedError(
                 "A policy that was loaded alone does not tell the space that FlattenObservations "
@@ -65,7 +68,9 @@ class NewAlgorithm(Stack):
                 config=algo.config, worker_index=0, spaces=algo.spaces
             )
         if iteration != algo.iteration:
-            sampler.module.set_state(algo.learner_group.get_weights())
+            weights = algo.learner_group.get_weights()
+            for policy_id, module in modules_in(sampler.module).items():
+                module.set_state(weights[policy_id])
             if connector_named(sampler, "MeanStdFilter"):
                 _set_filter_state(super().on_samplers(algo, _filter_state)[0], True, sampler)
             setattr(algo, _OWN_RUNNER, (sampler, algo.iteration))
