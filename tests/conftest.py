@@ -1,12 +1,14 @@
 import gc
 import os
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
-from rlshim.releases.span import Span
-from rlshim.releases.table import BOUNDARIES
+from rlshim.releases.table import BOUNDARIES, NEWEST
+from rlshim.tooling import records
+from scripts.digest import source_digest
 from tests.support.speed import quick_stack_inspection
 
 gc.set_threshold(50_000, 50)  # Ray and torch leave millions of objects to scan
@@ -23,8 +25,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-SLOW = {"boundary": BOUNDARIES, "thorough": Span("1.13, 2.40, 2.61")}
-WHO = {"boundary": "the `ci` releases", "thorough": "1.13, 2.40 and 2.61"}
+def pytest_sessionstart():
+    if os.environ.get(records.VARIABLE):
+        records.update(Path(os.environ[records.VARIABLE]), {"digest": source_digest()})
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,12 +44,15 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_runtest_setup(item):
-    for marker, releases in SLOW.items():
-        if item.get_closest_marker(marker) and not os.environ.get("RLSHIM_EVERYTHING"):
-            from tests.support.native import RAY
+    boundary, thorough = map(item.get_closest_marker, ("boundary", "thorough"))
+    if not (boundary or thorough) or os.environ.get("RLSHIM_EVERYTHING"):
+        return
+    from tests.support.native import RAY
 
-            if RAY not in releases or (marker == "thorough" and sys.version_info < (3, 9)):
-                pytest.skip(f"not run: it is slow, so only {WHO[marker]} run it")
+    if thorough and not (thorough.kwargs.get("also_on_newest") and NEWEST.minor <= RAY):
+        pytest.skip("not run: it is slow, so the label `thorough` runs it")
+    if boundary and (RAY not in BOUNDARIES or sys.version_info < (3, 9)):
+        pytest.skip("not run: it is slow, so only the `ci` releases run it")
 
 
 @pytest.hookimpl(trylast=True)

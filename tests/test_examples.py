@@ -115,7 +115,7 @@ def test_the_pages_that_teach_have_examples_and_none_escapes_the_run():
     assert [page for page in TAUGHT if "```py\n" in (ROOT / page).read_text()] == []
 
 
-@pytest.mark.thorough
+@pytest.mark.thorough(also_on_newest=True)
 @pytest.mark.parametrize("page", TAUGHT)
 def test_the_manuals_code_runs(page, tmp_path, monkeypatch, capsys):
     """A page's `python` blocks run in order. The README prints a return; the others assert."""

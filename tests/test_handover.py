@@ -104,14 +104,10 @@ def test_every_route_samples_the_oracles_rows(writing, wrapper, creation, base, 
         assert_rows(algo, stack, expected, at_least=2 * vector_size(stack, multi))
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("base", "wrapper", "creation"),
-    [
-        pytest.param(Single, "helper", "fresh", marks=pytest.mark.thorough),
-        pytest.param(Single, "thread", "pool", marks=pytest.mark.thorough),
-        (Multi, "bare", "pool"),
-    ],
+    [(Single, "helper", "fresh"), (Single, "thread", "pool"), (Multi, "bare", "pool")],
 )
 def test_remote_worker_envs(base, wrapper, creation):
     multi = base is Multi

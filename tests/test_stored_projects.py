@@ -13,7 +13,6 @@ import pytest
 import rlshim
 from rlshim import metrics
 from rlshim.checkpoints.pickled_names import CURRENT, FORMER
-from rlshim.releases.table import BOUNDARIES
 from tests.fixtures import make_projects
 from tests.support import native, stored_project
 from tests.support.origins import PROJECTS
@@ -73,7 +72,9 @@ def test_a_new_checkpoint_names_listed_classes_alone_and_no_bytecode(project, st
     if project == "catalog" and (stack, native.RAY) != ("new", (2, 40)):
         pytest.skip("not run: its catalog is that of Ray 2.40")
     config = getattr(make_projects, project)(stack)
-    in_tune = project == "registered" and native.RAY in BOUNDARIES and stack == native.STACKS[-1]
+    in_tune = (
+        project == "registered" and native.RAY in ((1, 13), (2, 61)) and stack == native.STACKS[-1]
+    )
     folder = Path((make_projects.trial if in_tune else make_projects.saved)(config, tmp_path))
     found = set()
     for file in (*folder.rglob("*.pkl"), *folder.glob("checkpoint-?")):

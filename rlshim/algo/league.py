@@ -25,7 +25,7 @@ def add_policy(algo: Algorithm, policy_id: str, *, copy_of: str, trainable: bool
     if policy_id in (*league.policies, *league.scripts, *league.leaving):
         state = "is still playing its last episodes" if policy_id in league.leaving else "exists"
         raise ConfigError(
-            f"Policy {policy_id!r} {state}; the policies are {league.policies}. Choose another id."
+            f"Policy {policy_id!r} {state}; the policies are {sorted(league.policies)}. Choose another id."
         )
     if not (isinstance(policy_id, str) and re.fullmatch(r"[\w-]([\w. -]*[\w-])?", policy_id)):
         raise ConfigError(

@@ -7,7 +7,7 @@ from typing import Iterable, NamedTuple
 
 from packaging.requirements import Requirement
 
-from rlshim.releases.span import Span, pick
+from rlshim.releases.span import Span, minor_of, pick
 from rlshim.releases.table import Release
 
 LOCKS = Path(__file__).with_name("locks")
@@ -47,13 +47,18 @@ BOUNDS = (
 
 # Few builds, because each takes gigabytes.
 _TORCHES = {"-2.4": "torch==1.12.1", "2.5-2.51": "torch==2.3.1", "2.52-": "torch==2.13.0"}
+# The Pythons that each has wheels for, oldest first. The last one works with NumPy 2.
+_TORCH_PYTHONS = {"torch==1.12.1": "-3.10", "torch==2.3.1": "3.8-3.12", "torch==2.13.0": "3.10-"}
 _PYTHONS = {"-2.4": "3.9", "2.5-": "3.11"}
 
 
-def bounds_for(release: Release, *, with_torch: bool = False) -> list[Bound]:
+def bounds_for(
+    release: Release, *, with_torch: bool = False, python: str | None = None
+) -> list[Bound]:
     """`with_torch` means beside the torch of `torch_for`."""
     fitting = [bound for bound in BOUNDS if release.minor in Span(bound.releases)]
-    return [bound for bound in fitting if with_torch or not bound.for_torch]
+    binds = with_torch and torch_for(release, python) != list(_TORCH_PYTHONS)[-1]
+    return [bound for bound in fitting if binds or not bound.for_torch]
 
 
 def requirements_for(release: Release) -> list[str]:
@@ -73,8 +78,11 @@ def needs_gym_wheel(release: Release) -> bool:
     return any(bound.requirement == MALFORMED_GYM for bound in bounds_for(release))
 
 
-def torch_for(release: Release) -> str:
-    return pick(_TORCHES, release.minor)
+def torch_for(release: Release, python: str | None = None) -> str:
+    """The release's own build, or else the next one that has a wheel for this Python."""
+    builds, wanted = list(_TORCH_PYTHONS), minor_of(python or python_for(release))
+    from_own = builds[builds.index(pick(_TORCHES, release.minor)) :]
+    return next(build for build in from_own if wanted in Span(_TORCH_PYTHONS[build]))
 
 
 def python_for(release: Release) -> str:

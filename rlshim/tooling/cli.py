@@ -209,6 +209,8 @@ def _init(options: argparse.Namespace) -> int:
             if written
             else f"kept what you have; {name} would hold:\n\n{files[name]}"
         )
+    if scaffold.is_local(source):
+        print(scaffold.LOCAL_SOURCE)
     return 0
 
 

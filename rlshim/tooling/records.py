@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
 from typing import Any, Iterable, Sequence
 
@@ -21,10 +22,21 @@ def write(path: Path, record: dict[str, Any]) -> None:
 def read(path: Path) -> dict[str, Any]:
     try:
         record = json.loads(path.read_bytes())
-        Version(record["ray"]), record["env"], record["python"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        _require_shape(record)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise ToolingError(f"{path} is not a whole record ({error!r}). Run tox again.") from error
     return record
+
+
+def _require_shape(record: Any) -> None:
+    Version(record["ray"])
+    tallies = [*record.get("stacks", {}).values(), *record.get("files", {}).values()]
+    if not (
+        all(isinstance(record[name], str) for name in ("env", "python"))
+        and isinstance(record.get("passed", False), bool)
+        and all(isinstance(count, int) for tally in tallies for count in tally.values())
+    ):
+        raise ValueError("a field has the wrong type")
 
 
 def update(path: Path, changes: dict[str, Any]) -> None:
@@ -39,9 +51,16 @@ def verdict(record: dict[str, Any]) -> str:
     return {True: "passed", False: "FAILED", None: "unfinished"}[record.get("passed")]
 
 
+def as_text(value: str) -> str:
+    """So that Markdown shows it as it is, on one line."""
+    return re.sub(r"[\\`*_\[\]<>&~|$]", r"\\\g<0>", " ".join(value.split()))
+
+
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """The cells are Markdown: `as_text` makes them from text."""
+
     def line(cells: Sequence[str]) -> str:
-        return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+        return "| " + " | ".join(cells) + " |"
 
     return "\n".join([line(header), line(["---"] * len(header)), *map(line, rows)])
 
@@ -52,17 +71,9 @@ def stack_cell(record: dict[str, Any], stack: str) -> str:
 
 
 def table(records: Iterable[dict[str, Any]]) -> str:
-    return markdown(
-        ("Environment", "Ray", "Python", "Result", "Old API stack", "New API stack"),
-        (
-            (
-                r["env"],
-                r["ray"],
-                r["python"],
-                verdict(r),
-                stack_cell(r, "old"),
-                stack_cell(r, "new"),
-            )
-            for r in in_order(records)
-        ),
+    rows = (
+        (r["env"], r["ray"], r["python"], verdict(r), stack_cell(r, "old"), stack_cell(r, "new"))
+        for r in in_order(records)
     )
+    header = ("Environment", "Ray", "Python", "Result", "Old API stack", "New API stack")
+    return markdown(header, ([as_text(cell) for cell in row] for row in rows))

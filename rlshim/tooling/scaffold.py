@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import keyword
 import re
 from importlib import metadata
 from pathlib import Path
@@ -22,17 +23,19 @@ env_list = {envs}
 deps =
     pytest
     {library}
-commands = pytest {{posargs}}
+commands = pytest {{posargs:{test}}}
 """
 _TEST = """\
 from {module} import {name}
 
 
 def test_env_conforms(assert_conforms):
+    # For an env that needs arguments: assert_conforms({attribute}, {{"size": 5}}), or pass a
+    # function that makes it: assert_conforms(lambda config: {attribute}(size=5)).
     assert_conforms({attribute})
 """
 _WORKFLOW = """\
-name: Ray matrix
+{note}name: Ray matrix
 on: [push, pull_request]
 jobs:
   test:
@@ -46,6 +49,11 @@ jobs:
       - uses: astral-sh/setup-uv@v5
       - run: uvx --with tox-uv tox -e ${{{{ matrix.env }}}}
 """
+_TEST_FILE = "tests/test_rlshim.py"
+LOCAL_SOURCE = (
+    "tox.ini takes rlshim from a path of this machine, which GitHub cannot reach. Before you push, "
+    "put a git URL in place of both file:// addresses there, as in git+https://HOST/rlshim.git@COMMIT."
+)
 _TEST_WITHOUT_ENV = """\
 import rlshim
 
@@ -64,8 +72,12 @@ def _first_test(target: str | None) -> str:
     place, attribute = split_target(target)
     module = ".".join(Path(place).with_suffix("").parts) if place.endswith(".py") else place
     module = module[len("src.") :] if module.startswith("src.") else module
-    if not all(part.isidentifier() for part in module.split(".")):
-        raise ToolingError(f"A test cannot import {place!r}. Name the env as package.module:Env.")
+    parts = f"{module}.{attribute}".split(".")
+    if not all(part.isidentifier() and not keyword.iskeyword(part) for part in parts):
+        raise ToolingError(
+            f"A test cannot import {target!r}. Name the env as package.module:Env, with names that "
+            "Python's `import` takes."
+        )
     return _TEST.format(module=module, name=attribute.partition(".")[0], attribute=attribute)
 
 
@@ -73,6 +85,8 @@ def files_for(
     folder: Path, target: str | None, releases: list[Release], source: str
 ) -> dict[str, str]:
     envs = list(dict.fromkeys(f"ray{_env_version(release)}" for release in releases))
+    if not envs:
+        raise ToolingError("--ray names no release. Give some, as in --ray 1.13 2.40.")
     is_package = any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
     unpackaged = "package = skip\nset_env = PYTHONPATH = {tox_root}\n"
     where = _requirement_source(source)
@@ -81,11 +95,18 @@ def files_for(
             plugin=f"rlshim[tox] @ {where}",
             library=f"rlshim @ {where}",
             envs=", ".join(envs),
+            test=_TEST_FILE,
             package="" if is_package else unpackaged,
         ),
-        "tests/test_rlshim.py": _first_test(target),
-        ".github/workflows/ray-matrix.yml": _WORKFLOW.format(envs=json.dumps(envs)),
+        _TEST_FILE: _first_test(target),
+        ".github/workflows/ray-matrix.yml": _WORKFLOW.format(
+            envs=json.dumps(envs), note=f"# {LOCAL_SOURCE}\n" * is_local(source)
+        ),
     }
+
+
+def is_local(source: str) -> bool:
+    return "://" not in source or "file://" in source
 
 
 def _env_version(release: Release) -> str:

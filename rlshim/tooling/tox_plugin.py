@@ -115,7 +115,10 @@ def _install_ray(tox_env: Any, release: Release) -> None:
             "Choose one of those, or drop base_python and rlshim chooses."
         )
     constraints = constraints_for(
-        release, locked=tox_env.conf["rlshim_locked"], with_torch=tox_env.conf["rlshim_torch"]
+        release,
+        locked=tox_env.conf["rlshim_locked"],
+        with_torch=tox_env.conf["rlshim_torch"],
+        python=python,
     )
     with tox_env.cache.compare(constraints, "rlshim", "constraints") as (same, earlier):
         if not same and earlier is not None:
@@ -135,7 +138,7 @@ def _install_ray(tox_env: Any, release: Release) -> None:
 
     wanted = dependencies.requirements_for(release)
     if tox_env.conf["rlshim_torch"]:
-        wanted.append(dependencies.torch_for(release))
+        wanted.append(dependencies.torch_for(release, python))
     tox_env.installer.install([Requirement(text) for text in wanted], "rlshim", "ray")
     # An installer does not look at what installed packages require.
     file.write_text("\n".join([*constraints, *_required_by_rllib(tox_env, python)]))

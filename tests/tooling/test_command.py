@@ -87,7 +87,9 @@ def test_init_overwrites_nothing_and_tox_reads_what_it_writes(tmp_path, capsys):
         == 0
     )
     assert (tmp_path / "tests" / "test_rlshim.py").read_text() == "mine"
-    assert "from game.env import Game" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "from game.env import Game" in said and "GitHub cannot reach" in said
+    assert "{posargs:tests/test_rlshim.py}" in (tmp_path / "tox.ini").read_text()
     assert '["ray2.10", "ray1.12.0"]' in (tmp_path / ".github/workflows/ray-matrix.yml").read_text()
     shown = run(
         "tox", "config", "-e", "ray1.12.0", "-k", "deps", "-x", "tox.requires=", cwd=tmp_path
@@ -99,6 +101,8 @@ def test_init_does_not_hide_tox_settings_or_write_code_from_its_argument(tmp_pat
     (tmp_path / "pyproject.toml").write_text("[tool.tox]\n")
     common = ["--source", str(ROOT), "--folder", str(tmp_path)]
     assert main(["init", "os; print(1):Game", *common]) == 2
+    assert main(["init", "pkg.class:Env", *common]) == 2
+    assert main(["init", "--ray", ",", *common]) == 2
     assert main(["init", *common]) == 0
     assert not (tmp_path / "tox.ini").exists()
 
@@ -114,6 +118,22 @@ def test_matrix(tmp_path, capsys):
         "| ray2.9 | 2.9.0 | 3.11 | passed | 2 passed | not run |",
         "| ray2.10 | 2.10.0 | 3.11 | FAILED | 2 passed | not run |",
     ]
+
+
+@pytest.mark.parametrize(
+    "fault", [{"passed": "yes"}, {"stacks": []}, {"stacks": {"old": 3}}, {"env": 1}, {"ray": None}]
+)
+def test_matrix_reports_a_malformed_record(fault, tmp_path, capsys):
+    (tmp_path / "a").mkdir()
+    record = {"env": "a", "ray": "2.9.0", "python": "3.11", **fault}
+    records.write(tmp_path / "a" / records.NAME, record)
+    assert main(["matrix", str(tmp_path)]) == 2
+    assert "is not a whole record" in capsys.readouterr().err
+
+
+def test_text_in_a_cell_stays_text():
+    record = {"env": "<b>\n[x](y)|\\", "ray": "2.9.0", "python": "3.11"}
+    assert records.table([record]).splitlines()[2].startswith(r"| \<b\> \[x\](y)\|\\ | 2.9.0")
 
 
 def test_envs_and_configs_are_found_as_users_name_them(tmp_path, monkeypatch):

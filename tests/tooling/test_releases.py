@@ -111,3 +111,13 @@ def test_ci_has_the_ray_and_python_that_open_each_stored_checkpoint(fixture):
     minor, python = origin_of(fixture)
     assert minor in BOUNDARIES
     assert minor_of(dependencies.python_for(select("{}.{}".format(*minor)))) == python
+
+
+@pytest.mark.parametrize(
+    ("ray", "python", "torch"),
+    [("2.4", "3.9", "1.12.1"), ("2.4", "3.11", "2.3.1"), ("2.45", "3.13", "2.13.0")],
+)
+def test_torch_is_chosen_by_ray_and_python(ray, python, torch):
+    assert dependencies.torch_for(select(ray), python) == f"torch=={torch}"
+    bounds = dependencies.bounds_for(select(ray), with_torch=True, python=python)
+    assert any(bound.package == "numpy" for bound in bounds) == (python != "3.13")

@@ -11,6 +11,8 @@ import graphlib
 import pytest
 
 import rlshim
+from scripts import matrix
+from scripts.digest import source_digest
 
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "rlshim"
@@ -152,9 +154,25 @@ figures.episode_reward_mean
     assert re.findall(r"error: .*\[(.*)\]\n", said) == ["arg-type", "attr-defined"]
 
 
-def test_the_compatibility_matrix_is_current():
-    expected = runpy.run_path(str(ROOT / "scripts" / "matrix.py"))["render"]()
-    assert (ROOT / "compat_matrix.md").read_text() == expected, "run: tox -e matrix"
+def test_the_compatibility_matrix_is_that_of_its_records():
+    """For the source that it names: after an edit its rows are stale, which fails nothing."""
+    page = (ROOT / "compat_matrix.md").read_text()
+    assert page == matrix.render(re.search(r"digest `(\w+)`", page)[1]), "run: tox -e matrix"
+    assert "passed on 0 of" in matrix.render("another")
+
+
+def test_the_matrix_has_a_column_for_each_test_file():
+    named = [f"test_{name}.py" for names in matrix.FEATURES.values() for name in names]
+    assert sorted(named) == sorted(path.name for path in (ROOT / "tests").glob("test_*.py"))
+
+
+def test_the_digest_follows_the_library_its_locks_and_the_tests(tmp_path):
+    seen = [source_digest(tmp_path)]
+    for name in ("rlshim/a.py", "rlshim/locks/b.txt", "tests/c.py", "tests/__pycache__/c.pyc"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("")
+        seen.append(source_digest(tmp_path))
+    assert len(set(seen)) == 4 and seen[-1] == seen[-2]
 
 
 @pytest.mark.parametrize("page", ["reference.md", "defaults.md"])
