@@ -47,6 +47,8 @@ def test_exploration_has_the_live_distribution(stack, tmp_path):
     for name in ("PPO choice", "SAC reals" if rlshim.supports("SAC", stack) else "PPO reals"):
         rows = observations_of(name, 1) * 2000
         with built(config_of(name, stack)) as algo:
+            if name == "PPO reals":  # an empty filter would drive each action to a bound
+                algo.train()
             actors = Actor(algo), Actor.load(export_weights(algo, tmp_path / "w"), seed=0)
             live, stored = (np.float64(actor.act_batch(rows, explore=True)) for actor in actors)
         assert np.abs(live.mean(0) - stored.mean(0)).max() < 0.15 * live.std(0).max()

@@ -71,6 +71,12 @@ PROBES = {
         )
     ),
     "vectorizes_multi_agent": lambda: NEW and not has(CONFIG, "env vectorization"),
+    "restore_rebuilds_modules": lambda: (
+        NEW and has("core/learner/learner.py", "MultiAgentRLModule.from_checkpoint")
+    ),
+    "multi_agent_lacks_sample_end": lambda: (
+        NEW and not has("env/multi_agent_env_runner.py", "on_sample_end")
+    ),
     "new_stack": lambda: NEW,
     "hybrid_by_default": lambda: defaults_of("PPO").get("_enable_rl_module_api") is True,
     "api_stack_method": lambda: has(CONFIG, "def api_stack("),

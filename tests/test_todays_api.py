@@ -63,7 +63,11 @@ def test_each_hook_fires_or_warns(stack, tmp_path, recwarn):
     silent = {name for name in names if any(f"{name} never" in str(w.message) for w in recwarn)}
     assert set(names) - set(fired) == silent
     assert silent <= (
-        {"on_episode_created", "on_environment_created"} if native.RAY < (2, 2) else set()
+        {"on_episode_created", "on_environment_created"}
+        if native.RAY < (2, 2)
+        else {"on_sample_end"}
+        if (native.RAY, stack) == ((2, 10), "new")
+        else set()
     )
     once = (
         "on_algorithm_init",

@@ -140,7 +140,7 @@ def _require(league: League, policy_id: str) -> None:
         kind = "a script, with no weights" if policy_id in league.scripts else "unknown"
         raise ConfigError(
             f"Policy {policy_id!r} is {kind}.{did_you_mean(policy_id, league.policies)} "
-            f"Name one of {league.policies}."
+            f"Name one of {sorted(league.policies)}."
         )
 
 

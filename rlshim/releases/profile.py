@@ -119,6 +119,10 @@ class Profile:
     restore_drops_counters = Behaviour("1.13-2.0")
     # After a restore the new stack takes the jump in its samplers' step counts for new steps.
     restore_miscounts_steps = Behaviour("2.40-2.52")
+    # A Learner restores by building its modules anew, from the names of their classes.
+    restore_rebuilds_modules = Behaviour("2.10-2.32")
+    # The new stack's multi-agent runner does not call on_sample_end.
+    multi_agent_lacks_sample_end = Behaviour("2.10")
     # Simplex refuses its own concentration, so it cannot be read back from a checkpoint.
     simplex_refuses_concentration = Behaviour("-2.37")
 

@@ -23,7 +23,7 @@ _TODAY = {older: name for name, names in HOOKS.items() for older in names}
 
 def _native_name(hook: str, context: BuildContext) -> str | None:
     """Under which this release and stack fire the hook, if they do."""
-    silent = STACKS[context.stack].silent_hooks
+    silent = STACKS[context.stack].silent_hooks(context.multi_agent)
     names = HOOKS.get(hook, (hook,))
     return next((n for n in names if hasattr(default_callbacks(), n) and n not in silent), None)
 
@@ -46,7 +46,8 @@ def _native_hooks(cls: Any, context: BuildContext) -> list[str]:
     for name in hooks:
         is_rllibs = getattr(getattr(cls, name), "__module__", "").startswith("ray.")
         if not is_rllibs and (
-            name in STACKS[context.stack].silent_hooks or not hasattr(base, name)
+            name in STACKS[context.stack].silent_hooks(context.multi_agent)
+            or not hasattr(base, name)
         ):
             advice = "Move its work to a hook of rlshim.Callbacks, or change stacks"
             _warn_of_silence(f"{cls.__name__}.", name, context, advice)

@@ -189,7 +189,9 @@ class Stack(ABC):
 
     # sampler.py
 
-    silent_hooks: tuple[str, ...]  # native callbacks that never fire here
+    @abstractmethod
+    def silent_hooks(self, multi_agent: bool) -> tuple[str, ...]:
+        """The native callbacks that never fire here."""
 
     @abstractmethod
     def setting(self, sampler: Sampler, name: str) -> Any: ...

@@ -11,6 +11,7 @@ from rlshim.releases.results import LIFETIME_STEPS, SAMPLING
 from rlshim.settings.context import PROFILE
 from rlshim.stacks.interface import Algorithm, Inference, Sampler, Stack
 from rlshim.stacks.new.connectors import ConnectorFactory
+from rlshim.stacks.new.learner_care import keep_planned_modules
 from rlshim.stacks.new.sampler import connector_named, modules_in
 from rlshim.stacks.optimizers import unwrap_scalars
 
@@ -105,6 +106,11 @@ class NewAlgorithm(Stack):
             self.on_samplers(algo, functools.partial(_set_filter_state, state, True))
         frozen = functools.partial(_set_filter_state, own.get_state(), False)
         self.on_samplers(algo, frozen, evaluation=True)
+
+    def prepare(self, algo: Algorithm) -> None:
+        super().prepare(algo)
+        if PROFILE.restore_rebuilds_modules:
+            each_learner(algo, keep_planned_modules)
 
     def follow_own_config(self, algo: Algorithm, steps: int) -> None:
         each_learner(algo, functools.partial(_follow_schedules, steps))

@@ -16,10 +16,12 @@ _envs_made: weakref.WeakKeyDictionary[Sampler, int] = weakref.WeakKeyDictionary(
 
 
 class NewSampler(Stack):
-    silent_hooks = (
-        *("on_postprocess_trajectory", "on_learn_on_batch"),
-        *("on_create_policy", "on_sub_environment_created"),
-    )
+    def silent_hooks(self, multi_agent: bool) -> tuple[str, ...]:
+        return (
+            *("on_postprocess_trajectory", "on_learn_on_batch"),
+            *("on_create_policy", "on_sub_environment_created"),
+            *["on_sample_end"] * (multi_agent and PROFILE.multi_agent_lacks_sample_end),
+        )
 
     def setting(self, sampler: Sampler, name: str) -> Any:
         return getattr(getattr(sampler, "config", None), name, None)

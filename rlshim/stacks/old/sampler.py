@@ -12,7 +12,8 @@ from rlshim.stacks.records import DEFAULT_POLICY, Row, ViewRules
 
 
 class OldSampler(Stack):
-    silent_hooks = ("on_environment_created",)
+    def silent_hooks(self, multi_agent: bool) -> tuple[str, ...]:
+        return ("on_environment_created",)
 
     def setting(self, sampler: Sampler, name: str) -> Any:
         if PROFILE.config_objects:

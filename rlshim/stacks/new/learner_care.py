@@ -1,0 +1,34 @@
+"""What a live Learner needs around its own methods, where a release's would fail."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from typing import Any
+
+from rlshim.stacks.new.sampler import modules_in
+
+
+def keep_planned_modules(learner: Any) -> None:
+    """RLlib would build them anew from their catalog's name, which does not tell the blueprint."""
+    catalogs = (module.config.catalog_class for module in modules_in(learner.module).values())
+    if any(hasattr(catalog, "blueprint") for catalog in catalogs):
+        learner.load_state = functools.partial(_load_in_place, learner)
+
+
+def _load_in_place(learner: Any, path: str) -> None:
+    learner.module.load_state(Path(path, "module_state"))
+    learner._load_optimizers(Path(path, "optimizer_state"))
+
+
+def spare_idle_modules(learner: Any) -> None:
+    """A policy that no row of a batch belongs to has no gradients, and clipping none can fail."""
+    learner.postprocess_gradients_for_module = functools.partial(_postprocess, learner)
+
+
+def _postprocess(learner: Any, *, module_gradients_dict: dict[Any, Any], **others: Any) -> Any:
+    if all(gradient is None for gradient in module_gradients_dict.values()):
+        return module_gradients_dict
+    return type(learner).postprocess_gradients_for_module(
+        learner, module_gradients_dict=module_gradients_dict, **others
+    )
