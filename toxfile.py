@@ -27,7 +27,10 @@ def tox_add_env_config(env_conf):
     """The labels `all`, `ci` and `audit` come from the release table, so a new release is one row."""
     for release in RELEASES:
         if env_conf.name == f"ray{release.name}":
-            labels = {"all", "ci"} if release.minor in BOUNDARIES else {"all"}
+            # CI has no time for 1.12, which lies between two that it runs.
+            labels = (
+                {"all", "ci"} if release.minor in BOUNDARIES and release.name != "1.12" else {"all"}
+            )
             env_conf.loaders.append(MemoryLoader(labels=labels))
         elif env_conf.name == f"audit-ray{release.name}":
             audit = Command(["python", "-m", "scripts.audit"])

@@ -3,6 +3,7 @@
 import gc
 import itertools
 import random
+import time
 from collections import Counter
 
 import numpy as np
@@ -238,7 +239,12 @@ def test_a_restarted_runner_gets_the_league_and_the_kept_level(stack):
         set_mapping(algo, against("v1"))
         for_each_env(algo, lambda env: setattr(env, "level", 3), keep=True)
         for_each_env(algo, lambda env: setattr(env, "look", lambda: __import__("os")._exit(1)))
-        assert any(metrics(algo.train()).policy_return_mean["v1"] == 24 for _ in range(8))
+        for _ in range(100):  # some releases return at once while the runner comes back
+            paid = metrics(algo.train()).policy_return_mean["v1"]
+            if paid is not None:
+                break
+            time.sleep(1)
+        assert paid == 24
 
 
 def test_evaluate_plays_exactly_and_leaves_training_alone(stack, tmp_path):

@@ -32,3 +32,16 @@ def _postprocess(learner: Any, *, module_gradients_dict: dict[Any, Any], **other
     return type(learner).postprocess_gradients_for_module(
         learner, module_gradients_dict=module_gradients_dict, **others
     )
+
+
+def skip_removed_modules(learner: Any) -> None:
+    """A replay buffer goes on giving the rows of a policy that has left."""
+    if hasattr(type(learner), "update_from_episodes"):
+        learner.update_from_episodes = functools.partial(_update, learner)
+
+
+def _update(learner: Any, episodes: Any, **others: Any) -> Any:
+    if isinstance(episodes, list):
+        known = (None, *modules_in(learner.module))
+        episodes = [each for each in episodes if getattr(each, "module_id", None) in known]
+    return type(learner).update_from_episodes(learner, episodes=episodes, **others)
