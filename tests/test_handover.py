@@ -48,7 +48,7 @@ def ppo(creator, stack, multi, **settings):
 
 def assert_rows(algo, stack, expected, at_least):
     sampled = {}
-    for _ in range(4):
+    for _ in range(6):  # some releases give one episode a call
         oracle.sample(algo, stack, sampled, steps=12)
     ended = [e for e in sampled.values() if all(rows[-1].end for rows in e.values())]
     whole = [sorted(e.values()) for e in ended if len(e) == len(expected)]
@@ -84,7 +84,7 @@ def crossed():
 @pytest.mark.parametrize(
     ("writing", "wrapper", "creation"),
     [
-        pytest.param(*case, marks=[pytest.mark.boundary] * bool(number % 5))
+        pytest.param(*case, marks=[pytest.mark.thorough] * bool(number % 5))
         for number, case in enumerate(crossed())
     ],
 )
