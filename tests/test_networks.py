@@ -174,7 +174,12 @@ def test_conv_filters_apply_to_an_image_in_a_dict(memory, stack):
     space = spaces.Dict({"camera": spaces.Box(0, 1, (4, 4, 2), np.float32), "speed": BOX})
     env = showing(space, {"camera": np.zeros((4, 4, 2)), "speed": point(1)})
     with built(
-        tiny(env, stack, model={"conv_filters": [[2, [2, 2], 2], [4, [2, 2], 1]], **memory})
+        tiny(
+            env,
+            stack,
+            model={"conv_filters": [[2, [2, 2], 2], [4, [2, 2], 1]], **memory},
+            rollout_fragment_length=20,
+        )
     ) as algo:
         assert metrics(algo.train()).losses
         assert convolutions(algo, stack) >= 2

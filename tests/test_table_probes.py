@@ -36,6 +36,11 @@ def has(path, text=""):
         return text in source.read()
 
 
+def count(path, text):
+    with open(os.path.join(RLLIB, path), encoding="utf-8") as source:
+        return source.read().count(text)
+
+
 def simplex_refuses_concentration():
     from ray.rllib.utils.spaces.simplex import Simplex
 
@@ -76,6 +81,11 @@ PROBES = {
     ),
     "multi_agent_lacks_sample_end": lambda: (
         NEW and not has("env/multi_agent_env_runner.py", "on_sample_end")
+    ),
+    "sequence_slices_lose_infos": lambda: (
+        has("connectors/learner/add_columns_from_episodes_to_train_batch.py", "get_infos(")
+        and count("policy/sample_batch.py", "infos = self.pop(SampleBatch.INFOS")
+        > count("policy/sample_batch.py", "self[SampleBatch.INFOS] = infos")
     ),
     "new_stack": lambda: NEW,
     "hybrid_by_default": lambda: defaults_of("PPO").get("_enable_rl_module_api") is True,

@@ -123,6 +123,8 @@ class Profile:
     restore_rebuilds_modules = Behaviour("2.10-2.32")
     # The new stack's multi-agent runner does not call on_sample_end.
     multi_agent_lacks_sample_end = Behaviour("2.10")
+    # The first minibatch of sequences takes the infos out of the batch, and joining it to another fails.
+    sequence_slices_lose_infos = Behaviour("2.11-2.42")
     # Simplex refuses its own concentration, so it cannot be read back from a checkpoint.
     simplex_refuses_concentration = Behaviour("-2.37")
 

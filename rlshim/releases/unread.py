@@ -92,6 +92,9 @@ def _pattern(*lists: str) -> re.Pattern[str]:
 def is_dead(minor: Minor, algorithm: str, stack: str, key: str, name: str) -> bool:
     """`key` is the release's own for the setting `name`."""
     verdict = audit.verdict(minor, algorithm, stack, key)
+    if (algorithm, stack, name) == ("PPO", "new", "output"):
+        # The audit ran with rlshim's own runner, which gives way once `output` is set.
+        verdict = audit.verdict(minor, "APPO", stack, key) or verdict
     if verdict in (None, audit.READ):
         return False
     lists = [_READ_UNSEEN, _READ_UNSEEN_ON[stack], _TRANSLATED]

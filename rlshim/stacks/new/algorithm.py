@@ -11,7 +11,7 @@ from rlshim.releases.results import LIFETIME_STEPS, SAMPLING
 from rlshim.settings.context import PROFILE
 from rlshim.stacks.interface import Algorithm, Inference, Sampler, Stack
 from rlshim.stacks.new.connectors import ConnectorFactory
-from rlshim.stacks.new.learner_care import keep_planned_modules
+from rlshim.stacks.new.learner_care import drop_infos_of_sequences, keep_planned_modules
 from rlshim.stacks.new.sampler import connector_named, modules_in
 from rlshim.stacks.optimizers import unwrap_scalars
 
@@ -111,6 +111,8 @@ class NewAlgorithm(Stack):
         super().prepare(algo)
         if PROFILE.restore_rebuilds_modules:
             each_learner(algo, keep_planned_modules)
+        if PROFILE.sequence_slices_lose_infos:
+            each_learner(algo, drop_infos_of_sequences)
 
     def follow_own_config(self, algo: Algorithm, steps: int) -> None:
         each_learner(algo, functools.partial(_follow_schedules, steps))

@@ -45,3 +45,26 @@ def _update(learner: Any, episodes: Any, **others: Any) -> Any:
         known = (None, *modules_in(learner.module))
         episodes = [each for each in episodes if getattr(each, "module_id", None) in known]
     return type(learner).update_from_episodes(learner, episodes=episodes, **others)
+
+
+def drop_infos_of_sequences(learner: Any) -> None:
+    modules = modules_in(learner.module).values()
+    if learner._learner_connector is not None and any(each.is_stateful() for each in modules):
+        learner._learner_connector = _WithoutInfos(learner._learner_connector)
+
+
+class _WithoutInfos:
+    """A learner's connector pipeline, whose batches of sequences have no infos."""
+
+    def __init__(self, pipeline: Any) -> None:
+        self._pipeline = pipeline
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._pipeline, name)
+
+    def __call__(self, **arguments: Any) -> Any:
+        batch = self._pipeline(**arguments)
+        for columns in getattr(batch, "policy_batches", batch).values():
+            if "seq_lens" in columns:
+                columns.pop("infos", None)
+        return batch

@@ -62,6 +62,10 @@ class StructuredModule:
     forward_inference = functools.partialmethod(_on_structure, "forward_inference")
     forward_exploration = functools.partialmethod(_on_structure, "forward_exploration")
     forward_train = functools.partialmethod(_on_structure, "forward_train")
+    # A MultiRLModule of some releases calls these directly.
+    _forward_inference = functools.partialmethod(_on_structure, "_forward_inference")
+    _forward_exploration = functools.partialmethod(_on_structure, "_forward_exploration")
+    _forward_train = functools.partialmethod(_on_structure, "_forward_train")
     compute_values = functools.partialmethod(_on_structure, "compute_values")
 
 
