@@ -87,6 +87,9 @@ PROBES = {
         and count("policy/sample_batch.py", "infos = self.pop(SampleBatch.INFOS")
         > count("policy/sample_batch.py", "self[SampleBatch.INFOS] = infos")
     ),
+    "appo_cannot_add_modules": lambda: has(
+        "algorithms/appo/appo_learner.py", "super().add_module(module_id=module_id)"
+    ),
     "new_stack": lambda: NEW,
     "hybrid_by_default": lambda: defaults_of("PPO").get("_enable_rl_module_api") is True,
     "api_stack_method": lambda: has(CONFIG, "def api_stack("),

@@ -125,6 +125,8 @@ class Profile:
     multi_agent_lacks_sample_end = Behaviour("2.10")
     # The first minibatch of sequences takes the infos out of the batch, and joining it to another fails.
     sequence_slices_lose_infos = Behaviour("2.11-2.42")
+    # APPO's Learner does not pass on the spec of a module that is added.
+    appo_cannot_add_modules = Behaviour("2.33-2.34")
     # Simplex refuses its own concentration, so it cannot be read back from a checkpoint.
     simplex_refuses_concentration = Behaviour("-2.37")
 

@@ -9,7 +9,7 @@ from typing import Any, Callable, Hashable, Iterator
 from rlshim.releases.rllib import rllib_class
 from rlshim.stacks.interface import Algorithm, Sampler, Stack
 from rlshim.stacks.new.algorithm import each_learner
-from rlshim.stacks.new.learner_care import skip_removed_modules, spare_idle_modules
+from rlshim.stacks.new.learner_care import add_module, skip_removed_modules, spare_idle_modules
 from rlshim.stacks.new.sampler import connector_named, modules_in, policies_of
 
 
@@ -71,6 +71,6 @@ def _settle(added: dict[str, str], removed: list[str], trained: list[str], learn
             if like in overrides:
                 overrides[policy_id] = overrides[like]
             spec = rllib_class("module_spec").from_module(modules_in(learner.module)[like])
-            learner.add_module(module_id=policy_id, module_spec=spec)
+            add_module(learner, policy_id, spec)
     for policy_id in modules_in(learner.module).keys() & set(removed):
         learner.remove_module(policy_id)

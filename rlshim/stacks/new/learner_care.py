@@ -6,6 +6,7 @@ import functools
 from pathlib import Path
 from typing import Any
 
+from rlshim.settings.context import PROFILE
 from rlshim.stacks.new.sampler import modules_in
 
 
@@ -19,6 +20,16 @@ def keep_planned_modules(learner: Any) -> None:
 def _load_in_place(learner: Any, path: str) -> None:
     learner.module.load_state(Path(path, "module_state"))
     learner._load_optimizers(Path(path, "optimizer_state"))
+
+
+def add_module(learner: Any, policy_id: str, spec: Any) -> None:
+    appo = [cls for cls in type(learner).__mro__ if cls.__module__.endswith(".appo_learner")]
+    if not (appo and PROFILE.appo_cannot_add_modules):
+        learner.add_module(module_id=policy_id, module_spec=spec)
+        return
+    super(appo[0], learner).add_module(module_id=policy_id, module_spec=spec)
+    learner.module[policy_id].unwrapped().make_target_networks()
+    learner.curr_kl_coeffs_per_module[policy_id]  # made on first use, and removal expects it
 
 
 def spare_idle_modules(learner: Any) -> None:

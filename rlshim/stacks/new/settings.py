@@ -56,6 +56,11 @@ class NewSettings(Stack):
         draft.todo.update(num_learners=learners, num_gpus_per_learner=each, num_gpus=0)
 
     def set_sampling(self, draft: Draft) -> None:
+        if (
+            draft.get("minibatch_size") is None
+            and draft.context.default("minibatch_size") == "auto"
+        ):
+            del draft.todo["minibatch_size"]  # later releases call that default None
         todo, context = draft.todo, draft.context
         if todo.get("train_batch_size") is not None:
             learners = max(todo["num_learners"], 1)

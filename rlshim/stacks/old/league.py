@@ -60,6 +60,7 @@ class OldLeague(Stack):
         recent = getattr(sampler.policy_map, "deque", [])
         if policy_id in recent:
             recent.remove(policy_id)
+        _forget_collectors(sampler)
 
     def trained_policies(self, algo: Algorithm) -> list[str]:
         sampler = self.local_sampler(algo)
@@ -78,3 +79,13 @@ class OldLeague(Stack):
                 policy_id, None
             )
         self.prepare(algo)
+
+
+def _forget_collectors(sampler: Sampler) -> None:
+    """Episodes hand their collectors on to one another, and each holds its policy."""
+    collector = getattr(getattr(sampler, "sampler", None), "sample_collector", None)
+    in_use = [episode.batch_builder for episode in getattr(collector, "episodes", {}).values()]
+    for group in filter(None, [*getattr(collector, "policy_collector_groups", ()), *in_use]):
+        for name, each in list(group.policy_collectors.items()):
+            if name not in sampler.policy_map and not each.agent_steps:
+                del group.policy_collectors[name]
