@@ -185,7 +185,7 @@ def test_conv_filters_apply_to_an_image_in_a_dict(memory, stack):
         assert convolutions(algo, stack) >= 2
 
 
-@pytest.mark.skipif(native.RAY < (2, 6), reason="not run: this release has no filters for 64 by 64")
+@pytest.mark.skipif(native.RAY < (2, 10), reason="not run: its filters for 64 by 64 do not fit")
 def test_an_image_with_preset_filters_keeps_its_cnn(tmp_path):
     stack = native.STACKS[-1]
     config = tiny(showing(spaces.Box(0, 1, (64, 64, 3), np.float32), np.zeros((64, 64, 3))), stack)

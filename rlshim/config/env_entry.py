@@ -27,6 +27,11 @@ class EnvEntry:
 
     source: tuple[Callable[..., Any], TrainingViewConfig]
 
+    @classmethod
+    def lower(cls) -> str:
+        """RLlib's recording runner takes the env for a name, and calls its folder by this."""
+        return cls.__name__.lower()
+
     def __new__(cls, env_config: Any = None) -> Any:
         # In format 1, a function `make` returns the same pair.
         creator, view_config = cls.make() if hasattr(cls, "make") else cls.source

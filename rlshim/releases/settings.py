@@ -74,6 +74,7 @@ ALIASES = {
     "vf_share_layers": "model_config.vf_share_layers",
     "model_config.post_fcnet_hiddens": "model_config.head_fcnet_hiddens",
     "model_config.post_fcnet_activation": "model_config.head_fcnet_activation",
+    "synchronize_filter": "use_worker_filter_stats",
     "mini_batch_size_per_learner": "minibatch_size",
     "_minibatch_size": "minibatch_size",
     "custom_stats_cls_lookup": "stats_cls_lookup",
