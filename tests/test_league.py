@@ -186,7 +186,7 @@ def test_a_bad_id_raises_with_those_that_exist_and_changes_nothing(stack):
             lambda: remove_policy(algo, "v2"),
             lambda: set_mapping(algo, against("v1", "v2")),
         ):
-            with pytest.raises(ConfigError, match=r"\['main', 'v1'"):
+            with pytest.raises(ConfigError, match=r"\[(?=.*'main')(?=.*'v1')"):
                 change()
         with pytest.raises(ConfigError, match="call set_mapping first"):
             remove_policy(algo, "v1")

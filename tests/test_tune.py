@@ -62,8 +62,10 @@ def test_a_tuner_takes_the_config(horizon, tmp_path):
 
 def test_a_dict_that_rllib_would_misread_is_refused_at_once(tmp_path):
     settings = small().environment(horizon=2).to_dict()
+    # Some of these releases need TensorFlow Probability to look an algorithm up by its name.
+    ppo = rlshim.PPOConfig().algo_class if (2, 0) <= native.RAY < (2, 6) else "PPO"
     for hand_over in (
-        lambda: tune.run("PPO", config=settings, stop={"training_iteration": 1}),
+        lambda: tune.run(ppo, config=settings, stop={"training_iteration": 1}),
         lambda: rlshim.PPOConfig().algo_class(config=settings),
     ):
         with pytest.raises(ConfigError, match=r"horizon.*rlshim\.tune"):
