@@ -305,3 +305,21 @@ def test_rllibs_own_evaluation_has_its_config_and_all_figures_without_an_interva
         assert (figures.policy_return_mean["bot"], figures.custom) == (40, {"seen": 1})
         after = metrics(algo.train())
     assert (after.episodes_this_iter, after.env_steps_this_iter, after.evaluation) == (5, 20, None)
+
+
+@pytest.mark.parametrize("fragment", [2, 3, 4, 5])
+def test_a_policy_may_go_at_any_point_of_its_last_episode(fragment):
+    """The old stack reads an episode's last step only when it samples again."""
+    sizes = dict.fromkeys(
+        ("rollout_fragment_length", "train_batch_size", "minibatch_size"), fragment
+    )
+    with built(duel("old", **sizes)) as algo:
+        add_policy(algo, "v1", copy_of="main")
+        set_mapping(algo, against("v1"))
+        for _ in range(2):
+            algo.train()
+        set_mapping(algo, against("main"))
+        remove_policy(algo, "v1")
+        for _ in range(5):
+            algo.train()
+        assert stack_of(algo).policy_ids(algo) == ["main"]

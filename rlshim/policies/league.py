@@ -95,8 +95,9 @@ def _version(sampler: Sampler) -> str | None:
 
 
 def _playing(stack_name: str, sampler: Sampler) -> set[str]:
-    totals = [getattr(env, "episode_totals", None) for env in STACKS[stack_name].envs_of(sampler)]
-    casts = (each.cast for each in totals if each and not each.is_over)
+    stack = STACKS[stack_name]
+    totals = [getattr(env, "episode_totals", None) for env in stack.envs_of(sampler)]
+    casts = (each.cast for each in totals if each and (stack.reads_steps_late or not each.is_over))
     return {name for cast in casts for name in getattr(cast, "drawn", {}).values()}
 
 

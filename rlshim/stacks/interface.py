@@ -189,6 +189,8 @@ class Stack(ABC):
 
     # sampler.py
 
+    reads_steps_late = False  # a step's outcome may wait in the env until the next sample()
+
     @abstractmethod
     def silent_hooks(self, multi_agent: bool) -> tuple[str, ...]:
         """The native callbacks that never fire here."""

@@ -12,6 +12,8 @@ from rlshim.stacks.records import DEFAULT_POLICY, Row, ViewRules
 
 
 class OldSampler(Stack):
+    reads_steps_late = True
+
     def silent_hooks(self, multi_agent: bool) -> tuple[str, ...]:
         return ("on_environment_created",)
 
