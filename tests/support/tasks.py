@@ -89,14 +89,16 @@ class SecretInState(Secret):
 
 def as_vector(obs):
     parts = obs.values() if isinstance(obs, dict) else [obs]
-    return torch.cat([part.float() for part in parts], -1)
+    return torch.cat(
+        [part.float() if part.ndim > 1 else part.float()[:, None] for part in parts], -1
+    )
 
 
 class Plain(rlshim.Network):
     def __init__(self, observation_space, num_outputs, state_size, width=8):
         super().__init__()
         parts = getattr(observation_space, "spaces", {"": observation_space}).values()
-        size = sum(part.shape[0] for part in parts)
+        size = sum((*part.shape, 1)[0] for part in parts)
         self.body = torch.nn.Sequential(torch.nn.Linear(size, width), torch.nn.Tanh())
         self.pi, self.vf = torch.nn.Linear(width, num_outputs), torch.nn.Linear(width, 1)
         self.critic = torch.nn.Sequential(

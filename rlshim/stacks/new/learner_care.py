@@ -6,6 +6,7 @@ import functools
 from pathlib import Path
 from typing import Any
 
+from rlshim.helpers.forwarding import Forwarding
 from rlshim.settings.context import PROFILE
 from rlshim.stacks.new.sampler import modules_in
 
@@ -64,13 +65,16 @@ def drop_infos_of_sequences(learner: Any) -> None:
         learner._learner_connector = _WithoutInfos(learner._learner_connector)
 
 
-class _WithoutInfos:
+class _WithoutInfos(Forwarding):
     """A learner's connector pipeline, whose batches of sequences have no infos."""
 
     def __init__(self, pipeline: Any) -> None:
         self._pipeline = pipeline
 
-    def __getattr__(self, name: str) -> Any:
+    def _forwards(self, name: str) -> bool:
+        return name != "_pipeline"
+
+    def _forwarded(self, name: str) -> Any:
         return getattr(self._pipeline, name)
 
     def __call__(self, **arguments: Any) -> Any:
