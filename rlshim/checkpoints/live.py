@@ -29,6 +29,9 @@ from rlshim.weights.snapshot import Snapshot
 
 _ARRAYS = ("mean", "squares")
 
+# The learner thread of APPO and IMPALA may change the weights while they are being tried.
+_TRIES_WHILE_LEARNING = 50
+
 
 def has_torch_network(algo: Algorithm, policy_id: str) -> bool:
     stack = stack_of(algo)
@@ -66,7 +69,14 @@ def take_snapshot(algo: Algorithm, policy_id: str) -> Snapshot:
 def whole_snapshot(algo: Algorithm, policy_id: str) -> Snapshot:
     """For storing: with what acting needs."""
     snapshot = take_snapshot(algo, policy_id)
-    snapshot.acting = describe_acting(algo, policy_id, snapshot)
+    for _ in range(_TRIES_WHILE_LEARNING):
+        snapshot.acting = describe_acting(algo, policy_id, snapshot)
+        if "refusal" not in (snapshot.acting or ()):
+            break
+        later = take_snapshot(algo, policy_id)
+        if all(np.array_equal(x, later.tensors[name]) for name, x in snapshot.tensors.items()):
+            break
+        later.acting, snapshot = snapshot.acting, later
     return snapshot
 
 

@@ -1,5 +1,7 @@
 """Published envs, as their packages give them. `tox run -m ecosystem` installs those."""
 
+import importlib
+import pkgutil
 import warnings
 
 import numpy as np
@@ -11,6 +13,13 @@ from rlshim.errors import DataLossWarning
 from tests.support.configs import built, tiny
 
 pytestmark = pytest.mark.usefixtures("local_ray")
+
+
+def newest(package, game):
+    """Each release of a package has one version of a game, and refuses the others."""
+    modules = pkgutil.iter_modules(importlib.import_module(package).__path__)
+    name = max(module.name for module in modules if module.name.startswith(f"{game}_v"))
+    return importlib.import_module(f"{package}.{name}")
 
 
 def leduc():
@@ -26,16 +35,15 @@ def connect_four():
 
 
 def spread(parallel=True):
-    from mpe2 import simple_spread_v3
-
-    return (simple_spread_v3.parallel_env if parallel else simple_spread_v3.env)(max_cycles=6)
+    game = newest("mpe2", "simple_spread")
+    return (game.parallel_env if parallel else game.env)(max_cycles=6)
 
 
 def pursuit():
     import supersuit
-    from pettingzoo.sisl import pursuit_v4
 
-    return supersuit.flatten_v0(pursuit_v4.parallel_env(max_cycles=8, n_pursuers=3, n_evaders=4))
+    game = newest("pettingzoo.sisl", "pursuit")
+    return supersuit.flatten_v0(game.parallel_env(max_cycles=8, n_pursuers=3, n_evaders=4))
 
 
 def mobile():
