@@ -24,7 +24,9 @@ def _load_in_place(learner: Any, path: str) -> None:
 
 
 def add_module(learner: Any, policy_id: str, spec: Any) -> None:
-    appo = [cls for cls in type(learner).__mro__ if cls.__module__.endswith(".appo_learner")]
+    appo: list[Any] = [
+        cls for cls in type(learner).__mro__ if cls.__module__.endswith(".appo_learner")
+    ]
     if not (appo and PROFILE.appo_cannot_add_modules):
         learner.add_module(module_id=policy_id, module_spec=spec)
         return
