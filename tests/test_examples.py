@@ -57,7 +57,7 @@ def test_self_play_learns_to_beat_the_expert(tmp_path, capsys):
     video = tmp_path / "nim.gif" if find_spec("imageio") else None
     example("self_play.py")["main"](video=video)
     rates = [float(rate) for rate in re.findall(r"wins (\S+) against", capsys.readouterr().out)]
-    assert max(rates[-3:]) >= 0.6 > rates[0]  # the pool is drawn from at random
+    assert rates[-1] >= 0.7 > rates[0]
     assert video is None or video.read_bytes().startswith(b"GIF")
 
 
