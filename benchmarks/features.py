@@ -1,22 +1,18 @@
-"""Networks, evaluation, deployment and `to_native`: `python benchmarks/features.py [old|new]`."""
+"""Networks, evaluation, deployment and `to_native`: `python benchmarks/features.py`."""
 
 import contextlib
-import logging
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from pathlib import Path
 
 import numpy as np
-import ray
 import torch
-from run import compare, idle_env, native, shim_config
+from side_by_side import compare, idle_env, native, run_each, shim_config
 
 import rlshim
-from rlshim.algo.local_cluster import local_cluster
 
 WIDTH, STEPS = 64, 100
 SEEN = np.zeros(8, np.float32)
@@ -88,7 +84,8 @@ def with_rl_module(config):
 
 def network(stack):
     def config():
-        return shim_config(game(), stack, STEPS).training(num_epochs=4, minibatch_size=25)
+        shim = shim_config(game(), stack, STEPS).environment(normalize_actions=False)
+        return shim.training(num_epochs=4, minibatch_size=25)
 
     by_hand = {"old": with_model_v2, "new": with_rl_module}[stack]
     with contextlib.ExitStack() as built:
@@ -96,8 +93,8 @@ def network(stack):
             built.enter_context(native.stopping(each.build_algo()))
             for each in (by_hand(config()), by_hand(config()), config().rl_module(network=Net))
         ]
-        _, *sampling = compare(*(native.sampler(algo).sample for algo in algos), rounds=15)
-        _, *training = compare(*(algo.train for algo in algos), rounds=15)
+        _, *sampling = compare(*(native.sampler(algo).sample for algo in algos), rounds=30)
+        _, *training = compare(*(algo.train for algo in algos), rounds=30)
     for title, (control, ratio) in (("sampling", sampling), ("training", training)):
         print(f"Network, {title}: a second hand-written one {control:.3f}, Network {ratio:.3f}")
 
@@ -142,11 +139,4 @@ def translation(stack):
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", DeprecationWarning)
-    logging.disable(logging.WARNING)
-    torch.set_num_threads(1)
-    with local_cluster():
-        for stack in sys.argv[1:] or native.STACKS:
-            print(f"Ray {ray.__version__}, {stack} API stack")
-            for measure in (network, evaluation, deployment, translation):
-                measure(stack)
+    run_each(network, evaluation, deployment, translation)

@@ -1,4 +1,4 @@
-"""Plain RLlib and rlshim, interleaved in one run: `python benchmarks/run.py [old|new]`.
+"""Sampling and acting, beside plain RLlib: `python benchmarks/run.py`.
 
 A ratio is rlshim's speed over plain RLlib's, as the median over rounds in which each samples
 once. A second plain RLlib takes part too, and its distance from 1 shows the noise.
@@ -6,75 +6,18 @@ once. A second plain RLlib takes part too, and its distance from 1 shows the noi
 
 import contextlib
 import gc
-import logging
-import random
 import statistics
 import subprocess
 import sys
 import time
 import tracemalloc
-import warnings
-from pathlib import Path
 
 import numpy as np
-import ray
 import torch
 from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
+from side_by_side import compare, idle_env, native, run_each, shim_config
 
 import rlshim
-from rlshim import spaces
-from rlshim.algo.local_cluster import local_cluster
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.support import native  # RLlib's own config, for each release
-
-FIVE_VALUES = bool(rlshim.supports("truncation"))
-WARM_UP = 2  # rounds
-
-
-def idle_env(base, agents, shape, keyed):
-    """An env that does no work, written as this Ray wants it, so that plain RLlib can run it."""
-    ids = [f"agent_{i}" for i in range(agents)]
-    box, choice = spaces.Box(0.0, 1.0, shape, np.float32), spaces.Discrete(4)
-    seen = {agent: np.zeros(shape, np.float32) for agent in ids}
-
-    class Idle(base):
-        def __init__(self, config=None):
-            self._agent_ids, self.agents, self.possible_agents = set(ids), ids, ids
-            self.observation_space = spaces.Dict(dict.fromkeys(ids, box)) if keyed else box
-            self.action_space = spaces.Dict(dict.fromkeys(ids, choice)) if keyed else choice
-            self._skip_env_checking = True
-            super().__init__()
-
-        def reset(self, *, seed=None, options=None):
-            self.t = 0
-            return (dict(seen), {}) if FIVE_VALUES else dict(seen)
-
-        def step(self, actions):
-            self.t += 1
-            flags = [{"__all__": self.t == 50}, {"__all__": False}][: 1 + FIVE_VALUES]
-            return dict(seen), dict.fromkeys(ids, 1.0), *flags, {}
-
-    return Idle
-
-
-def compare(plain, *rivals, rounds):
-    """Seconds for one plain call, then each rival's speed over it."""
-    functions, timings = [plain, *rivals], []
-    gc.collect()
-    gc.freeze()  # or a scan of all that Ray and torch imported lands on one of them by chance
-    for number in range(WARM_UP + rounds):
-        seconds = {}
-        for function in random.Random(number).sample(functions, len(functions)):
-            gc.collect()
-            start = time.thread_time()
-            function()
-            seconds[function] = time.thread_time() - start
-        timings.append(seconds)
-    gc.unfreeze()
-    del timings[:WARM_UP]
-    ratios = [statistics.median(t[plain] / t[rival] for t in timings) for rival in rivals]
-    return [statistics.median(t[plain] for t in timings), *ratios]
 
 
 def peak_memory(function):
@@ -85,15 +28,23 @@ def peak_memory(function):
     return peak
 
 
-def shim_config(env, stack, steps):
-    config = rlshim.PPOConfig().environment(env).api_stack(stack == "new", stack == "new")
-    config.env_runners(
-        num_env_runners=0, rollout_fragment_length=steps, batch_mode="truncate_episodes"
-    )
-    config.training(train_batch_size=steps, minibatch_size=steps)
-    return config.rl_module(model_config=native.SMALL).debugging(
-        log_level="ERROR", log_sys_usage=False
-    )
+def collections(function):
+    """How many garbage collections of each generation one call brings on, and their share of it."""
+    counts, moments = [0, 0, 0], []
+
+    def note(phase, info):
+        counts[info["generation"]] += phase == "start"
+        moments.append(time.thread_time())
+
+    gc.collect()
+    gc.freeze()
+    gc.callbacks.append(note)
+    start = time.thread_time()
+    function()
+    seconds = time.thread_time() - start
+    gc.callbacks.remove(note)
+    gc.unfreeze()
+    return f"{counts} ({(sum(moments[1::2]) - sum(moments[::2])) / seconds:.0%} of the time)"
 
 
 def sampling(title, stack, agents, shape, steps, rounds):
@@ -109,11 +60,25 @@ def sampling(title, stack, agents, shape, steps, rounds):
         samples = [native.sampler(algo).sample for algo in algos]
         seconds, control, by_import, by_config = compare(*samples, rounds=rounds)
         plain_bytes, shim_bytes = peak_memory(samples[0]), peak_memory(samples[3])
+        plain_gc, shim_gc = collections(samples[0]), collections(samples[3])
     print(
         f"{title}: plain {seconds / steps * 1e3:.2f} ms a step; a second plain {control:.3f}, "
         f"import alone {by_import:.3f}, rlshim's config {by_config:.3f}; "
-        f"peak memory {plain_bytes / 2**20:.2f} MiB plain, {shim_bytes / 2**20:.2f} MiB rlshim"
+        f"peak memory {plain_bytes / 2**20:.2f} MiB plain, {shim_bytes / 2**20:.2f} MiB rlshim; "
+        f"collections {plain_gc} plain, {shim_gc} rlshim"
     )
+
+
+def small(stack):
+    sampling("8 agents", stack, 8, (8,), steps=10, rounds=200)
+
+
+def images(stack):
+    sampling("8 agents, 42x42x3 images", stack, 8, (42, 42, 3), steps=4, rounds=20)
+
+
+def crowd(stack):
+    sampling("1,000 agents", stack, 1000, (8,), steps=1, rounds=12)
 
 
 def acting(stack):
@@ -148,14 +113,5 @@ def import_time():
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", DeprecationWarning)
-    logging.disable(logging.WARNING)
-    torch.set_num_threads(1)
-    with local_cluster():
-        for stack in sys.argv[1:] or native.STACKS:
-            print(f"Ray {ray.__version__}, {stack} API stack")
-            sampling("8 agents", stack, 8, (8,), steps=10, rounds=200)
-            sampling("8 agents, 42x42x3 images", stack, 8, (42, 42, 3), steps=4, rounds=20)
-            sampling("1,000 agents", stack, 1000, (8,), steps=1, rounds=9)
-            acting(stack)
+    run_each(small, images, crowd, acting)
     import_time()
