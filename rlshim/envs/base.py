@@ -24,8 +24,7 @@ from rlshim.errors import EnvError
 from rlshim.releases.classes import GYM_ID_PREFIX
 from rlshim.spaces.convert import dict_of
 from rlshim.spaces.library import gym
-from rlshim.stacks import BASE_ENV_STACK, GYM_MAKE_STACK
-from rlshim.stacks.sampler_handle import SamplerHandle, find_sampler
+from rlshim.stacks.sampler_handle import caller_of_gym_make, caller_of_to_base_env, find_sampler
 
 
 class _EnvBase(WrittenForRlshim):
@@ -61,7 +60,7 @@ class _EnvBase(WrittenForRlshim):
     def spec(self, spec: Any) -> None:
         self._spec, maker = spec, sys._getframe(1)
         if str(getattr(spec, "id", "")).startswith(GYM_ID_PREFIX) and find_sampler() is None:
-            noticing.notice_in_subprocess(self, maker, SamplerHandle(GYM_MAKE_STACK.name))
+            noticing.notice_in_subprocess(self, maker, caller_of_gym_make())
         else:
             noticing.notice(self, maker)
 
@@ -178,7 +177,7 @@ class MultiAgentEnv(_EnvBase, RLlibMultiAgentEnv):
     def to_base_env(self, *args: Any, **kwargs: Any) -> Any:
         noticing.notice(self, sys._getframe(1))
         if handover_of(self) is None:  # called by hand
-            Handover(self, SamplerHandle(BASE_ENV_STACK.name))
+            Handover(self, caller_of_to_base_env())
         return super().to_base_env(*args, **kwargs)
 
 

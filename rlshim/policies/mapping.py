@@ -6,7 +6,6 @@ import contextlib
 import inspect
 import random
 import uuid
-import weakref
 from collections import OrderedDict
 from typing import Any, Callable, Iterator
 
@@ -17,12 +16,9 @@ from rlshim.envs.view.config import Cast
 from rlshim.errors import ConfigError
 from rlshim.helpers.forwarding import Forwarding
 from rlshim.helpers.signatures import Parameters
-from rlshim.stacks import BASE_ENV_STACK, Algorithm, stack_of
+from rlshim.stacks import Algorithm, Stack, stack_of, stack_of_episode
 
 _REMEMBERED_EPISODES, _TRIAL_EPISODES = 256, 16
-
-# By the id of each episode that a sampler of this process has begun and not yet asked about.
-views_of_episodes: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
 
 class _EpisodeOfEitherStack(Forwarding):
@@ -105,18 +101,22 @@ class PolicyMapping:
         return self._policies
 
     def __call__(self, agent_id: AgentID, episode: Any = None, worker: Any = None, **_: Any) -> str:
-        index, key = BASE_ENV_STACK.env_index_of(episode), getattr(episode, "id_", None)
-        views = BASE_ENV_STACK.envs_of(worker) if index is not None and worker is not None else ()
-        cast = _cast_of(views[index]) if views and index is not None else None
-        if key is not None:  # the new stack asks again after each cut
-            cast = self._chosen.get(key) or _cast_of(views_of_episodes.pop(key, None))
-            self._chosen[key] = cast = cast or EpisodeCast(self, {}, lambda: self)
-            self._chosen.move_to_end(key)
-            if len(self._chosen) > _REMEMBERED_EPISODES:
-                self._chosen.popitem(last=False)
+        stack = stack_of_episode(episode)
+        if stack.maps_after_each_cut:
+            cast = self._remembered_cast(stack, episode)
+        else:
+            cast = _cast_of(stack.env_of(episode, worker))
         if cast is None:
             return self.ask(agent_id, _EpisodeOfEitherStack(episode), worker)
         return cast.policy_of(agent_id, episode, worker)
+
+    def _remembered_cast(self, stack: Stack, episode: Any) -> EpisodeCast:
+        key = stack.episode_id(episode)
+        cast = self._chosen.pop(key, None) or _cast_of(stack.env_of(episode, None))
+        self._chosen[key] = cast = cast or EpisodeCast(self, {}, lambda: self)
+        if len(self._chosen) > _REMEMBERED_EPISODES:
+            self._chosen.popitem(last=False)
+        return cast
 
     def ask(self, agent_id: AgentID, episode: Any, worker: Any) -> str:
         if self._function is None:

@@ -9,7 +9,6 @@ from typing import Any
 from rlshim.envs.stand_in import StandIn
 from rlshim.envs.view.base import View
 from rlshim.envs.view.journal import journal_of
-from rlshim.policies.mapping import views_of_episodes
 from rlshim.results.callbacks import Episode
 from rlshim.results.hooks import UsersHooks
 from rlshim.results.logger import Logger
@@ -43,7 +42,7 @@ class EpisodeRecorder:
     def on_episode_created(self, **keywords: Any) -> None:
         index = keywords.get("env_index") or 0
         self._created[index] = whole = self._new_episode(keywords)
-        views_of_episodes[whole.id_] = whole._view
+        self._stack.note_env(keywords["episode"], whole._view)
         self._call("on_episode_created", whole, keywords)
 
     def on_unseen_episode(self, view: View, sampler: Sampler) -> None:

@@ -15,16 +15,18 @@ from rlshim.stacks.new import NewStack
 from rlshim.stacks.new.checkpoint import module_states
 from rlshim.stacks.old import OldStack
 
-__all__ = ["BASE_ENV_STACK", "GYM_MAKE_STACK", "STACKS", "Algorithm", "Stack"]
+__all__ = ["STACKS", "Algorithm", "Stack"]
 
 STACKS: dict[str, Stack] = {"old": OldStack(), "new": NewStack()}
-BASE_ENV_STACK = STACKS["old"]  # the one that calls `to_base_env`
-GYM_MAKE_STACK = STACKS["new"]  # the one that makes its envs with `gym.make`
 
 
 def stack_of(algo: Algorithm) -> Stack:
     """The stack of a built algorithm."""
     return STACKS["new" if getattr(algo, "learner_group", None) is not None else "old"]
+
+
+def stack_of_episode(episode: Any) -> Stack:
+    return STACKS["new" if hasattr(episode, "id_") else "old"]
 
 
 def stack_of_checkpoint(folder: Path) -> Stack:

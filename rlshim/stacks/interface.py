@@ -330,6 +330,8 @@ class Stack(ABC):
 
     # league.py
 
+    maps_after_each_cut = False  # it asks the mapping again for each piece of an episode
+
     @abstractmethod
     def policies_in(self, sampler: Sampler) -> list[str]: ...
 
@@ -340,9 +342,12 @@ class Stack(ABC):
     @abstractmethod
     def set_mapping(self, sampler: Sampler, mapping: Callable[..., str]) -> None: ...
 
+    def note_env(self, episode: Any, env: Any) -> None:  # noqa: B027
+        """As an episode is created, for `env_of`."""
+
     @abstractmethod
-    def env_index_of(self, episode: Any) -> int | None:
-        """If the episode tells it."""
+    def env_of(self, episode: Any, sampler: Sampler) -> Any:
+        """From what the mapping is first given in an episode. None if that does not tell."""
 
     @abstractmethod
     def callbacks_in(self, sampler: Sampler) -> list[Any]: ...

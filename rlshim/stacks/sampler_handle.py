@@ -59,6 +59,14 @@ class SamplerHandle:
         return int(seed + offset + position)
 
 
+def caller_of_to_base_env() -> SamplerHandle:
+    return SamplerHandle("old")
+
+
+def caller_of_gym_make() -> SamplerHandle:
+    return SamplerHandle("new")
+
+
 def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
     """This frame, then its callers."""
     while frame is not None:

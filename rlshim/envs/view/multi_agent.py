@@ -26,8 +26,7 @@ from rlshim.errors import EnvError
 from rlshim.helpers.misfit import Misfit
 from rlshim.releases.installed import installed_profile
 from rlshim.spaces.packed import PackedCodec
-from rlshim.stacks import BASE_ENV_STACK
-from rlshim.stacks.sampler_handle import SamplerHandle
+from rlshim.stacks.sampler_handle import SamplerHandle, caller_of_to_base_env
 
 PATIENCE = 10_000  # steps that may pass with nobody asked, or with an ending held back
 MOST_UNSEEN = 1000  # episodes in a row that scripts may play alone
@@ -48,7 +47,7 @@ class MultiAgentView(MultiAgentSpaces, RLlibMultiAgentEnv):
         log_once("ma_env_super_ctor_called")  # spends the checker's complaint about `_agent_ids`
 
     def to_base_env(self, *args: Any, **kwargs: Any) -> Any:
-        self._handle = self._handle or SamplerHandle(BASE_ENV_STACK.name)
+        self._handle = self._handle or caller_of_to_base_env()
         return super().to_base_env(*args, **kwargs)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import weakref
 from typing import Any, Callable, Hashable, Iterator
 
 from rlshim.releases.rllib import rllib_class
@@ -12,8 +13,13 @@ from rlshim.stacks.new.algorithm import each_learner
 from rlshim.stacks.new.learner_care import add_module, skip_removed_modules, spare_idle_modules
 from rlshim.stacks.new.sampler import connector_named, modules_in, policies_of
 
+# The mapping is given no sampler, and an episode does not know its env.
+_envs_of_episodes: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
 
 class NewLeague(Stack):
+    maps_after_each_cut = True
+
     def policies_in(self, sampler: Sampler) -> list[str]:
         return list(modules_in(sampler.module))
 
@@ -25,8 +31,11 @@ class NewLeague(Stack):
             sampler.config = copy.copy(sampler.config)
         vars(sampler.config)["policy_mapping_fn"] = mapping
 
-    def env_index_of(self, episode: Any) -> int | None:
-        return None
+    def note_env(self, episode: Any, env: Any) -> None:
+        _envs_of_episodes[self.episode_id(episode)] = env
+
+    def env_of(self, episode: Any, sampler: Sampler) -> Any:
+        return _envs_of_episodes.pop(self.episode_id(episode), None)
 
     def callbacks_in(self, sampler: Sampler) -> list[Any]:
         found = getattr(sampler, "_callbacks", None)

@@ -27,8 +27,9 @@ class OldLeague(Stack):
     def set_mapping(self, sampler: Sampler, mapping: Callable[..., str]) -> None:
         sampler.set_policy_mapping_fn(mapping)
 
-    def env_index_of(self, episode: Any) -> int | None:
-        return getattr(episode, "env_id", None)
+    def env_of(self, episode: Any, sampler: Sampler) -> Any:
+        envs = self.envs_of(sampler) if hasattr(episode, "env_id") else None
+        return envs[episode.env_id] if envs else None
 
     def callbacks_in(self, sampler: Sampler) -> list[Any]:
         return [getattr(sampler, "callbacks", None)]
