@@ -286,6 +286,20 @@ class Keyed(gym.Env):
         return {0: point(1), 1: point(1)}, {0: 3.0, 1: 2.0}, False, True, {"load": 1}
 
 
+class Leaky(Listed):
+    """As in lbforaging, where the agents stood in one episode bears on the next."""
+
+    place = 0.0
+
+    def reset(self, *, seed=None, options=None):
+        self.t, self.place = 0, (self.place + np.random.default_rng(seed).random()) / 2
+        return (point(self.place), point(0)), {}
+
+
+def test_the_step_that_tells_the_agents_does_not_make_two_fresh_envs_differ():
+    assert not check_env(Leaky).errors
+
+
 class Unannounced(Listed):
     observation_space, action_space = BOX, TWO
 

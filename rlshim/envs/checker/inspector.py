@@ -58,9 +58,8 @@ class _OneAgent:
 class Inspector:
     def __init__(self, env: Any, report: Report, chooser: Chooser | None) -> None:
         is_view = isinstance(env, View)
-        self.dialect = (
-            dialect_of(env.env, isinstance(env, MultiAgentView)) if is_view else dialect_of(env)
-        )
+        known = isinstance(env, MultiAgentView) if is_view else None
+        self.dialect = dialect_of(env.env if is_view else env, known, seed=0)
         self._env, self._report, self._chooser = self.dialect.declarations, report, chooser
         self._roster: Roster | None = None
         self._codecs: dict[AgentID, Codec] = {}

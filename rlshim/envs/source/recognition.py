@@ -21,8 +21,13 @@ from rlshim.spaces.roles import ROLES
 _AGENT_ATTRIBUTES = ("possible_agents", "_agent_ids", "agents", "n_agents", "num_agents")
 
 
-def dialect_of(env: Any, multi_agent: bool | None = None) -> MultiAgentDialect | SingleAgentDialect:
-    """`multi_agent` settles it for a gym env. Without it, one that may have agents plays a step."""
+def dialect_of(
+    env: Any, multi_agent: bool | None = None, seed: int | None = None
+) -> MultiAgentDialect | SingleAgentDialect:
+    """`multi_agent` settles it for a gym env. Without it, one that may have agents plays a step.
+
+    `seed` is for that step, of which some envs keep a trace in their next episode.
+    """
     if isinstance(env, type) or not (hasattr(env, "reset") and hasattr(env, "step")):
         raise EnvError(
             f"{env!r} is not an env instance with reset() and step(). To hand RLlib a class or a "
@@ -42,7 +47,7 @@ def dialect_of(env: Any, multi_agent: bool | None = None) -> MultiAgentDialect |
     if not hasattr(env, "unwrapped") and any(hasattr(env, n) for n in _AGENT_ATTRIBUTES[:2]):
         return MultiAgentDialect(env)
     if multi_agent is None:
-        multi_agent = _shows_agents(env, inner)
+        multi_agent = _shows_agents(env, inner, seed)
     if not multi_agent:
         return SingleAgentDialect(env)
     spaces = [declared(env, f"{role}_space") for role in ROLES]
@@ -52,7 +57,7 @@ def dialect_of(env: Any, multi_agent: bool | None = None) -> MultiAgentDialect |
     return ByPositionDialect(env)
 
 
-def _shows_agents(env: Any, inner: Any) -> bool:
+def _shows_agents(env: Any, inner: Any, seed: int | None) -> bool:
     """Only by what no single-agent env may do, so that any that trains as one stays one."""
     observations, actions = (declared(env, f"{role}_space") for role in ROLES)
     if isinstance(observations, list) and isinstance(actions, list):
@@ -63,12 +68,14 @@ def _shows_agents(env: Any, inner: Any) -> bool:
         return False
     dialect = SingleAgentDialect(env)
     try:
-        first = dialect.call_reset(None, None)
+        first = dialect.call_reset(seed, None)
         if not are_alike:
             first = first[0] if isinstance(first, tuple) and len(first) == 2 else first
             is_keyed = isinstance(first, Mapping)
             return is_keyed and (kind_of(observations) != "Dict" or first.keys() != keys[0].keys())
-        reward = dialect.call_step(copy.deepcopy(actions).sample())[1]
+        moves = copy.deepcopy(actions)
+        moves.seed(seed)
+        reward = dialect.call_step(moves.sample())[1]
     except Exception:  # it may refuse a random move; if it has agents, its first step will say so
         return False
     return isinstance(reward, Mapping) or (
