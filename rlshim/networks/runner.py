@@ -10,6 +10,8 @@ from rlshim.networks.layout import Layout, Leaf, leaves_of, map_leaves
 
 
 def unpacked(vectors: torch.Tensor, leaf: Leaf) -> torch.Tensor:
+    if leaf.shape == vectors.shape[-1:] and not (leaf.choices or leaf.is_flags):
+        return vectors  # it is the whole observation
     part = vectors[..., leaf.start : leaf.stop]
     if leaf.choices:
         picks = [(each > 0).float().argmax(-1) for each in part.split(list(leaf.choices), -1)]
@@ -27,6 +29,11 @@ class NetworkRunner(torch.nn.Module):
         self.rlshim_network = network  # weights are found by this name
         self._leaves, self._layout = leaves, layout
         self._state = network.initial_state()
+
+    def train(self, mode: bool = True) -> NetworkRunner:
+        """RLlib calls this in every step, and only the network has a mode."""
+        self.rlshim_network.train(mode)
+        return self
 
     def initial_state(self) -> list[torch.Tensor]:
         parts = [] if self._state is None else leaves_of(self._state)

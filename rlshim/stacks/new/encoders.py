@@ -16,7 +16,17 @@ from rlshim.spaces.convert import Box
 from rlshim.stacks.blueprint import Blueprint
 
 
-class NetworkEncoder(torch.nn.Module):
+class _Glue(torch.nn.Module):
+    """It has no mode and no hooks. RLlib sets each module's mode twice in every step."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    def train(self, mode: bool = True) -> _Glue:
+        return self
+
+
+class NetworkEncoder(_Glue):
     """Its embedding is the network's outputs and then its value, so the heads only pick."""
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -25,21 +35,25 @@ class NetworkEncoder(torch.nn.Module):
         self._never = NEVER_Q if blueprint.is_q else NEVER_LOGIT
         self._names = [f"state_{i}" for i in range(len(self.runner.initial_state()))]
 
+    def train(self, mode: bool = True) -> _Glue:
+        self.runner.train(mode)
+        return self
+
     def get_initial_state(self) -> dict[str, Any]:
         return dict(zip(self._names, self.runner.initial_state()))
 
     def forward(self, batch: Any, **_: Any) -> dict[str, Any]:
-        outputs, values, state = self.runner(
+        outputs, values, state = self.runner.forward(
             batch["obs"], [batch["state_in"][name] for name in self._names]
         )
         if self._layout.choices:
             outputs = outputs.masked_fill(forbidden_in(batch["obs"], self._layout), self._never)
-        last = torch.zeros_like(outputs[..., :1]) if values is None else values[..., None]
+        last = torch.zeros_like(outputs[..., :1]) if values is None else values.unsqueeze(-1)
         results = {ENCODER_OUT: torch.cat([outputs, last], -1)}
         return {**results, "state_out": dict(zip(self._names, state))} if state else results
 
 
-class Columns(torch.nn.Module):
+class Columns(_Glue):
     def __init__(self, columns: slice) -> None:
         super().__init__()
         self._columns = columns

@@ -135,9 +135,9 @@ class NetworkModel(TorchModelV2, torch.nn.Module):
     def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
         vectors = input_dict["obs_flat"]
         if not state:
-            outputs, self._values, _ = self.runner(vectors, [])
+            outputs, self._values, _ = self.runner.forward(vectors, [])
             return outputs, []
-        outputs, values, state = self.runner(
+        outputs, values, state = self.runner.forward(
             vectors.reshape(len(state[0]), -1, vectors.shape[-1]), state
         )
         self._values = values.flatten()
