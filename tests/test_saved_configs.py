@@ -79,6 +79,20 @@ def test_a_live_config_of_this_release_loads(stack, local_ray):
         assert algo.config["gamma"] == 0.5
 
 
+def test_a_run_with_no_action_to_scale_does_not_turn_scaling_off_for_another_env(stack):
+    discrete = configs.tiny(Walk, stack).to_native()
+    assert not discrete["normalize_actions"]
+    saved = discrete if isinstance(discrete, dict) else discrete.to_dict()
+    whole = {**SAVED["ray1.13"]["PPO given"], "normalize_actions": saved["normalize_actions"]}
+    config = AlgorithmConfig.from_dict(whole).api_stack(stack).environment(Real)
+    assert config.to_native()["normalize_actions"] is True
+
+
+def test_whole_numbers_in_a_box_stay_scaled_as_stored_weights_expect(stack):
+    counts = type("Counts", (Walk,), {"action_space": rlshim.spaces.Box(1, 3, (2,), "int64")})
+    assert configs.tiny(counts, stack).to_native()["normalize_actions"] is True
+
+
 def test_code_that_became_text_is_listed_at_once_and_can_be_given(tmp_path):
     saved = {**SAVED["ray1.13"]["PPO given"], "env": "<class '__main__.Game'>", "mistake": 1}
     saved["callbacks"] = "<class '__main__.Mine'>"

@@ -41,9 +41,7 @@ class Actor:
 
     def _use(self, policy: Any) -> None:
         self._policy, self.policy_id = policy, policy.policy_id
-        self.mask_key: str | None = (
-            policy.mask_key
-        )  # of the mask in the env's infos, if it obeys one
+        self.mask_key: str | None = policy.mask_key  # in the env's infos, if it obeys one there
         self._memories: dict[Hashable, dict[str, Any]] = {}
         self._greedy = (
             policy.greedy if isinstance(policy, StoredPolicy) and policy.is_simple else None

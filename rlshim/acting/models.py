@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import importlib
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -37,14 +36,7 @@ _ACTIVATIONS: dict[str, Callable[[Any], Any] | None] = {
 def acting_part(snapshot: Snapshot) -> Snapshot:
     if snapshot.family != BY_NAME:
         return snapshot
-    family, names = actor_names(snapshot.tensors, snapshot.stack)
-    layers = {native.rpartition(".")[0]: name.rpartition(".")[0] for native, name in names.items()}
-    return dataclasses.replace(
-        snapshot,
-        family=family,
-        tensors={name: snapshot.tensors[native] for native, name in names.items()},
-        activations={layers[k]: name for k, name in snapshot.activations.items() if k in layers},
-    )
+    return snapshot.renamed(*actor_names(snapshot.tensors, snapshot.stack))
 
 
 class Mlp:

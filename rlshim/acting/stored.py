@@ -170,6 +170,5 @@ def load_policy(
             RlshimWarning,
             stacklevel=3,
         )
-    return policy or StoredPolicy(
-        policy_id, snapshot, acting, network, seed
-    )  # whose errors are the user's own
+    # A Network is built outside `reading`, since its errors are the user's own.
+    return policy or StoredPolicy(policy_id, snapshot, acting, network, seed)

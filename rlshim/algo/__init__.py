@@ -1,1 +1,1 @@
-"""Work with a whole algorithm: acting, Tune, and the conformance run."""
+"""Work with a whole algorithm: self-play, evaluation, Tune, and the conformance run."""

@@ -113,9 +113,7 @@ def for_each_env(
             raise part
     if keep:
         league = league_of(algo)
-        apply(
-            algo, league.changed()
-        )  # so that no env takes itself for new, and gets the call twice
+        apply(algo, league.changed())  # or an env takes itself for new, and gets the call twice
         apply(algo, league.changed(kept={**league.kept, (evaluation, str(keep)): fn}))
     return [result for part in parts for result in part]
 

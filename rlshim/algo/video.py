@@ -42,9 +42,7 @@ class Video:
     def write(self, env: Any) -> None:
         rate = (getattr(env, "metadata", None) or {}).get("render_fps") or _FRAMES_A_SECOND
         self._file.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(
-            dir=self._file.parent
-        ) as scratch:  # an earlier one stays whole
+        with tempfile.TemporaryDirectory(dir=self._file.parent) as scratch:
             partial = Path(scratch, f"video{self._kind}")
             if self._kind == ".gif":
                 options = {"plugin": "pillow", "duration": 1000 / rate, "loop": 0}
@@ -53,4 +51,4 @@ class Video:
                 )
             else:
                 importlib.import_module("imageio.v2").mimwrite(partial, self._frames, fps=rate)
-            partial.replace(self._file)
+            partial.replace(self._file)  # so that a failure leaves an earlier video whole

@@ -24,7 +24,7 @@ from rlshim.weights.descriptions import (
     describe_space,
     running_stat,
 )
-from rlshim.weights.layer_names import followed_by, portable_names
+from rlshim.weights.layer_names import BY_NAME, followed_by, portable_names
 from rlshim.weights.snapshot import Snapshot
 
 _ARRAYS = ("mean", "squares")
@@ -45,8 +45,6 @@ def take_snapshot(algo: Algorithm, policy_id: str) -> Snapshot:
             f"Policy {policy_id!r} has no torch network, and only those can move."
         )
     state, activations = stack.on_learners(algo, policy_id, _read_network)[0]
-    family, names = portable_names(state, stack.name)
-    layers = {native.rpartition(".")[0]: name.rpartition(".")[0] for native, name in names.items()}
     filters = stack.filters(stack.local_sampler(algo), policy_id)
     try:
         described = [[agent_key(agent), describe_filter(f)] for agent, f in filters.items()]
@@ -55,15 +53,9 @@ def take_snapshot(algo: Algorithm, policy_id: str) -> Snapshot:
     codec = _with_appended_mask(algo, policy_id)
     if codec:
         described = [[agent, _without_mask(figures, codec)] for agent, figures in described]
-    return Snapshot(
-        stack.name,
-        family,
-        {name: state[native] for native, name in names.items()},
-        {layers[layer]: name for layer, name in activations.items() if layer in layers},
-        _spaces(algo, stack, policy_id),
-        bool(algo.config["normalize_actions"]),
-        described,
-    )
+    spaces, scales = _spaces(algo, stack, policy_id), bool(algo.config["normalize_actions"])
+    native = Snapshot(stack.name, BY_NAME, state, activations, spaces, scales, described)
+    return native.renamed(*portable_names(state, stack.name))
 
 
 def whole_snapshot(algo: Algorithm, policy_id: str) -> Snapshot:
@@ -224,9 +216,7 @@ def _load_sampler(
             holder.load(saved["count"], saved["mean"], saved["squares"])
         elif saved:
             options = {name: getattr(holder, name) for name in ("demean", "destd", "clip")}
-            type(holder).__init__(
-                holder, np.shape(saved["mean"]), **options
-            )  # with nothing pending
+            type(holder).__init__(holder, np.shape(saved["mean"]), **options)  # nothing pending
             stat, (count, mean, squares) = running_stat(holder)
             setattr(stat, count, saved["count"])
             setattr(stat, mean, np.array(saved["mean"]))

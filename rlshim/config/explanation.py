@@ -15,6 +15,7 @@ from rlshim.settings import names
 from rlshim.settings.context import PROFILE
 
 YOURS, SAVED, RLSHIMS, RELEASES = "yours", "saved default", "rlshim", "release default"
+_FOLLOWS = "it follows from your other settings, the env and the stack"
 
 
 def explain(
@@ -65,9 +66,7 @@ def _settings(resolution: Resolution, given: dict[str, Any], inherited: set[str]
             origin = RELEASES
         else:
             origin = RLSHIMS
-            reason = OWN_DEFAULTS.get(
-                name, (None, "it follows from your other settings, the env and the stack")
-            )[1]
+            reason = OWN_DEFAULTS.get(name, (None, _FOLLOWS))[1]
         elsewhere = {} if origin in (YOURS, SAVED) else _elsewhere(context.algorithm, name)
         rows[name] = {
             "value": _plain(value),

@@ -29,6 +29,7 @@ from rlshim.settings import names
 from rlshim.settings.context import PROFILE, BuildContext
 from rlshim.settings.draft import Draft
 from rlshim.spaces.codecs import plain_codec
+from rlshim.spaces.library import kind_of
 from rlshim.spaces.roles import ROLES
 from rlshim.stacks import choose_stack
 from rlshim.stacks.interface import PolicyBuild
@@ -200,7 +201,16 @@ class Resolution:
             keys["policy_mapping_fn"] = self._view_config.mapping
         if keys.get("policies_to_train") and not callable(keys["policies_to_train"]):
             keys["policies_to_train"] = list(keys["policies_to_train"])
+        if self._has_no_action_to_scale():
+            keys["normalize_actions"] = None  # not False, which a saved config would carry on
         return keys
+
+    def _has_no_action_to_scale(self) -> bool:
+        """RLlib's walk over each action would then change nothing, at 8% of a quick env's step."""
+        concerned = {"normalize_actions", "module_to_env_connector"}
+        kinds = {kind_of(x) for _, role, *both in self.spaces() if role == "action" for x in both}
+        is_left_to_us = concerned.isdisjoint(self.settings) and not self._view_config.scripts
+        return is_left_to_us and kinds <= {"Discrete", "MultiDiscrete"}
 
     def _evaluation_keys(self, keys: dict[str, Any]) -> dict[str, Any]:
         context = self.context

@@ -151,6 +151,8 @@ class _Whole:
         for key, inner, path, value in self._entries():
             if {path, inner} & set(table.BOOKKEEPING):
                 continue
+            if path == "normalize_actions" and value is None:  # its env had no action to scale
+                continue
             if not self._is_untouched(path, value):
                 into = stated
                 value = self._without_copies(value) if path == "evaluation_config" else value

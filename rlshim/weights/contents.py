@@ -54,3 +54,8 @@ def note_activation(snapshot: Snapshot, activation: object) -> None:
         for name in snapshot.tensors:
             if name.startswith(HIDDEN_RUNS.get(snapshot.family, ())):
                 snapshot.activations[name.rpartition(".")[0]] = activation_name(activation)
+
+
+def note_scaling(snapshot: Snapshot, config: dict[str, Any]) -> None:
+    if "normalize_actions" in config:
+        snapshot.normalize_actions = bool(config["normalize_actions"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Iterator
 
 import numpy as np
@@ -28,6 +28,16 @@ class Snapshot:
 
     def description(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "tensors"}
+
+    def renamed(self, family: str, names: dict[str, str]) -> Snapshot:
+        """With only the tensors that `names` has a new name for, and their activations."""
+        layers = {old.rpartition(".")[0]: new.rpartition(".")[0] for old, new in names.items()}
+        return replace(
+            self,
+            family=family,
+            tensors={new: self.tensors[old] for old, new in names.items()},
+            activations={layers[k]: name for k, name in self.activations.items() if k in layers},
+        )
 
 
 def mismatches(source: Snapshot, target: Snapshot) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from rlshim.releases import checkpoints as layout
 from rlshim.stacks.interface import Stack
-from rlshim.weights.contents import Contents, note_activation
+from rlshim.weights.contents import Contents, note_activation, note_scaling
 from rlshim.weights.descriptions import agent_key, describe_filter
 from rlshim.weights.files import read_inert, read_json
 from rlshim.weights.inert import fields
@@ -54,7 +54,8 @@ def _read_modules(contents: Contents, files: dict[str, Path]) -> None:
             snapshot.spaces.pop("observation", None)
         model = fields(spec.get("model_config") or spec.get("model_config_dict"))
         note_activation(snapshot, model.get("fcnet_activation", "tanh"))
-        snapshot.normalize_actions, snapshot.filters = config.get("normalize_actions"), filters
+        note_scaling(snapshot, config)
+        snapshot.filters = filters
 
 
 def _read_connector_filters(contents: Contents, has_connectors: bool) -> list[list[Any]] | None:

@@ -8,7 +8,7 @@ from typing import Any
 from rlshim.releases import checkpoints as layout
 from rlshim.stacks.interface import Stack
 from rlshim.weights import inert
-from rlshim.weights.contents import Contents, note_activation
+from rlshim.weights.contents import Contents, note_activation, note_scaling
 from rlshim.weights.descriptions import describe_filter
 from rlshim.weights.files import read_inert, single_file
 from rlshim.weights.inert import fields
@@ -67,7 +67,7 @@ def _add_policy(
     """`configs` go from the algorithm's to the policy's own."""
     snapshot = contents.add("old", policy_id, fields(state).get("weights"), spec)
     for config in configs:
-        snapshot.normalize_actions = config.get("normalize_actions", snapshot.normalize_actions)
+        note_scaling(snapshot, config)
         note_activation(snapshot, fields(config.get("model")).get("fcnet_activation", ...))
     if filters is not None:
         found = fields(filters).get(policy_id)
