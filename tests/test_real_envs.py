@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import time
 import warnings
 import weakref
 
@@ -110,7 +111,10 @@ def test_counts_outlast_a_restarted_runner(stack, tmp_path):
     if stack == "new" and not rlshim.settings.context.PROFILE.samples_repeatedly:
         config.training(train_batch_size=10, minibatch_size=10)  # its runner returns whole batches
     with built(config) as algo:
-        figures = [metrics(algo.train()) for _ in range(3)]
+        figures = [metrics(algo.train())]
+        while (figures[-1].env_steps_lifetime or 0) < 20 and len(figures) < 120:
+            time.sleep(0.5)  # RLlib trains on nothing while the new runner starts
+            figures.append(metrics(algo.train()))
     assert (tmp_path / "mark").exists()
     assert sum(each.episodes_this_iter for each in figures) == figures[-1].env_steps_lifetime >= 20
 
@@ -122,7 +126,7 @@ class Shard(rlshim.MultiAgentEnv):
 
     def __init__(self, config):
         assert config.worker_index
-        self.name = f"{config.worker_index} {config.vector_index}"
+        self.name, self.first_seed = f"{config.worker_index} {config.vector_index}", None
 
     def reset(self, *, seed=None, options=None):
         self.first_seed = seed or self.first_seed

@@ -30,7 +30,7 @@ def said_by(config):
 @pytest.mark.parametrize(
     ("on", "algorithm", "settings", "since"),
     [
-        ("new", "APPO", {"target_worker_clipping": 3.0}, (2, 40)),
+        ("new", "APPO", {"target_worker_clipping": 3.0}, (2, 41)),
         ("new", "PPO", {"checkpoint_trainable_policies_only": True}, (2, 40)),
         ("new", "DQN", {"store_buffer_in_checkpoints": True}, (2, 40)),
         ("new", "DQN", {"categorical_distribution_temperature": 2.0}, (2, 40)),

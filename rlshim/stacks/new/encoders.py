@@ -27,7 +27,7 @@ class _Glue(torch.nn.Module):
 
 
 class NetworkEncoder(_Glue):
-    """Its embedding is the network's outputs and then its value, so the heads only pick."""
+    """Its embedding is the pair of the network's outputs and values, so the heads only pick."""
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
@@ -48,18 +48,18 @@ class NetworkEncoder(_Glue):
         )
         if self._layout.choices:
             outputs = outputs.masked_fill(forbidden_in(batch["obs"], self._layout), self._never)
-        last = torch.zeros_like(outputs[..., :1]) if values is None else values.unsqueeze(-1)
-        results = {ENCODER_OUT: torch.cat([outputs, last], -1)}
+        results = {ENCODER_OUT: (outputs, values)}
         return {**results, "state_out": dict(zip(self._names, state))} if state else results
 
 
-class Columns(_Glue):
-    def __init__(self, columns: slice) -> None:
-        super().__init__()
-        self._columns = columns
+class OutputsHead(_Glue):
+    def forward(self, pair: tuple[Any, Any]) -> Any:
+        return pair[0]
 
-    def forward(self, embedding: Any) -> Any:
-        return embedding[..., self._columns]
+
+class ValuesHead(_Glue):
+    def forward(self, pair: tuple[Any, Any]) -> Any:
+        return pair[1].unsqueeze(-1)
 
 
 class _NetworkConfig:

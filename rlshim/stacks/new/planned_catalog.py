@@ -69,7 +69,7 @@ class PlannedCatalog:
 
     def build_vf_head(self, framework: str) -> Any:
         if self.blueprint.network:
-            return encoders.Columns(slice(-1, None))
+            return encoders.ValuesHead()
         return _wrap(super().build_vf_head(framework), _value, self.latent_dims[0])  # type: ignore[misc]
 
     def _unpacking(self, encoder: Any, *, masks: bool) -> Any:
@@ -85,7 +85,7 @@ class PlannedCatalog:
 
     def _masking(self, build: Any, framework: str, never: float) -> Any:
         if self.blueprint.network:
-            return encoders.Columns(slice(None, -1))
+            return encoders.OutputsHead()
         head = build(framework)
         return (
             _wrap(head, _mask, self.latent_dims[0], never)
