@@ -119,7 +119,7 @@ def test_remote_worker_envs(base, wrapper, creation):
 
 def test_a_class_with_remote_worker_envs_is_refused_with_the_way_out():
     gym = pytest.importorskip("gym", reason="RLlib itself refuses this where gym is not installed")
-    if native.RAY >= (2, 2) and not gym.__version__.startswith("0.21"):
+    if native.RAY >= (2, 0) and not gym.__version__.startswith("0.21"):
         pytest.skip("not run: RLlib itself refuses this with gym 0.22 and later")
     with pytest.raises(EnvError, match="rlshim.register_env"):
         native.ppo(Multi, "old", envs=2, remote_worker_envs=True).__enter__()

@@ -8,6 +8,7 @@ import random
 import re
 
 import pytest
+import torch
 
 import rlshim
 from rlshim import metrics, spaces
@@ -85,7 +86,10 @@ def pads_nested_observations(folder):
     trains(config.rl_module(rl_module_spec=RLModuleSpec(module_class=Own)))
 
 
-@trial(healthy=True, fails_with=r"input spec validation failed on TorchLSTMEncoder")
+@trial(
+    healthy=True,
+    fails_with=r"input spec validation failed on TorchLSTMEncoder|assert_same_structure",
+)
 def separate_recurrent_critic(folder):
     model = {"use_lstm": True, "lstm_cell_size": 4, "vf_share_layers": False}
     trains(tiny(Pair, "new", model_config=model))
@@ -172,6 +176,50 @@ def needs_remote_cpu_learner(folder):
 def fragments_trial_batch(folder):
     with built(tiny(Pair, "old", "IMPALA", rollout_fragment_length=5, train_batch_size=20)):
         pass
+
+
+class Named(rlshim.Network):
+    def __init__(self, observation_space, num_outputs):
+        super().__init__()
+        self.pi_and_vf, self.threshold = torch.nn.Linear(1, 4), torch.nn.Linear(4, 4)
+        self.to_target = torch.nn.Linear(4, num_outputs + 1)
+
+    def forward(self, obs):
+        both = self.to_target(self.threshold(self.pi_and_vf(obs[:, :1])))
+        return both[:, :-1], both[:, -1]
+
+
+def runner_follows_the_learner(algorithm):
+    with built(tiny(Pair, "new", algorithm, network=Named)) as algo:
+        runner = native.sampler(algo).module["shared_policy"]
+        before = [weight.clone() for weight in runner.parameters()]
+        for _ in range(100):
+            algo.train()
+            stale = list(map(torch.equal, before[:6], runner.parameters()))
+            if not all(stale):
+                break
+        assert not any(stale), "stale weights"
+
+
+@trial(healthy=False, fails_with=r"stale weights|Missing key\(s\).*pi_and_vf|Error\(s\) in loading")
+def withholds_weights_by_name(folder):
+    runner_follows_the_learner("PPO")
+
+
+@pytest.mark.parametrize("algorithm", ["DQN", "APPO"])
+def test_no_name_keeps_a_networks_weight_from_the_runner(algorithm):
+    runner_follows_the_learner(algorithm)
+
+
+@trial(healthy=False, fails_with=r"KeyError: .*mean_kl_loss")
+def reports_idle_modules(folder):
+    trains(tiny(Pair, "new", policies={"a", "b"}, policies_to_train=["a"]))
+
+
+@trial(healthy=False, fails_with=r"merge_in_parallel: TypeError: can't multiply sequence")
+def means_need_a_window(folder):
+    config = tiny(Walk, "new")
+    trains(config.callbacks(on_episode_end=lambda metrics_logger: metrics_logger.log_value("x", 1)))
 
 
 @pytest.mark.parametrize("name", TRIALS)

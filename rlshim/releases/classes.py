@@ -33,7 +33,11 @@ _MEMBERS = {
     "runner_group": {"-2.33": "workers", "2.34-": "env_runner_group"},
     "evaluation_runner_group": {"-2.33": "evaluation_workers", "2.34-": "eval_env_runner_group"},
     "foreach_runner": {"-2.40": "foreach_worker", "2.41-": "foreach_env_runner"},
-    "aggregate_metrics": {"-2.46": "merge_and_log_n_dicts", "2.47-": "aggregate"},
+    "aggregate_metrics": {
+        "-2.23": "log_n_dicts",
+        "2.24-2.46": "merge_and_log_n_dicts",
+        "2.47-": "aggregate",
+    },
     "spec_model_config": {"-2.37": "model_config_dict", "2.38-": "model_config"},
     "spec_parts": {"-2.37": "module_specs", "2.38-": "rl_module_specs"},
     "tune_storage": {"-2.6": "local_dir", "2.7-": "storage_path"},

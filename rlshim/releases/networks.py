@@ -81,3 +81,6 @@ FILTER_FIELDS = (
     ("num_pushes", "mean_array", "sum_sq_diff_array"),
 )
 FILTER_HOLDERS = ("rs", "running_stats")
+
+# Some releases take a weight with one of these anywhere in its name for the learner's alone.
+LEARNERS_WORDS = ("vf", "old", "target", "critic_encoder", "actor_encoder")

@@ -97,6 +97,8 @@ class Profile:
     replays_idle_agents = Behaviour("2.55-")
     # DQN and SAC learn from a buffer without priorities.
     uniform_replay = Behaviour("2.41-2.42, 2.47-")
+    # A weight with one of `networks.LEARNERS_WORDS` in its name never reaches the runners.
+    withholds_weights_by_name = Behaviour("2.20-2.36")
 
     # Samplers
 
@@ -104,6 +106,10 @@ class Profile:
     samples_repeatedly = Behaviour("2.11-2.39, 2.41-2.42, 2.53-")
     # A group has the property `local_env_runner`, in place of the method `local_worker`.
     env_runner_groups = Behaviour("2.34-")
+    # A Learner reports on modules that it did not update, and PPO then fails to read their figures.
+    reports_idle_modules = Behaviour("2.21-2.31")
+    # A mean that a runner logs cannot be merged unless it has a window.
+    means_need_a_window = Behaviour("2.21-2.23")
     # The new stack evaluates only with `enable_async_evaluation`.
     evaluates_only_async = Behaviour("2.10")
     # The new stack's evaluation fails without a remote runner.

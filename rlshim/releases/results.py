@@ -9,6 +9,8 @@ STEPS = "num_env_steps_sampled"  # for the lifetime on the old stack, and one it
 AGENT_STEPS = "num_agent_steps_sampled"
 ITERATION_STEPS = "num_env_steps_sampled_this_iter"
 OLDEST_STEPS = "timesteps_total"
+ALL_POLICIES = "__all"  # starts the key of the learner's figures over all policies
+TOTAL_LOSS = "total_loss"
 SAC_LOSSES = ("actor_loss", "critic_loss", "alpha_loss")
 
 # RLlib's name for a figure: the name that `Metrics` has for it.

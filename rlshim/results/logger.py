@@ -9,6 +9,7 @@ from typing import Any, Callable, Iterable, Tuple
 
 from rlshim.errors import UnsupportedError
 from rlshim.helpers.forwarding import Forwarding
+from rlshim.settings.context import PROFILE
 
 Entry = Tuple[str, str, float]  # name, reduction and value
 _REDUCTIONS: dict[str, Callable[[list[float]], float]] = {"sum": sum, "min": min, "max": max}
@@ -23,12 +24,12 @@ class Logger(Forwarding):
     def log_value(self, key: str | tuple[str, ...], value: Any, **options: Any) -> None:
         self._note(key, value, options)
         if self._native is not None:
-            self._native.log_value(key, value, **options)
+            self._native.log_value(key, value, **_mergeable(options))
 
     def log_dict(self, values: Mapping[str, Any], *, key: Any = None, **options: Any) -> None:
         self._note(key or (), values, options)
         if self._native is not None:
-            self._native.log_dict(values, key=key, **options)
+            self._native.log_dict(values, key=key, **_mergeable(options))
 
     def _note(self, key: Any, value: Any, options: dict[str, Any]) -> None:
         path = key if isinstance(key, tuple) else (key,)
@@ -47,6 +48,14 @@ class Logger(Forwarding):
                 "Use log_value or log_dict, which work everywhere."
             )
         return getattr(self._native, name)
+
+
+def _mergeable(options: dict[str, Any]) -> dict[str, Any]:
+    """Where RLlib needs a window, one that is as long as its moving average remembers."""
+    is_moving = options.get("reduce", "mean") == "mean" and not options.get("window")
+    if not (is_moving and PROFILE.means_need_a_window):
+        return options
+    return {**options, "window": round(1 / (options.get("ema_coeff") or 0.01)), "ema_coeff": None}
 
 
 def reduced(entries: Iterable[Entry]) -> dict[str, float]:

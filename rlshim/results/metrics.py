@@ -137,11 +137,11 @@ def native_losses(result: Mapping[str, Any]) -> dict[str, float | None]:
     losses = {}
     by_policy = _first(result, keys.LEARNING)
     for policy_id, stats in (by_policy or (result.get("info") or {}).get("learner") or {}).items():
-        if isinstance(stats, Mapping) and not policy_id.startswith("__all"):
+        if isinstance(stats, Mapping) and not policy_id.startswith(keys.ALL_POLICIES):
             stats = stats.get("learner_stats", stats)
             parts = [_number(stats.get(name)) for name in keys.SAC_LOSSES]
             whole = None if None in parts else sum(parts)  # type: ignore[arg-type]
-            losses[policy_id] = stats.get("total_loss", whole)
+            losses[policy_id] = stats.get(keys.TOTAL_LOSS, whole)
     return losses
 
 

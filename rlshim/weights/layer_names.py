@@ -10,6 +10,7 @@ from rlshim.releases import networks
 BY_NAME = "by_name"  # any other network: its parameters keep their names, within one stack
 NETWORK = "network"  # an rlshim.Network: they keep its own names, on either stack
 _IN_NETWORK = "rlshim_network."
+_BREAK = "~"  # no attribute has it in its name
 _LAYER = re.compile(r"(\.(\d+|dueling_[AV]_\d+|[AV]))?(\._model\.0)?\.(weight|bias)|\.log_std")
 
 
@@ -21,13 +22,26 @@ def followed_by(name: str, stack: str) -> str | None:
     return None
 
 
+def disguised(name: str) -> str:
+    """A `Network`'s name for a parameter, with a break in each word that RLlib may act on."""
+    for word in networks.LEARNERS_WORDS:
+        name = name.replace(word, word[0] + _BREAK + word[1:])
+    return name
+
+
+def undisguised(name: str) -> str:
+    return name.replace(_BREAK, "")
+
+
 def portable_names(native: Iterable[str], stack: str) -> tuple[str, dict[str, str]]:
     """The network's family, and the portable name of each native name that matters."""
     everything = [name for name in native if not name.endswith(networks.CONSTANT_SUFFIX)]
     names = [name for name in everything if followed_by(name, stack) not in everything]
     if any(_IN_NETWORK in name for name in names):
         return NETWORK, {
-            name: name.partition(_IN_NETWORK)[2] for name in names if _IN_NETWORK in name
+            name: undisguised(name.partition(_IN_NETWORK)[2])
+            for name in names
+            if _IN_NETWORK in name
         }
     for family, telltales in networks.TELLTALES.items():
         if any(name.startswith(telltales) for name in names):

@@ -35,6 +35,9 @@ def meltingpot():
     """Unpacks the sdist without building it, because the build downloads assets."""
     from pip._internal.commands import create_command
 
+    site = Path(sysconfig.get_paths()["purelib"])
+    if (site / "meltingpot.pth").exists():
+        return
     command = create_command("download")
     options, _ = command.parse_args(["--no-binary", ":all:"])
     with command.main_context():
@@ -44,7 +47,6 @@ def meltingpot():
         with tempfile.TemporaryDirectory() as scratch:
             archive = Path(scratch, "sdist.tar.gz")
             archive.write_bytes(session.get(url).content)
-            site = Path(sysconfig.get_paths()["purelib"])
             with tarfile.open(archive) as sdist:
                 sdist.extractall(site, filter="data")
                 (site / "meltingpot.pth").write_text(sdist.getnames()[0].partition("/")[0])

@@ -11,7 +11,11 @@ from rlshim.releases.results import LIFETIME_STEPS, SAMPLING
 from rlshim.settings.context import PROFILE
 from rlshim.stacks.interface import Algorithm, Inference, Sampler, Stack
 from rlshim.stacks.new.connectors import ConnectorFactory
-from rlshim.stacks.new.learner_care import drop_infos_of_sequences, keep_planned_modules
+from rlshim.stacks.new.learner_care import (
+    drop_infos_of_sequences,
+    keep_planned_modules,
+    pass_over_absent_modules,
+)
 from rlshim.stacks.new.sampler import connector_named, modules_in
 from rlshim.stacks.optimizers import unwrap_scalars
 
@@ -111,6 +115,8 @@ class NewAlgorithm(Stack):
         super().prepare(algo)
         if PROFILE.restore_rebuilds_modules:
             each_learner(algo, keep_planned_modules)
+        if PROFILE.reports_idle_modules:
+            each_learner(algo, pass_over_absent_modules)
         if PROFILE.sequence_slices_lose_infos:
             each_learner(algo, drop_infos_of_sequences)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from typing import Any, Callable
 
 import numpy as np
 import torch
@@ -12,8 +13,10 @@ from ray.rllib.core.models.configs import RecurrentEncoderConfig
 
 from rlshim.networks.masking import NEVER_LOGIT, NEVER_Q, forbidden_in
 from rlshim.networks.runner import unpacked
+from rlshim.settings.context import PROFILE
 from rlshim.spaces.convert import Box
 from rlshim.stacks.blueprint import Blueprint
+from rlshim.weights.layer_names import disguised, undisguised
 
 
 class _Glue(torch.nn.Module):
@@ -34,6 +37,9 @@ class NetworkEncoder(_Glue):
         self.runner, self._layout = blueprint.runner(), blueprint.layout
         self._never = NEVER_Q if blueprint.is_q else NEVER_LOGIT
         self._names = [f"state_{i}" for i in range(len(self.runner.initial_state()))]
+        if PROFILE.withholds_weights_by_name:
+            self._register_state_dict_hook(_disguise_names)
+            self._register_load_state_dict_pre_hook(functools.partial(_rename, undisguised))
 
     def train(self, mode: bool = True) -> _Glue:
         self.runner.train(mode)
@@ -50,6 +56,15 @@ class NetworkEncoder(_Glue):
             outputs = outputs.masked_fill(forbidden_in(batch["obs"], self._layout), self._never)
         results = {ENCODER_OUT: (outputs, values)}
         return {**results, "state_out": dict(zip(self._names, state))} if state else results
+
+
+def _disguise_names(module: Any, state: dict[str, Any], prefix: str, metadata: Any) -> None:
+    _rename(disguised, state, prefix)
+
+
+def _rename(change: Callable[[str], str], state: dict[str, Any], prefix: str, *_: Any) -> None:
+    for name in [name for name in state if name.startswith(prefix)]:
+        state[prefix + change(name[len(prefix) :])] = state.pop(name)
 
 
 class OutputsHead(_Glue):

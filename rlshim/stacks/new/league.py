@@ -10,7 +10,7 @@ from typing import Any, Callable, Hashable, Iterator
 from rlshim.releases.rllib import rllib_class
 from rlshim.stacks.interface import Algorithm, Sampler, Stack
 from rlshim.stacks.new.algorithm import each_learner
-from rlshim.stacks.new.learner_care import add_module, skip_removed_modules, spare_idle_modules
+from rlshim.stacks.new.learner_care import add_module, pass_over_absent_modules, spare_idle_modules
 from rlshim.stacks.new.sampler import connector_named, modules_in, policies_of
 
 # The mapping is given no sampler, and an episode does not know its env.
@@ -72,7 +72,7 @@ def _trained(learner: Any) -> list[str]:
 
 def _settle(added: dict[str, str], removed: list[str], trained: list[str], learner: Any) -> None:
     spare_idle_modules(learner)
-    skip_removed_modules(learner)
+    pass_over_absent_modules(learner)
     overrides = learner.config.algorithm_config_overrides_per_module
     vars(learner.config)["policies_to_train"] = trained
     for policy_id, like in added.items():

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rlshim.helpers.forwarding import Forwarding
+from rlshim.releases.results import ALL_POLICIES, TOTAL_LOSS
 from rlshim.settings.context import PROFILE
 from rlshim.stacks.new.sampler import modules_in
 
@@ -48,17 +49,26 @@ def _postprocess(learner: Any, *, module_gradients_dict: dict[Any, Any], **other
     )
 
 
-def skip_removed_modules(learner: Any) -> None:
-    """A replay buffer goes on giving the rows of a policy that has left."""
+def pass_over_absent_modules(learner: Any) -> None:
+    """A replay buffer goes on giving the rows of a policy that has left.
+
+    And the algorithm expects fresh figures for each policy that the learner reports on.
+    """
     if hasattr(type(learner), "update_from_episodes"):
         learner.update_from_episodes = functools.partial(_update, learner)
 
 
 def _update(learner: Any, episodes: Any, **others: Any) -> Any:
+    known = modules_in(learner.module)
     if isinstance(episodes, list):
-        known = (None, *modules_in(learner.module))
-        episodes = [each for each in episodes if getattr(each, "module_id", None) in known]
-    return type(learner).update_from_episodes(learner, episodes=episodes, **others)
+        episodes = [each for each in episodes if getattr(each, "module_id", None) in (None, *known)]
+    results = type(learner).update_from_episodes(learner, episodes=episodes, **others)
+    for name, figures in list((results or {}).items()):
+        has_learnt = isinstance(figures, dict) and TOTAL_LOSS in figures
+        has_left = has_learnt and name not in known and not name.startswith(ALL_POLICIES)
+        if has_left or (PROFILE.reports_idle_modules and name in known and not has_learnt):
+            del results[name]
+    return results
 
 
 def drop_infos_of_sequences(learner: Any) -> None:
