@@ -16,7 +16,7 @@ from rlshim.releases.installed import installed_profile
 from rlshim.releases.profile import Profile
 from rlshim.results.metrics import lifetime_steps
 from tests.support import native
-from tests.support.configs import built, tiny
+from tests.support.configs import built, learning_rates, tiny
 from tests.support.envs import BOX, TWO, Pair, Walk, point
 from tests.test_reported_faults import structured_dqn_or_sac
 
@@ -214,6 +214,14 @@ def test_no_name_keeps_a_networks_weight_from_the_runner(algorithm):
 @trial(healthy=False, fails_with=r"KeyError: .*mean_kl_loss")
 def reports_idle_modules(folder):
     trains(tiny(Pair, "new", policies={"a", "b"}, policies_to_train=["a"]))
+
+
+@trial(healthy=False, fails_with=r"assert \[0.008\] == \[0.009\]")
+def schedules_get_agent_steps(folder):
+    config = tiny(Pair, "new", lr=[[0, 0.01], [240, 0.0]], train_batch_size=24)
+    with built(config.env_runners(rollout_fragment_length=24)) as algo:
+        algo.train()
+        assert learning_rates(algo, "new", "shared_policy") == [0.009]
 
 
 @trial(healthy=False, fails_with=r"merge_in_parallel: TypeError: can't multiply sequence")

@@ -108,6 +108,8 @@ class Profile:
     env_runner_groups = Behaviour("2.34-")
     # A Learner reports on modules that it did not update, and PPO then fails to read their figures.
     reports_idle_modules = Behaviour("2.21-2.31")
+    # The new stack's PPO gives its schedules the count of agent steps.
+    schedules_get_agent_steps = Behaviour("2.11-2.12")
     # A mean that a runner logs cannot be merged unless it has a window.
     means_need_a_window = Behaviour("2.21-2.23")
     # The new stack evaluates only with `enable_async_evaluation`.

@@ -15,6 +15,7 @@ from rlshim.stacks.new.learner_care import (
     drop_infos_of_sequences,
     keep_planned_modules,
     pass_over_absent_modules,
+    schedule_by_env_steps,
 )
 from rlshim.stacks.new.sampler import connector_named, modules_in
 from rlshim.stacks.optimizers import unwrap_scalars
@@ -117,6 +118,8 @@ class NewAlgorithm(Stack):
             each_learner(algo, keep_planned_modules)
         if PROFILE.reports_idle_modules:
             each_learner(algo, pass_over_absent_modules)
+        if PROFILE.schedules_get_agent_steps:
+            schedule_by_env_steps(algo)
         if PROFILE.sequence_slices_lose_infos:
             each_learner(algo, drop_infos_of_sequences)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rlshim.helpers.forwarding import Forwarding
-from rlshim.releases.results import ALL_POLICIES, TOTAL_LOSS
+from rlshim.releases.results import ALL_POLICIES, STEPS, TOTAL_LOSS
 from rlshim.settings.context import PROFILE
 from rlshim.stacks.new.sampler import modules_in
 
@@ -63,12 +63,23 @@ def _update(learner: Any, episodes: Any, **others: Any) -> Any:
     if isinstance(episodes, list):
         episodes = [each for each in episodes if getattr(each, "module_id", None) in (None, *known)]
     results = type(learner).update_from_episodes(learner, episodes=episodes, **others)
+    trained = learner.config.policies_to_train
+    staying = trained if isinstance(trained, list) else known
     for name, figures in list((results or {}).items()):
         has_learnt = isinstance(figures, dict) and TOTAL_LOSS in figures
-        has_left = has_learnt and name not in known and not name.startswith(ALL_POLICIES)
+        has_left = has_learnt and name not in staying and not name.startswith(ALL_POLICIES)
         if has_left or (PROFILE.reports_idle_modules and name in known and not has_learnt):
             del results[name]
     return results
+
+
+def schedule_by_env_steps(algo: Any) -> None:
+    algo.learner_group.additional_update = functools.partial(_update_schedules, algo)
+
+
+def _update_schedules(algo: Any, **arguments: Any) -> Any:
+    group, steps = algo.learner_group, algo._counters[STEPS]
+    return type(group).additional_update(group, **{**arguments, "timestep": steps})
 
 
 def drop_infos_of_sequences(learner: Any) -> None:
