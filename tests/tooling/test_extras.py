@@ -1,4 +1,4 @@
-"""The calls that rlshim makes to the packages of its extras. `tox -e lowest` has the oldest."""
+"""The calls that rlshim makes to the packages of its extras. `tox -m lowest` has the oldest."""
 
 from pathlib import Path
 from types import SimpleNamespace
