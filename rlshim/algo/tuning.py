@@ -118,7 +118,7 @@ def _checked_path(name: str, config: AlgorithmConfig) -> tuple[str, ...]:
         known = [n for n in (*NUMBERS, *TABLES) if not (prefix and n in NOT_EVALUATED)]
         forms = {n: "/".join([*prefix, n, *["<name>"] * (n in TABLES)]) for n in known}
         raise ConfigError(
-            f"No result has the metric {name!r}.{did_you_mean(field, forms)} "
+            f"No result has the metric {name!r}.{did_you_mean(field, forms, forms)} "
             "Use the names of rlshim.metrics."
         )
     settings = config.to_dict()

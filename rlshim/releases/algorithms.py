@@ -43,7 +43,7 @@ MAIN_ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC")
 
 def algorithm_name(given: str) -> str:
     """The table's spelling of a name, whatever its case."""
-    matches = [name for name in ALGORITHMS if name.lower() == str(given).lower()]
+    matches = [name for name in ALGORITHMS if name.lower() == str(given).strip().lower()]
     if not matches:
         raise UnsupportedError(
             f"RLlib never had an algorithm {given!r}.{did_you_mean(given, ALGORITHMS)} "

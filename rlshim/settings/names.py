@@ -175,7 +175,7 @@ def asks_for_nothing(value: Any, neutral: Iterable[Any]) -> bool:
 def unknown_name(spelling: str, known: Iterable[str], owner: str) -> ConfigError:
     names = [name for name in known if not name.startswith("_")]
     spellings = {old: name for old, name in _TODAY.items() if name in names}
-    hint = did_you_mean(spelling, {**spellings, **dict(zip(names, names))})
+    hint = did_you_mean(spelling, [*spellings, *names], {**spellings, **dict(zip(names, names))})
     return ConfigError(
         f"{owner} has no setting {spelling}.{hint} "
         "To hand RLlib a key unchecked, use native_options()."

@@ -9,6 +9,7 @@ import pytest
 import rlshim
 from rlshim.errors import ConfigError, RayNotFoundError, UnsupportedError
 from rlshim.releases import dependencies
+from rlshim.releases.algorithms import algorithm_name
 from rlshim.releases.features import support_in
 from rlshim.releases.profile import profile_for
 from rlshim.releases.span import Span, minor_of, user_span
@@ -121,3 +122,9 @@ def test_torch_is_chosen_by_ray_and_python(ray, python, torch):
     assert dependencies.torch_for(select(ray), python) == f"torch=={torch}"
     bounds = dependencies.bounds_for(select(ray), with_torch=True, python=python)
     assert any(bound.package == "numpy" for bound in bounds) == (python != "3.13")
+
+
+def test_a_misspelt_algorithm_gets_the_nearest_name():
+    assert algorithm_name(" ppo ") == "PPO"
+    with pytest.raises(UnsupportedError, match=r"Did you mean 'PPO'\?"):
+        algorithm_name("PPO.")
