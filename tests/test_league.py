@@ -125,6 +125,21 @@ def test_a_league_with_a_remote_runner_and_learner(stack, tmp_path):
     )
 
 
+def changes_during_updates(algo):
+    """Slows each update down, so that a change which does not wait for it lands inside it."""
+    learner, changes = algo.learner_group._learner, []
+    compute = learner.compute_gradients
+
+    def slowly(*arguments, **named):
+        before = set(learner.module.keys())
+        time.sleep(0.05)
+        changes.append(before ^ set(learner.module.keys()))
+        return compute(*arguments, **named)
+
+    learner.compute_gradients = slowly
+    return changes
+
+
 @pytest.mark.parametrize("algorithm", ["PPO", "DQN", "APPO"])
 def test_a_bounded_pool_from_a_callback_leaves_nothing_behind(algorithm, stack):
     pool, numbers = [], itertools.count()
@@ -142,9 +157,11 @@ def test_a_bounded_pool_from_a_callback_leaves_nothing_behind(algorithm, stack):
 
     with built(duel(stack, algorithm).callbacks(on_train_result=snapshot)) as algo:
         counts = []
+        changes = changes_during_updates(algo) if (stack, algorithm) == ("new", "APPO") else []
         for _ in range(2):
             losses = [metrics(algo.train()).losses for _ in range(6)]
             counts.append(networks() / len(stack_of(algo).policy_ids(algo)))
+        assert not any(changes)
         assert len(stack_of(algo).policy_ids(algo)) <= (13 if algorithm == "APPO" else 5)
         assert algorithm != "PPO" or (counts[1] <= counts[0] * 1.3 and "main" in losses[-1])
 

@@ -17,6 +17,7 @@ from rlshim.stacks.new.learner_care import (
     pass_over_absent_modules,
     schedule_by_env_steps,
 )
+from rlshim.stacks.new.learner_thread import between_updates
 from rlshim.stacks.new.sampler import connector_named, modules_in
 from rlshim.stacks.optimizers import unwrap_scalars
 
@@ -171,10 +172,10 @@ def _follow_schedules(steps: int, learner: Any) -> None:
 
 
 def each_learner(algo: Algorithm, function: Callable[[Any], _Result]) -> list[_Result]:
-    group = algo.learner_group
+    group, call = algo.learner_group, functools.partial(between_updates, function)
     if group.is_local:
-        return [function(group._learner)]
-    results = [answer.get() for answer in group.foreach_learner(function)]
+        return [call(group._learner)]
+    results = [answer.get() for answer in group.foreach_learner(call)]
     for result in results:
         if isinstance(result, Exception):
             raise result
