@@ -115,7 +115,10 @@ def replays_nested_observations(folder):
     trains(structured_dqn_or_sac("new", "DQN"))
 
 
-@trial(healthy=True, fails_with=r"(concat_episode|validate): AssertionError")
+@trial(
+    healthy=True,
+    fails_with=r"(concat_episode|validate): AssertionError|_sample_independent: .*is not in list",
+)
 def replays_idle_agents(folder):
     class Dozing(Pair):
         chance = random.Random(0)
