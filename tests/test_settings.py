@@ -77,6 +77,12 @@ def test_the_minibatch_size_of_APPO_is_taken_where_rllib_takes_it():
     assert config.to_native().minibatch_size == 8
 
 
+@pytest.mark.parametrize("algorithm", ["APPO", "IMPALA"])
+def test_a_minibatch_size_that_would_drop_the_rest_of_each_batch_is_refused(algorithm):
+    with pytest.raises(ConfigError, match=r"minibatch_size=8.*first minibatch"):
+        tiny(Walk, "old", algorithm, minibatch_size=8).to_native()
+
+
 def test_clip_rewards_clips_the_batch_and_not_the_returns(stack):
     for env, limit, rewards, paid in (
         (Walk, 1.5, {1, 1.5}, 6),

@@ -61,6 +61,11 @@ def _is_read(name: str, value: Any, context: BuildContext, stack: Stack) -> bool
                 return False
             if not is_used:
                 raise context.ignores(name, value)
+    harm = table.MISREAD.get((context.algorithm, context.stack, name))
+    if harm:
+        if is_default or value is None:
+            return False
+        raise context.ignores(name, value, f"Or it would {harm}. Remove it")
     neutral = (*table.SOMETIMES_ABSENT.get(name, ()), *table.OLD_STACK_ONLY.get(name, ()))
     if context.has(name) and not (
         context.default(name) is None and asks_for_nothing(value, neutral)

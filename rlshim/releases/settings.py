@@ -295,8 +295,12 @@ SOMETIMES_ABSENT: dict[str, tuple[Any, ...]] = {
 # What an algorithm inherits from the base config and never reads: (algorithms, stacks): settings.
 UNREAD = {
     ("DQN SAC", "old new"): ("minibatch_size", "num_epochs", "shuffle_batch_per_epoch"),
-    ("APPO IMPALA", "old"): ("minibatch_size",),
 }
+# What an algorithm ignores or, where the audit finds it read, gets wrong: the harm.
+MISREAD = dict.fromkeys(
+    (("APPO", "old", "minibatch_size"), ("IMPALA", "old", "minibatch_size")),
+    "learn from the first minibatch of each batch alone",
+)
 
 # What may differ between policies. The new stack computes advantages for all of them at once.
 PER_POLICY = {

@@ -25,7 +25,7 @@ class BuildContext(NamedTuple):
     def key(self, name: str) -> str:
         """The setting's key in this algorithm's own config. Some keep it behind a property."""
         key, defaults = native_key(PROFILE, name), defaults_of(self.algorithm)
-        return f"_{name}" if key not in defaults and f"_{name}" in defaults else key
+        return next((each for each in (key, f"_{name}", name) if each in defaults), key)
 
     def has(self, name: str) -> bool:
         return self.key(name) in defaults_of(self.algorithm)
