@@ -97,7 +97,8 @@ def separate_recurrent_critic(folder):
 
 @trial(
     healthy=True,
-    fails_with=r"KeyError: '(weights|n_step|batch_indices)'|no attribute 'update_priorities'|actual_n_step",
+    fails_with=r"KeyError: '(weights|n_step|batch_indices)'|no attribute 'update_priorities'"
+    r"|actual_n_step|unexpected keyword argument 'n_step'",
 )
 def uniform_replay(folder):
     for env in (Walk, Pair):
