@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable, Hashable, Iterator
 
-from ray.rllib.utils.filter import MeanStdFilter
+from ray.rllib.utils.filter import MeanStdFilter, get_filter
 
 from rlshim.stacks.interface import Algorithm, Sampler, Stack
 
@@ -48,6 +48,11 @@ class OldLeague(Stack):
             action_space=policy.action_space,
             config=spec.config,
         )
+        if self.filters(sampler, like) and not self.filters(sampler, policy_id):
+            # RLlib may look for the filter among the policy's own overrides alone.
+            sampler.filters[policy_id] = get_filter(
+                policy.config["observation_filter"], getattr(sampler.filters[like], "shape", None)
+            )
 
     def freeze_filters(self, sampler: Sampler, policy_id: str, agents: list[Any]) -> None:
         if isinstance(sampler.filters.get(policy_id), MeanStdFilter):
