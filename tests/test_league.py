@@ -128,6 +128,8 @@ def test_a_league_with_a_remote_runner_and_learner(stack, tmp_path):
 def changes_during_updates(algo):
     """Slows each update down, so that a change which does not wait for it lands inside it."""
     learner, changes = algo.learner_group._learner, []
+    if learner is None:  # it is remote, as some releases need
+        return changes
     compute = learner.compute_gradients
 
     def slowly(*arguments, **named):
