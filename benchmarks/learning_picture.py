@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 
 records = [json.loads(file.read_text()) for file in (ROOT / "results/learning").glob("*.json")]
 records.sort(key=lambda record: (Version(record["ray"]), record["setup"]))
-figure, panels = pyplot.subplots(1, 2, figsize=(9, 3.4), sharey=True, layout="constrained")
+figure, panels = pyplot.subplots(1, 2, figsize=(9, 3.8), sharey=True, layout="constrained")
 for algorithm, panel in zip(("PPO", "DQN"), panels):
     for record in (each for each in records if each["algorithm"] == algorithm):
         steps, returns = (
@@ -23,5 +23,5 @@ for algorithm, panel in zip(("PPO", "DQN"), panels):
         print(algorithm, label, "whole run", returns.mean(1), "last 4", returns[:, -4:].mean(1))
     panel.set(title=algorithm, xlabel="env steps")
 panels[0].set_ylabel("episode return")
-panels[0].legend(frameon=False)
+figure.legend(handles=panels[0].lines, loc="outside lower center", ncols=3, frameon=False)
 figure.savefig(ROOT / "docs/learning.png", dpi=100, metadata={"Software": None})
