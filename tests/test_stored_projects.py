@@ -16,9 +16,11 @@ from rlshim.checkpoints.pickled_names import CURRENT, FORMER
 from tests.fixtures import make_projects
 from tests.support import native, stored_project
 from tests.support.origins import PROJECTS
+from tests.support.stored_actions import ACTING, assert_acts_as_noted
 
 pytestmark = pytest.mark.usefixtures("local_ray")
-RETURNS = {"game": 12, "cartpole": 5, "registered": 6, "catalog": 6}
+RETURNS = {"game": 12, "cartpole": 5, "registered": 6, "catalog": 6, "league": 16}
+RETURNS.update(dict.fromkeys("mask qmask network critic filtered appo sac".split(), 8))
 
 
 @pytest.fixture(params=PROJECTS, ids=lambda folder: folder.name)
@@ -33,7 +35,10 @@ def trains_on(algo, folder):
     result = algo.train()
     figures = metrics(result)
     assert figures.episode_return_mean == RETURNS[project]
-    assert figures.losses
+    assert figures.losses or project == "appo"  # whose learner reports when it gets to it
+    if project == "league":
+        assert figures.policy_return_mean == {"main": 8, "frozen": 8}
+        assert list(figures.losses) == ["main"]
     if project == "game":
         assert figures.policy_return_mean == {"a": 4, "b": 8}
         assert (figures.custom, result["marked"]) == ({"length": 4, "step": 1}, True)
@@ -44,12 +49,20 @@ def trains_on(algo, folder):
 
 def test_it_trains_on_and_can_be_saved_again(stored):
     with native.stopping(rlshim.from_checkpoint(stored)) as algo:
+        if (ACTING / f"{stored.name}.json").exists():
+            assert_acts_as_noted(stored, lambda policy_id: rlshim.Actor(algo, policy_id))
         figures = trains_on(algo, stored)
         again = rlshim.save(algo, "again")
     assert figures.training_iteration == 2
     assert figures.env_steps_lifetime == 2 * figures.env_steps_this_iter
     with native.stopping(rlshim.from_checkpoint(again)) as algo:
         assert trains_on(algo, stored).training_iteration == 3
+
+
+@pytest.mark.parametrize("file", sorted(ACTING.glob("*.safetensors")), ids=lambda file: file.stem)
+def test_a_stored_weights_file_acts_as_its_writer_did(file):
+    network = stored_project.Trader if "network" in file.name else None
+    assert_acts_as_noted(file.with_suffix(""), lambda name: rlshim.Actor.load(file, name, network))
 
 
 def names_in(data, found):
@@ -94,6 +107,8 @@ def test_every_listed_and_former_name_resolves():
 
 
 def test_rllibs_own_loader_finds_all_that_it_names(stored):
+    if "league" in stored.name:
+        pytest.skip("not run: RLlib's loader does not read the league")
     if native.RAY < (2, 1):  # it has no loader, and reads the file with pickle
         state = pickle.loads((stored / "checkpoint-1").read_bytes())
         assert pickle.loads(state["worker"])["state"]

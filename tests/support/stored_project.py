@@ -77,3 +77,76 @@ class Marks(importlib.import_module(f"{_PACKAGE}.callbacks").DefaultCallbacks):
 def join_sensors(encoder, arguments):
     seen = arguments[0]["obs"]
     return ({"obs": torch.cat([seen["left"], seen["right"]], -1)},)
+
+
+class Doors(rlshim.MultiAgentEnv):
+    """Four steps, each paid 1. One door of three is shut, and the info says which."""
+
+    possible_agents, observation_space, action_space = ["a", "b"], PLACE, spaces.Discrete(3)
+
+    def show(self):
+        seen = {"a": np.float32([self.t, 1]), "b": np.float32([9 - self.t, 7])}
+        return seen, {agent: {"action_mask": open_doors(self.t)} for agent in seen}
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return self.show()
+
+    def step(self, actions):
+        assert all(open_doors(self.t)[action] for action in actions.values()), "a shut door"
+        self.t += 1
+        seen, infos = self.show()
+        return seen, dict.fromkeys(actions, 1.0), {"__all__": self.t == 4}, {}, infos
+
+
+def open_doors(t):
+    return np.int8(np.arange(3) != t % 3)
+
+
+class Market(rlshim.MultiAgentEnv):
+    """Four steps, each paid `wage`. The agents see different ranges, so their filters differ."""
+
+    possible_agents, observation_space = ["a", "b"], PLACE
+    action_space = spaces.Box(-2.0, 4.0, (2,), np.float32)
+    wage = 1.0
+
+    def observe(self):
+        return {"a": np.float32([self.t, self.t % 2]), "b": np.float32([9 - self.t, 2 * self.t])}
+
+    def state(self):
+        return np.float32([self.t])
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return self.observe(), {}
+
+    def step(self, actions):
+        self.t += 1
+        return self.observe(), dict.fromkeys(actions, self.wage), {"__all__": self.t == 4}, {}, {}
+
+
+def double_wage(env):
+    env.wage = 2.0
+
+
+def bid_nothing(observation):
+    return np.zeros(2, np.float32)
+
+
+def all_main(agent_id):
+    return "main"
+
+
+def against_frozen(agent_id):
+    return "main" if agent_id == "a" else "frozen"
+
+
+class Trader(rlshim.Network):
+    def __init__(self, observation_space, num_outputs, width):
+        super().__init__()
+        self.body = torch.nn.Linear(2, width)
+        self.pi, self.vf = torch.nn.Linear(width, num_outputs), torch.nn.Linear(width, 1)
+
+    def forward(self, obs):
+        hidden = torch.tanh(self.body(obs))
+        return self.pi(hidden), self.vf(hidden)[..., 0]
