@@ -11,7 +11,7 @@ from ray import cloudpickle, tune
 
 from rlshim.errors import CheckpointError
 from rlshim.releases import checkpoints as layout
-from rlshim.releases.classes import ALGORITHM_OF_POLICY
+from rlshim.releases.classes import ALGORITHM_OF_CLASS
 from rlshim.releases.installed import installed_profile
 from rlshim.releases.rllib import algorithm_class
 from rlshim.stacks import Algorithm
@@ -55,7 +55,7 @@ def _rebuilt_config(file: Path) -> tuple[Any, Any]:
         cloudpickle.loads(beside.read_bytes()) if beside.is_file() else worker.get("policy_config")
     )
     policy = next(iter(worker["policy_specs"].values())).policy_class.__name__
-    name = ALGORITHM_OF_POLICY.get(re.split("Torch|TF", policy)[0])
+    name = ALGORITHM_OF_CLASS.get(re.split("Torch|TF", policy)[0])
     if config is None or name is None:
         raise CheckpointError(
             f"{file} does not say which algorithm and config it came from. Build the algorithm, "

@@ -81,7 +81,7 @@ class ConfigBase(Forwarding):
         """
         check_nodes()
         resolution = self._resolved()
-        for remark in (*resolution.adjustments, *resolution.cautions):
+        for remark in resolution.adjustments:
             _LOG.warning("rlshim: %s", remark)
         for text in resolution.warnings.values():
             warnings.warn(text, ConfigWarning, stacklevel=2)

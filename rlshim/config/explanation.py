@@ -45,7 +45,7 @@ def explain(
             policy_id: _plain(resolution.stack.networks(resolution.native, policy, context))
             for policy_id, policy in resolution.policies.items()
         },
-        "warnings": [*resolution.warnings.values(), *resolution.cautions],
+        "warnings": list(resolution.warnings.values()),
     }
 
 

@@ -25,7 +25,7 @@ def translate_replay(draft: Draft, stack: Stack) -> None:
     given = dict(draft.todo.pop("replay_buffer_config", {}))
     buffer = dict(context.default("replay_buffer_config") or {})
     kind = given.get("type")
-    if context.algorithm in ("DQN", "SAC") and (kind is None or kind in table.STOCK_BUFFERS):
+    if context.algorithm in ("DQN", "SAC") and table.is_stock_buffer(kind):
         buffer = stack.stock_buffer(draft, _buffer_request(given, buffer, context))
     else:
         buffer = {**buffer, **given} if kind is None else {"capacity": buffer["capacity"], **given}
@@ -62,7 +62,9 @@ def _buffer_request(
     """RLlib has a class for each stack, with and without priorities and several agents."""
     kind = given.pop("type", None)
     by_default = "Prioritized" in default["type"] or bool(context.default("prioritized_replay"))
-    prioritized = given.pop("prioritized_replay", "Prioritized" in kind if kind else by_default)
+    prioritized = given.pop(
+        "prioritized_replay", "Prioritized" in str(kind) if kind else by_default
+    )
     capacity = given.pop("capacity", default["capacity"])
     priorities = {key: given.pop(key, value) for key, value in table.BUFFER_PRIORITIES.items()}
     options = {}

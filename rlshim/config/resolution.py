@@ -22,6 +22,7 @@ from rlshim.policies.mapping import PolicyMapping
 from rlshim.policies.own_spaces import find_own_spaces
 from rlshim.policies.planning import Planner
 from rlshim.policies.requests import read_policies, scripts_in
+from rlshim.releases.algorithms import MAIN_ALGORITHMS
 from rlshim.releases.settings import native_key
 from rlshim.results.dispatch import dispatcher_class
 from rlshim.results.setup import NEVER, CallbackSetup
@@ -75,13 +76,14 @@ class Resolution:
             self._add_needed_settings(view)
         finally:
             sample.close()
-        self.cautions = self.stack.cautions(settings, self.context)
         self.native = self.stack.native_config(self.context, self._native_keys())
         options = settings.get("native_options")
         if options and isinstance(self.native, dict):
             self.native.update(options)
         elif options:
             self.native.update_from_dict(options)
+        if algorithm in MAIN_ALGORITHMS and settings["framework"] == "torch":
+            self.stack.add_mixins(self.native, self.context)
 
     def _own_settings(self, policy_id: str) -> dict[str, Any]:
         return names.merged(self.settings, self._policies[policy_id].overrides)

@@ -40,6 +40,11 @@ _MEMBERS = {
     },
     "spec_model_config": {"-2.37": "model_config_dict", "2.38-": "model_config"},
     "spec_parts": {"-2.37": "module_specs", "2.38-": "rl_module_specs"},
+    "training_step": {
+        "-1.12": "_exec_plan_or_training_iteration_fn",
+        "1.13": "training_iteration",
+        "2.0-": "training_step",
+    },
     "tune_storage": {"-2.6": "local_dir", "2.7-": "storage_path"},
 }
 
@@ -60,6 +65,7 @@ METRIC_FIELDS = (
 # The local variables in which Tune holds what it is to run, while it looks at the param_space.
 TRAINABLE_LOCALS = ("run_or_experiment", "trainable")
 TUNER_MODULE = "ray.tune.impl.tuner_internal"
+TIME_LIMIT = "TimeLimit.truncated"  # how four-value envs mark truncation in their infos
 GYM_ID_PREFIX = "rllib-"  # of the ids under which the new stack registers its env with gym
 
 # All that some release reads from an env, and that the view therefore answers.
@@ -71,10 +77,10 @@ MULTI_AGENT_ENV_ATTRIBUTES = (
     *("_obs_space_in_preferred_format", "_action_space_in_preferred_format"),
 )
 
-# By how the name of a Policy class starts, before "Torch" or "TF".
-ALGORITHM_OF_POLICY = {
+# By how the name of a Policy or Learner class starts, before "Torch" or "TF".
+ALGORITHM_OF_CLASS = {
     **{name: name for name in ("PPO", "APPO", "IMPALA", "DQN", "SAC")},
-    **{"AsyncPPO": "APPO", "VTrace": "IMPALA", "Impala": "IMPALA"},
+    **{"AsyncPPO": "APPO", "VTrace": "IMPALA", "Impala": "IMPALA", "DQNRainbow": "DQN"},
 }
 
 

@@ -72,8 +72,25 @@ class Profile:
     searches_buffer_type = Behaviour("2.43-")
     # APPO and IMPALA refuse to learn on the CPU of the main process.
     needs_remote_cpu_learner = Behaviour("2.41-2.42")
-    # APPO and IMPALA cut their 32 trial rows into fragments, which must therefore divide 32.
-    fragments_trial_batch = Behaviour("-2.3")
+
+    # Value targets and updates
+
+    # The old stack's V-trace has each row's next value. Before, it dropped a fragment's last row.
+    vtrace_keeps_next_values = Behaviour("2.6-")
+    # The new stack's PPO reads the next episode's first value after a termination, if lambda_ < 1.
+    gae_reads_next_episode = Behaviour("2.10-2.35")
+    # The new stack's PPO bootstraps neither a truncation nor the cut of a batch.
+    gae_skips_bootstrap = Behaviour("2.36-2.55")
+    # The new stack's APPO multiplies gamma by lambda_.
+    vtrace_discounts_by_lambda = Behaviour("2.40")
+    # The new stack's APPO and IMPALA learn from sequences.
+    recurrent_vtrace = Behaviour("2.35-")
+    # vf_clip_param limits how far a value moves, and not its squared error.
+    clips_change_of_value = Behaviour("1.11")
+    # DQN and SAC run a plan of iterators, in place of a training step.
+    replays_in_execution_plan = Behaviour("-1.12")
+    # A low training_intensity makes a round sample several times, and a round always updates.
+    intensity_sets_samples = Behaviour("2.0-")
 
     # Models of the new stack
 
@@ -95,8 +112,6 @@ class Profile:
     replays_nested_observations = Behaviour("2.54-")
     # Replay buffers join the cut pieces of an episode in which agents idle.
     replays_idle_agents = Behaviour("2.55-")
-    # DQN and SAC learn from a buffer without priorities.
-    uniform_replay = Behaviour("2.41-2.42, 2.47-")
     # A weight with one of `networks.LEARNERS_WORDS` in its name never reaches the runners.
     withholds_weights_by_name = Behaviour("2.20-2.36")
 

@@ -377,3 +377,10 @@ def native_key(profile: Profile, name: str) -> str:
 def is_deprecation_mark(value: object) -> bool:
     """RLlib gives a key that it has retired the value -1."""
     return type(value) is int and value == -1
+
+
+def is_stock_buffer(kind: object) -> bool:
+    """Whether the `type` of a replay buffer's config is unset, or one of RLlib's usual classes."""
+    path = f"{kind.__module__}.{kind.__name__}" if isinstance(kind, type) else str(kind)
+    module, _, name = path.rpartition(".")
+    return kind is None or (name in STOCK_BUFFERS and (not module or module.startswith("ray.")))

@@ -67,6 +67,8 @@ class Recorder(EpisodeRecorder):
             return
         self._is_prepared = True
         self._stack.prepare(algorithm)
+        if self._setup.context.algorithm in ("DQN", "SAC"):
+            self._stack.prepare_replay(algorithm, self._setup.training_intensity)
         self.set_optimizer_options(algorithm)
         if self._channel:
             self._collect(algorithm)
@@ -96,6 +98,7 @@ class Recorder(EpisodeRecorder):
         self._pass_on("on_checkpoint_loaded", {"algorithm": algorithm})
 
     def on_env_runners_recreated(self, *, algorithm: Algorithm, **keywords: Any) -> None:
+        self._stack.prepare(algorithm)
         if self.upkeep:
             self.upkeep(algorithm)
         self._pass_on("on_env_runners_recreated", {"algorithm": algorithm, **keywords})

@@ -19,6 +19,7 @@ class CallbackSetup:
 
     optimizer_options: dict[str, dict[str, Any]] = {}  # by policy
     evaluation_env: tuple[Any, dict[str, Any]] | None = None  # its creator and its config
+    training_intensity: float | None = None
     shares_filters = evaluates_in_parallel = loses_runners = must_learn = False
 
     def __init__(
@@ -39,6 +40,7 @@ class CallbackSetup:
         self.functions = {name: settings[name] for name in HOOK_FUNCTIONS if settings.get(name)}
         self.context, self.view_config = context, view_config
         self.window = settings.get("metrics_num_episodes_for_smoothing")
+        self.training_intensity = settings.get("training_intensity")
         interval = settings.get("evaluation_interval")
         self.evaluation_interval = None if interval == NEVER else interval
         vector_mode = str(settings.get("gym_env_vectorize_mode", "sync")).lower()

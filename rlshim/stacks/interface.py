@@ -97,8 +97,8 @@ class Stack(ABC):
         """
 
     @abstractmethod
-    def cautions(self, settings: dict[str, Any], context: BuildContext) -> list[str]:
-        """The faults of RLlib that this set-up has, and that rlshim cannot cure."""
+    def add_mixins(self, native: Any, context: BuildContext) -> None:
+        """Put rlshim's mixins in front of the classes that will learn, in the finished config."""
 
     @abstractmethod
     def set_learners(self, draft: Draft, learners: int, gpus: float, gpus_each: float) -> None: ...
@@ -293,8 +293,13 @@ class Stack(ABC):
     def lifetime_steps(self, reported: int, counted: int) -> int:
         """The one to trust: what RLlib reported, or what the views counted."""
 
-    def prepare(self, algo: Algorithm) -> None:  # noqa: B027
-        """Once, for an algorithm that rlshim's config has built."""
+    @abstractmethod
+    def prepare(self, algo: Algorithm) -> None:
+        """For an algorithm that rlshim's config has built, and again after a runner's restart."""
+
+    @abstractmethod
+    def prepare_replay(self, algo: Algorithm, intensity: float | None) -> None:
+        """Once, for DQN and SAC. `intensity` is the stated `training_intensity`."""
 
     @abstractmethod
     def on_optimizers(self, algo: Algorithm, function: Callable[[str, Any], None]) -> None:

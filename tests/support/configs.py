@@ -67,3 +67,8 @@ def updates_made(algo, stack, policy_id):
     else:
         optimizer = learner_of(algo).get_optimizers_for_module(policy_id)[0][1]
     return max((int(state["step"]) for state in optimizer.state.values()), default=0)
+
+
+def policies_of(algo):
+    """On the old stack."""
+    return [algo.get_policy(name) for name in list(native.sampler(algo).policy_map.keys())]

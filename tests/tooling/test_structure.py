@@ -21,6 +21,7 @@ LAYERS = [
         "errors",
         "helpers",
         "releases",
+        "learning",
         "networks",
         "spaces",
         "weights",

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from rlshim.envs.source.declarations import ALL, declared
-from rlshim.envs.source.dialects import TIME_LIMIT, ByAgent, MultiAgentDialect, Step
+from rlshim.envs.source.dialects import ByAgent, MultiAgentDialect, Step
 from rlshim.errors import EnvError
+from rlshim.releases.classes import TIME_LIMIT
 from rlshim.spaces.library import kind_of
 from rlshim.spaces.roles import ROLES
 

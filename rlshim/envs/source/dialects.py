@@ -10,13 +10,13 @@ import numpy as np
 from rlshim.envs.source.declarations import ALL, COMMON, AgentID, declared, own_method
 from rlshim.errors import EnvError
 from rlshim.helpers.signatures import Parameters
+from rlshim.releases.classes import TIME_LIMIT
 from rlshim.spaces.codecs import children_of
 from rlshim.spaces.convert import parts_of
 
 ByAgent = Dict[AgentID, Any]
 Step = Tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]
 ONLY_AGENT = "agent0"  # the old stack's name for it
-TIME_LIMIT = "TimeLimit.truncated"  # how four-value envs mark truncation in their infos
 
 
 def name_of(env: Any) -> str:

@@ -6,12 +6,12 @@ from typing import Any
 
 from rlshim.envs.source.declarations import ALL, COMMON, AgentID
 from rlshim.envs.source.dialects import (
-    TIME_LIMIT,
     ByAgent,
     MultiAgentDialect,
     SingleAgentDialect,
     Step,
 )
+from rlshim.releases.classes import TIME_LIMIT
 from rlshim.releases.installed import installed_profile
 
 FIVE_VALUES = installed_profile().five_value_step
@@ -46,13 +46,15 @@ def four_values(step: Step) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent]:
             dones[agent] = True
             if agent != ALL and type(infos.setdefault(agent, {})) is dict:
                 infos[agent] = {**infos[agent], TIME_LIMIT: True}
+        elif dones.get(agent) and type(infos.get(agent)) is dict and TIME_LIMIT in infos[agent]:
+            infos[agent] = {**infos[agent], TIME_LIMIT: False}
     return observations, rewards, dones, infos
 
 
 def four_values_of_one(step: tuple[Any, Any, bool, bool, dict[Any, Any]]) -> tuple[Any, ...]:
     observation, reward, terminated, truncated, info = step
-    if truncated and not terminated:
-        info[TIME_LIMIT] = True
+    if (truncated and not terminated) or (terminated and TIME_LIMIT in info):
+        info = {**info, TIME_LIMIT: not terminated}
     return observation, reward, terminated or truncated, info
 
 

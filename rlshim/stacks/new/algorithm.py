@@ -7,19 +7,17 @@ from typing import Any, Callable, TypeVar
 
 from rlshim.errors import UnsupportedError
 from rlshim.releases.classes import member_name
-from rlshim.releases.results import LIFETIME_STEPS, SAMPLING
+from rlshim.releases.results import LIFETIME_STEPS, SAMPLING, STEPS
+from rlshim.releases.settings import is_stock_buffer
 from rlshim.settings.context import PROFILE
 from rlshim.stacks.interface import Algorithm, Inference, Sampler, Stack
+from rlshim.stacks.mixing import add_mixin
 from rlshim.stacks.new.connectors import ConnectorFactory
-from rlshim.stacks.new.learner_care import (
-    drop_infos_of_sequences,
-    keep_planned_modules,
-    pass_over_absent_modules,
-    schedule_by_env_steps,
-)
 from rlshim.stacks.new.learner_thread import between_updates
+from rlshim.stacks.new.q_module_mixin import QModuleMixin
 from rlshim.stacks.new.sampler import connector_named, modules_in
 from rlshim.stacks.optimizers import unwrap_scalars
+from rlshim.stacks.pacing import pace_updates
 
 _Result = TypeVar("_Result")
 _OWN_RUNNER = "rlshim_runner"
@@ -114,15 +112,22 @@ class NewAlgorithm(Stack):
         self.on_samplers(algo, frozen, evaluation=True)
 
     def prepare(self, algo: Algorithm) -> None:
-        super().prepare(algo)
-        if PROFILE.restore_rebuilds_modules:
-            each_learner(algo, keep_planned_modules)
-        if PROFILE.reports_idle_modules:
-            each_learner(algo, pass_over_absent_modules)
+        each_learner(algo, add_missing_mixin)
+        for evaluation in (False, True) if algo.local_replay_buffer is not None else ():
+            self.on_samplers(algo, _add_q_mixins, evaluation=evaluation)
         if PROFILE.schedules_get_agent_steps:
-            schedule_by_env_steps(algo)
-        if PROFILE.sequence_slices_lose_infos:
-            each_learner(algo, drop_infos_of_sequences)
+            algo.learner_group.additional_update = functools.partial(_update_schedules, algo)
+
+    def prepare_replay(self, algo: Algorithm, intensity: float | None) -> None:
+        from rlshim.stacks.new.replay_buffer import TransitionReplayBuffer
+
+        stock, modules = algo.local_replay_buffer, modules_in(self.local_sampler(algo).module)
+        if is_stock_buffer(type(stock)) and not any(x.is_stateful() for x in modules.values()):
+            alpha = getattr(stock, "_alpha", 0.0)
+            algo.local_replay_buffer = TransitionReplayBuffer(
+                stock.capacity, alpha, algo.config.seed
+            )
+        pace_updates(algo, lambda algo: algo.local_replay_buffer.get_added_timesteps(), intensity)
 
     def follow_own_config(self, algo: Algorithm, steps: int) -> None:
         each_learner(algo, functools.partial(_follow_schedules, steps))
@@ -142,6 +147,25 @@ class NewAlgorithm(Stack):
             counts = [{LIFETIME_STEPS: r[LIFETIME_STEPS]} for r in reports if LIFETIME_STEPS in r]
             getattr(log, member_name(PROFILE, "aggregate_metrics"))(counts, key=key[0])
             log.log_value(key, saved - log.peek(key), reduce="sum")
+
+
+def add_missing_mixin(learner: Any) -> None:
+    if not hasattr(learner, "rlshim_algorithm"):
+        from rlshim.stacks.new.learner_mixin import LearnerMixin
+
+        add_mixin(LearnerMixin, learner)
+        learner.finish_build()
+
+
+def _add_q_mixins(sampler: Sampler) -> None:
+    for module in modules_in(sampler.module).values():
+        if hasattr(module, "_qf_forward_helper"):
+            add_mixin(QModuleMixin, module)
+
+
+def _update_schedules(algo: Algorithm, **arguments: Any) -> Any:
+    group, steps = algo.learner_group, algo._counters[STEPS]
+    return type(group).additional_update(group, **{**arguments, "timestep": steps})
 
 
 def _filter_state(sampler: Sampler) -> Any:

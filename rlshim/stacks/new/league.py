@@ -9,8 +9,7 @@ from typing import Any, Callable, Hashable, Iterator
 
 from rlshim.releases.rllib import rllib_class
 from rlshim.stacks.interface import Algorithm, Sampler, Stack
-from rlshim.stacks.new.algorithm import each_learner
-from rlshim.stacks.new.learner_care import add_module, pass_over_absent_modules, spare_idle_modules
+from rlshim.stacks.new.algorithm import add_missing_mixin, each_learner
 from rlshim.stacks.new.sampler import connector_named, modules_in, policies_of
 
 # The mapping is given no sampler, and an episode does not know its env.
@@ -64,6 +63,8 @@ class NewLeague(Stack):
         self, algo: Algorithm, added: dict[str, str], removed: list[str], trained: list[str]
     ) -> None:
         each_learner(algo, functools.partial(_settle, added, removed, trained))
+        for policy_id in removed if hasattr(algo.local_replay_buffer, "forget") else ():
+            algo.local_replay_buffer.forget(policy_id)
 
 
 def _trained(learner: Any) -> list[str]:
@@ -71,8 +72,7 @@ def _trained(learner: Any) -> list[str]:
 
 
 def _settle(added: dict[str, str], removed: list[str], trained: list[str], learner: Any) -> None:
-    spare_idle_modules(learner)
-    pass_over_absent_modules(learner)
+    add_missing_mixin(learner)
     overrides = learner.config.algorithm_config_overrides_per_module
     vars(learner.config)["policies_to_train"] = trained
     for policy_id, like in added.items():
@@ -80,6 +80,6 @@ def _settle(added: dict[str, str], removed: list[str], trained: list[str], learn
             if like in overrides:
                 overrides[policy_id] = overrides[like]
             spec = rllib_class("module_spec").from_module(modules_in(learner.module)[like])
-            add_module(learner, policy_id, spec)
+            learner.add_module(module_id=policy_id, module_spec=spec)
     for policy_id in modules_in(learner.module).keys() & set(removed):
         learner.remove_module(policy_id)

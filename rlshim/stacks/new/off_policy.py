@@ -10,12 +10,10 @@ from rlshim.settings.draft import Draft
 from rlshim.stacks.interface import Stack
 from rlshim.stacks.records import BufferRequest
 
-_AS_IF_UNIFORM = {"alpha": 1e-12, "beta": 0.0}  # every priority is then 1, and every weight
-
 
 class NewOffPolicy(Stack):
     def stock_buffer(self, draft: Draft, request: BufferRequest) -> dict[str, Any]:
-        weights = dict(request.priorities or ({} if PROFILE.uniform_replay else _AS_IF_UNIFORM))
+        weights = dict(request.priorities or {})
         floor = weights.pop("prioritized_replay_eps", None)
         if floor not in (None, table.BUFFER_PRIORITIES["prioritized_replay_eps"]):
             raise draft.context.other_stack_only("prioritized_replay_eps", floor)

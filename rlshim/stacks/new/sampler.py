@@ -7,7 +7,7 @@ from typing import Any, Hashable, Iterable, Iterator
 
 from ray.rllib.env.env_context import EnvContext
 
-from rlshim.releases.settings import native_key
+from rlshim.releases.settings import is_stock_buffer, native_key
 from rlshim.settings.context import PROFILE
 from rlshim.stacks.interface import Sampler, Stack
 from rlshim.stacks.records import DEFAULT_POLICY, Row, ViewRules
@@ -35,9 +35,11 @@ class NewSampler(Stack):
         )
         if self.setting(sampler, "batch_mode") != "truncate_episodes":
             return rules
-        # A replay buffer joins the cut pieces of an episode again, and fails on uneven ones.
-        has_buffer = bool(self.setting(sampler, "replay_buffer_config"))
-        replays = has_buffer and not self.setting(sampler, "in_evaluation")
+        # RLlib's replay buffers join the cut pieces of an episode again, and fail on uneven ones.
+        buffer = self.setting(sampler, "replay_buffer_config")
+        is_rlshims = hasattr(self.setting(sampler, "callbacks_class"), "rlshim_setup")
+        replays = bool(buffer) and not (is_rlshims and is_stock_buffer(buffer.get("type")))
+        replays &= not self.setting(sampler, "in_evaluation")
         takes_idling = PROFILE.replays_idle_agents if replays else PROFILE.cut_keeps_idle_agents
         return rules._replace(
             hold="idle" if PROFILE.cut_trips_on_idle_ending else None,

@@ -5,10 +5,13 @@ from __future__ import annotations
 import importlib
 from typing import Any, Callable, Iterator
 
-from rlshim.releases.settings import OLD_STACK_ONLY, STACK_FLAGS
+from rlshim.errors import UnsupportedError
+from rlshim.releases.profile import Profile
+from rlshim.releases.settings import OLD_STACK_ONLY, STACK_FLAGS, is_stock_buffer
 from rlshim.settings.context import PROFILE, BuildContext
 from rlshim.settings.draft import Draft
 from rlshim.stacks.interface import Stack
+from rlshim.stacks.mixing import with_mixin
 from rlshim.stacks.new.connectors import ConnectorFactory
 
 
@@ -32,8 +35,13 @@ class NewSettings(Stack):
         all_start: Callable[[], bool],
         recurrent: bool,
     ) -> Iterator[tuple[str, Any, str]]:
+        if recurrent and context.algorithm in ("APPO", "IMPALA") and not PROFILE.recurrent_vtrace:
+            raise UnsupportedError(
+                f"{context} does not learn with a recurrent policy. Choose "
+                f'api_stack("old") or PPO, or use Ray {Profile.recurrent_vtrace}.'
+            )
         if context.multi_agent and "batch_mode" not in settings:
-            why = _why_whole_episodes(context, all_start, recurrent)
+            why = _why_whole_episodes(settings, context, all_start, recurrent)
             if why:
                 yield "batch_mode", "complete_episodes", why
         evaluates_locally = settings.get("evaluation_interval") and not settings.get(
@@ -42,8 +50,10 @@ class NewSettings(Stack):
         if evaluates_locally and PROFILE.evaluates_only_remotely:
             yield "evaluation_num_env_runners", 1, "this release cannot evaluate locally"
 
-    def cautions(self, settings: dict[str, Any], context: BuildContext) -> list[str]:
-        return []
+    def add_mixins(self, native: Any, context: BuildContext) -> None:
+        from rlshim.stacks.new.learner_mixin import LearnerMixin
+
+        native._learner_class = with_mixin(LearnerMixin, native.learner_class)
 
     def set_learners(self, draft: Draft, learners: int, gpus: float, gpus_each: float) -> None:
         if gpus > 1 and not gpus_each and not learners:
@@ -81,18 +91,16 @@ class NewSettings(Stack):
 
 
 def _why_whole_episodes(
-    context: BuildContext, all_start: Callable[[], bool], recurrent: bool
+    settings: dict[str, Any], context: BuildContext, all_start: Callable[[], bool], recurrent: bool
 ) -> str | None:
-    replays = context.has("replay_buffer_config")
     if not PROFILE.cut_keeps_idle_agents:
-        why = "this release loses the data of idle agents when it cuts an episode"
-    elif recurrent:
-        why = "a recurrent policy fails on a cut episode in which an agent is idle"
-    elif replays and not all_start():
-        why = "the replay buffer fails on cut episodes in which agents join late or take turns"
-    else:
-        return None
-    return why + "; updates then come once an episode, unless you set training_intensity" * replays
+        return "this release loses the data of idle agents when it cuts an episode"
+    if recurrent:
+        return "a recurrent policy fails on a cut episode in which an agent is idle"
+    if not is_stock_buffer((settings.get("replay_buffer_config") or {}).get("type")):
+        if not all_start():
+            return "RLlib's buffers fail on cut episodes in which agents join late or take turns"
+    return None
 
 
 def _set_connectors(draft: Draft) -> None:

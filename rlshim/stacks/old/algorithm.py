@@ -10,7 +10,9 @@ from typing import Any, Callable, TypeVar
 from rlshim.releases.results import STEPS
 from rlshim.settings.context import PROFILE
 from rlshim.stacks.interface import Algorithm, Inference, Sampler, Stack
+from rlshim.stacks.mixing import add_mixin, algorithm_of
 from rlshim.stacks.optimizers import unwrap_scalars
+from rlshim.stacks.pacing import pace_updates
 
 _Result = TypeVar("_Result")
 
@@ -55,6 +57,7 @@ class OldAlgorithm(Stack):
             self.on_samplers(algo, _note_connectors, evaluation=evaluation)
 
     def prepare(self, algo: Algorithm) -> None:
+        self.on_samplers(algo, _add_missing_mixins)
         self.before_restore(algo)  # in case RLlib's own restore() is called
         if algo.config.get("_disable_execution_plan_api", PROFILE.config_objects):
             for policy in map(algo.get_policy, self.policy_ids(algo)):
@@ -62,6 +65,9 @@ class OldAlgorithm(Stack):
                     schedule = getattr(policy, name, None)
                     if schedule and not isinstance(schedule, _ByEnvSteps):
                         setattr(policy, name, _ByEnvSteps(schedule, algo))
+
+    def prepare_replay(self, algo: Algorithm, intensity: float | None) -> None:
+        pace_updates(algo, _count_steps, intensity)
 
     def on_optimizers(self, algo: Algorithm, function: Callable[[str, Any], None]) -> None:
         for policy_id in self.policy_ids(algo):
@@ -110,6 +116,21 @@ class _ByEnvSteps:
 
     def value(self, t: int) -> float:
         return self._schedule.value(self._algo._counters[STEPS])
+
+
+def _count_steps(algo: Algorithm) -> int:
+    if PROFILE.replays_in_execution_plan:
+        return algo.train_exec_impl.shared_metrics.get().counters["num_steps_sampled"]
+    return algo._counters[STEPS]
+
+
+def _add_missing_mixins(sampler: Sampler) -> None:
+    for policy in [sampler.policy_map[name] for name in list(sampler.policy_map.keys())]:
+        if algorithm_of(type(policy)) and not hasattr(policy, "rlshim_algorithm"):
+            from rlshim.stacks.old.policy_mixin import PolicyMixin
+
+            add_mixin(PolicyMixin, policy)
+            policy.finish_build()
 
 
 def _take_filter_news(sampler: Sampler) -> dict[str, Any]:

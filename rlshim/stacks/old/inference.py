@@ -10,7 +10,7 @@ from ray.rllib.models import ModelCatalog
 from ray.rllib.utils.spaces.space_utils import flatten_to_single_ndarray, unbatch
 
 from rlshim.errors import UnsupportedError
-from rlshim.releases.classes import ALGORITHM_OF_POLICY
+from rlshim.releases.classes import ALGORITHM_OF_CLASS
 from rlshim.stacks.interface import Inference
 
 # These compute a greedy action by model and distribution alone, so the rest can be skipped.
@@ -44,8 +44,7 @@ class PolicyInference(Inference):
             model.get("lstm_use_prev_action") or model.get("lstm_use_prev_reward")
         )
         self._is_plain = (
-            ALGORITHM_OF_POLICY.get(type(policy).__name__.partition("Torch")[0])
-            in _PLAIN_ALGORITHMS
+            ALGORITHM_OF_CLASS.get(type(policy).__name__.partition("Torch")[0]) in _PLAIN_ALGORITHMS
             and config["framework"] == "torch"
             and type(policy.exploration).__name__ == "StochasticSampling"
             and not self._wants_history

@@ -4,17 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Callable, Iterator
 
-from rlshim.errors import UnsupportedError
-from rlshim.releases.settings import NEW_STACK_ONLY, STACK_FLAGS
+from rlshim.releases.rllib import algorithm_class
+from rlshim.releases.settings import DEFAULT_POLICY, NEW_STACK_ONLY, STACK_FLAGS
 from rlshim.settings.context import PROFILE, BuildContext
 from rlshim.settings.draft import Draft
 from rlshim.stacks.interface import Stack
-
-_VTRACE_CAUTION = (
-    "V-trace on the old API stack reads a policy's rows in runs of one fragment. If agents share a "
-    "policy or skip steps, a run can pass from one agent to another, and its targets are then "
-    "wrong. Use PPO, one policy for each agent, or the new API stack of a recent Ray"
-)
+from rlshim.stacks.mixing import algorithm_of, with_mixin
 
 
 class OldSettings(Stack):
@@ -38,9 +33,24 @@ class OldSettings(Stack):
         if is_ppo and recurrent and context.multi_agent and "simple_optimizer" not in settings:
             yield "simple_optimizer", False, "the simple one drops a policy's last, short minibatch"
 
-    def cautions(self, settings: dict[str, Any], context: BuildContext) -> list[str]:
-        uses_vtrace = context.has("vtrace") and settings.get("vtrace", True)
-        return [_VTRACE_CAUTION] if uses_vtrace and context.multi_agent else []
+    def add_mixins(self, native: Any, context: BuildContext) -> None:
+        from ray.rllib.policy.policy import PolicySpec
+
+        from rlshim.stacks.old.policy_mixin import PolicyMixin
+
+        entries = vars(native) if PROFILE.config_objects else native["multiagent"]
+        default = algorithm_class(context.algorithm).get_default_policy_class
+        stock = default(native) if PROFILE.config_objects else default(None, native)
+        given = entries["policies"] if context.multi_agent else {DEFAULT_POLICY: PolicySpec()}
+        entries["policies"] = {}
+        for name, spec in given.items():
+            cls = spec.policy_class or stock
+            entries["policies"][name] = PolicySpec(
+                with_mixin(PolicyMixin, cls) if algorithm_of(cls) else cls,
+                spec.observation_space,
+                spec.action_space,
+                spec.config or {},
+            )
 
     def set_learners(self, draft: Draft, learners: int, gpus: float, gpus_each: float) -> None:
         if learners > 1:
@@ -52,14 +62,12 @@ class OldSettings(Stack):
         if "simple_optimizer" in draft.todo:  # its default looks like a retired key's
             draft.keys["simple_optimizer"] = draft.todo.pop("simple_optimizer")
         if algorithm in ("APPO", "IMPALA"):
-            fragment = draft.get("rollout_fragment_length")
-            if PROFILE.fragments_trial_batch and fragment < 32 and 32 % fragment:
-                raise UnsupportedError(
-                    f"{algorithm} on Ray {PROFILE.version} cannot be built with "
-                    f"rollout_fragment_length={fragment}. Use 2, 4, 8, 16, or 32 and more."
-                )
             if not draft.get("num_env_runners"):  # or some releases sample nothing, in silence
                 draft.todo["create_env_on_local_worker"] = True
+            if draft.context.has("vtrace_drop_last_ts") and draft.given["framework"] == "torch":
+                draft.todo["vtrace_drop_last_ts"] = False
+        if PROFILE.replays_in_execution_plan and draft.context.algorithm in ("DQN", "SAC"):
+            draft.todo.pop("training_intensity", None)  # with no remote runner, it divides by zero
 
     def set_schedule(self, draft: Draft, name: str, schedule: list[list[float]]) -> None:
         draft.todo.update({name: schedule[0][1], f"{name}_schedule": schedule})
