@@ -22,6 +22,7 @@ FEATURES = {
         *("real_envs", "check_env"),
     ),
     "Training": ("config", "settings", "algorithms", "results", "actor", "todays_api", "gpu"),
+    "Value targets": ("targets", "updates"),
     "Any space": ("any_space", "reported_faults"),
     "Masks, networks": ("masks", "networks"),
     "Self-play": ("league",),

@@ -88,15 +88,20 @@ def test_algorithm_learns(algorithm, stack):
 def test_dqn_replays_agents_that_come_and_go(name, stack, recwarn):
     module, env = case(name)
     config = tiny(env, stack, "DQN", rollout_fragment_length=1)
-    whole = stack == "new" and (name != "dies_with_last_obs" or native.RAY < (2, 41))
+    whole = stack == "new" and native.RAY < (2, 41)
     assert any("complete_episodes" in text for text in config.adjustments) == whole
     with built(config) as algo:
         assert train_until_a_loss(algo, "shared_policy") == {module.EPISODE_RETURN}
     assert not [w for w in recwarn if w.category is DataLossWarning]
 
 
-def test_a_late_joiner_is_reported_before_the_replay_buffer_fails_on_it():
+def test_a_late_joiner_is_reported_before_rllibs_replay_buffer_fails_on_it():
+    configs.need("DQN", "new")
+    from ray.rllib.utils.replay_buffers import MultiAgentPrioritizedEpisodeReplayBuffer
+
+    own = type("Own", (MultiAgentPrioritizedEpisodeReplayBuffer,), {"__module__": __name__})
     config = tiny(case("paid_on_joining")[1], "new", "DQN", batch_mode="truncate_episodes")
+    config.training(replay_buffer_config={"type": own})
     with built(config) as algo, pytest.warns(DataLossWarning, match="'b'.*joins late.*complete_"):
         native.sampler(algo).sample()
 
@@ -156,15 +161,3 @@ def test_a_schedule_takes_effect(stack):
         for _ in range(3):
             algo.train()
         assert configs.learning_rates(algo, stack, "default_policy") == [0.004]
-
-
-def test_the_vtrace_of_old_stack_APPO_is_said_to_mix_agents(caplog):
-    config = tiny(Pair, "old", "APPO")
-    config.copy().environment(Walk).to_native()
-    assert "V-trace" not in caplog.text
-    with built(config) as algo:
-        rows = native.sampler(algo).sample().policy_batches["shared_policy"]
-    assert "V-trace" in caplog.text
-    ends = rows["terminateds" if native.RAY >= (2, 3) else "dones"]
-    switches = np.flatnonzero(np.diff(rows["agent_index"]))
-    assert any(not ends[row] and (row + 1) % 8 for row in switches)

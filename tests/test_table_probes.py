@@ -107,6 +107,16 @@ PROBES = {
         has(f"connectors/common/{name}.py", "_zero_padded_for_mid")
         for name in ("add_states_from_episodes_to_batch", "add_time_dim_to_batch_and_zero_pad")
     ),
+    "learner_thread_spins": lambda: has(
+        "algorithms/impala/impala_learner.py", "_in_queue.sample()"
+    ),
+    "replays_in_execution_plan": lambda: (
+        has("agents/dqn/dqn.py", "def execution_plan")
+        and not has("agents/dqn/dqn.py", "def training_iteration")
+    ),
+    "intensity_sets_samples": lambda: has(
+        "algorithms/dqn/dqn.py", "return [int(np.round(1 / sample_and_train_weight)), 1]"
+    ),
     "discrete_sac": lambda: has("algorithms/sac/sac_catalog.py", "Discrete"),
     "env_runner_groups": lambda: has(ALGORITHM, "eval_env_runner_group"),
     "evaluates_only_async": lambda: NEW and "enable_async_evaluation" in defaults_of("PPO"),

@@ -15,9 +15,11 @@ from rlshim import metrics, spaces
 from rlshim.releases.installed import installed_profile
 from rlshim.releases.profile import Profile
 from rlshim.results.metrics import lifetime_steps
+from tests import test_targets, test_updates
 from tests.support import native
 from tests.support.configs import built, learning_rates, tiny
 from tests.support.envs import BOX, TWO, Pair, Walk, point
+from tests.support.fixed_critic import Alone
 from tests.test_reported_faults import structured_dqn_or_sac
 
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -95,17 +97,13 @@ def separate_recurrent_critic(folder):
     trains(tiny(Pair, "new", model_config=model))
 
 
-@trial(
-    healthy=True,
-    fails_with=r"KeyError: '(weights|n_step|batch_indices)'|no attribute 'update_priorities'"
-    r"|actual_n_step|unexpected keyword argument 'n_step'",
-)
-def uniform_replay(folder):
-    for env in (Walk, Pair):
-        trains(tiny(env, "new", "DQN", prioritized_replay=False))
-    trains(
-        tiny(type("Env", (Pair,), {"action_space": BOX}), "new", "SAC", prioritized_replay=False)
-    )
+def with_rllibs_buffer(config):
+    from ray.rllib.utils import replay_buffers
+
+    kind = "MultiAgent" * issubclass(config.env, rlshim.MultiAgentEnv)
+    stock = getattr(replay_buffers, f"{kind}PrioritizedEpisodeReplayBuffer")
+    own = type(stock.__name__, (stock,), {"__module__": __name__})
+    return config.training(replay_buffer_config={"type": own, "alpha": 0.6, "beta": 0.4})
 
 
 @trial(
@@ -113,7 +111,7 @@ def uniform_replay(folder):
     fails_with=r"concat_episode: ValueError: The truth value|expected Tensor as element 0.*got dict",
 )
 def replays_nested_observations(folder):
-    trains(structured_dqn_or_sac("new", "DQN"))
+    trains(with_rllibs_buffer(structured_dqn_or_sac("new", "DQN")))
 
 
 @trial(
@@ -131,7 +129,7 @@ def replays_idle_agents(folder):
             return dict.fromkeys(seen, point(1)), dict.fromkeys(actions, 1.0), *flags, {}
 
     config = tiny(Dozing, "new", "DQN", batch_mode="truncate_episodes", rollout_fragment_length=1)
-    with built(config) as algo:
+    with built(with_rllibs_buffer(config)) as algo:
         for _ in range(28):
             algo.local_replay_buffer.add(native.sampler(algo).sample())
         assert algo.local_replay_buffer.sample(num_items=64, n_step=1)
@@ -176,10 +174,43 @@ def needs_remote_cpu_learner(folder):
     tiny(Pair, "new", "IMPALA").to_native().validate()
 
 
-@trial(healthy=False, fails_with=r"make_time_major: RuntimeError: shape")
-def fragments_trial_batch(folder):
-    with built(tiny(Pair, "old", "IMPALA", rollout_fragment_length=5, train_batch_size=20)):
-        pass
+WRONG_TARGETS = r"wrong target"
+
+
+@trial(healthy=True, fails_with=r"KeyError: 'values_bootstrapped'")
+def vtrace_keeps_next_values(folder):
+    with built(tiny(Walk, "old", "IMPALA")) as algo:
+        assert native.sampler(algo).sample()["values_bootstrapped"].any()
+
+
+@trial(healthy=False, fails_with=WRONG_TARGETS)
+def gae_reads_next_episode(folder):
+    test_targets.test_targets_follow_the_rule("PPO", Alone, "new")
+
+
+@trial(healthy=False, fails_with=WRONG_TARGETS)
+def gae_skips_bootstrap(folder):
+    test_targets.test_targets_follow_the_rule("PPO", Alone, "new")
+
+
+@trial(healthy=False, fails_with=WRONG_TARGETS)
+def vtrace_discounts_by_lambda(folder):
+    test_targets.test_targets_follow_the_rule("APPO", Alone, "new")
+
+
+@trial(healthy=True, fails_with=r"it does not learn|wrong target|learner thread")
+def recurrent_vtrace(folder):
+    test_targets.test_a_recurrent_critic_bootstraps_from_its_agents_memory("IMPALA", Alone, "new")
+
+
+@trial(healthy=False, fails_with=r"assert \{0, 1\} == \{0\}")
+def clips_change_of_value(folder):
+    test_updates.test_vf_clip_param_caps_the_squared_error("old")
+
+
+@trial(healthy=True, fails_with=r"build_qf_encoder: ValueError")
+def sac_takes_images(folder):
+    trains(tiny(test_updates.Screen, "new", "SAC"))
 
 
 class Named(rlshim.Network):

@@ -1,12 +1,18 @@
 """What each algorithm teaches a fixed critic, row by row, against the oracle."""
 
 import random
+import re
+from contextlib import nullcontext
 
 import pytest
 
+import rlshim
 from rlshim import metrics
+from rlshim.releases.installed import installed_profile
+from rlshim.stacks import STACKS
 from tests.support import fixed_critic, native
 from tests.support.configs import built, tiny
+from tests.support.envs import Walk
 from tests.support.fixed_critic import EPISODES_PER_ENV, Alone, CountingCritic, Critic, Crowd
 from tests.support.target_oracle import GAMMA, Oracle
 
@@ -98,6 +104,10 @@ def test_a_recurrent_critic_bootstraps_from_its_agents_memory(algorithm, env, st
     settings, rule = lookahead(algorithm)
     config = with_fixed_critic(env, stack, algorithm, network=CountingCritic, **settings)
     config.rl_module(model_config={"max_seq_len": 4})
+    if algorithm != "PPO" and stack == "new" and not installed_profile().recurrent_vtrace:
+        with pytest.raises(rlshim.errors.UnsupportedError, match='api_stack."old"'):
+            config.build_algo()
+        return
     assert_true_targets(config, stack, Oracle(env.AGENTS, memory=True, **rule))
 
 
@@ -123,6 +133,55 @@ def test_targets_hold_for_any_fragments_envs_and_policies(algorithm, seed, stack
         settings.update(policies={"0", "others"}, policy_mapping_fn=first_and_others)
     config = with_fixed_critic(env, stack, algorithm, seed, **settings)
     assert_true_targets(config, stack, Oracle(env.AGENTS, **rule))
+
+
+@pytest.mark.boundary
+def test_a_horizon_bootstraps(stack):
+    config = with_fixed_critic(Alone, stack, "PPO", horizon=3, batch_mode="complete_episodes")
+    assert_true_targets(config, stack, Oracle(1, cuts=False, horizon=3))
+
+
+@pytest.mark.parametrize(("algorithm", "setting"), [("PPO", "use_gae"), ("APPO", "vtrace")])
+def test_the_old_stacks_plainer_targets_follow_the_rule(algorithm, setting):
+    config = with_fixed_critic(Crowd, "old", algorithm, **{setting: False})
+    if setting == "use_gae":
+        config.env_runners(batch_mode="complete_episodes")
+    elif native.RAY >= (2, 7):
+        pytest.skip("refused: RLlib has no APPO without V-trace")
+    assert_true_targets(config, "old", Oracle(3))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_targets_hold_with_a_remote_runner_and_evaluation_after_a_restore(
+    algorithm, stack, tmp_path
+):
+    settings, rule = lookahead(algorithm)
+    config = with_fixed_critic(Crowd, stack, algorithm, num_env_runners=1, **settings)
+    with built(config.evaluation(evaluation_interval=3, evaluation_duration=1)) as algo:
+        algo.train()
+        path = rlshim.save(algo, tmp_path)
+    with native.stopping(rlshim.from_checkpoint(path)) as algo:
+        assert_true_targets(config, stack, Oracle(3, **rule), algo, is_complete=False)
+
+
+@pytest.mark.boundary
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_check_env_names_the_algorithms_whose_targets_need_the_cures(algorithm, stack, monkeypatch):
+    settings, rule = lookahead(algorithm)
+    config = with_fixed_critic(Alone, stack, algorithm, **settings)
+    if algorithm in REPLAYING:  # some releases cannot replay uniformly by themselves
+        config.training(prioritized_replay=True, replay_buffer_config={"alpha": 1e-9, "beta": 1e-9})
+    for cure in ("add_mixins", "prepare", "prepare_replay"):
+        monkeypatch.setattr(type(STACKS[stack]), cure, lambda *_: None)
+    said = rlshim.check_env(Walk).wrong_targets
+    is_named = any(re.search(rf"\b{algorithm}\b.* on the {stack} ", text) for text in said)
+    with (
+        pytest.raises(AssertionError, match="wrong|left out|no transition")
+        if is_named
+        else nullcontext()
+    ):
+        assert_true_targets(config, stack, Oracle(1, **rule))
 
 
 def first_and_others(agent_id):

@@ -20,7 +20,6 @@ from rlshim.envs.source.dialects import ONLY_AGENT, MultiAgentDialect
 from rlshim.envs.source.recognition import dialect_of
 from rlshim.envs.view.base import View
 from rlshim.envs.view.config import ViewConfig
-from rlshim.envs.view.journal import journal_of
 from rlshim.envs.view.multi_agent import MultiAgentView
 from rlshim.envs.view.older_forms import FIVE_VALUES
 from rlshim.envs.view.single_agent import SingleAgentView
@@ -38,6 +37,7 @@ from rlshim.settings.context import BuildContext
 from rlshim.settings.values import cleaned
 from rlshim.spaces.codecs import Codec
 from rlshim.stacks import Algorithm, stack_of
+from rlshim.stacks.journal import journal_of
 
 _BAR = 30
 

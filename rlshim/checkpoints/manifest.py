@@ -12,7 +12,7 @@ from rlshim.weights.header import check_format, checksum, origin
 
 NAME = "rlshim_manifest.json"
 TRIAL_COUNTS = "rlshim_counts.json"  # stands in for it in the checkpoints of `tune`
-FORMAT = 2
+FORMAT = 3
 
 
 def _digest(file: Path) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import warnings
 from typing import TYPE_CHECKING, Any, Iterator, Mapping, TypeVar
@@ -11,7 +12,7 @@ from rlshim.config.edits import HandedOut, WithDefaults, copied
 from rlshim.config.nodes import check_nodes
 from rlshim.config.resolution import Resolution
 from rlshim.config.values_read import defaults_of_entries, value_of
-from rlshim.errors import ConfigWarning
+from rlshim.errors import ConfigWarning, RlshimError
 from rlshim.helpers.forwarding import Forwarding
 from rlshim.releases import settings as table
 from rlshim.settings import names, saved
@@ -108,7 +109,10 @@ class ConfigBase(Forwarding):
 
     def _value(self, name: str) -> Any:
         value = copied(value_of(self.algorithm, self._settings, name))
-        defaults = defaults_of_entries(self.algorithm, name)
+        if name == "batch_mode" and name not in self._settings and self._settings.get("env"):
+            with contextlib.suppress(RlshimError):  # the env decides; the build will say why not
+                value = self._resolved().settings.get(name, value)
+        defaults = defaults_of_entries(self.algorithm, self._settings, name)
         return (
             WithDefaults(value or {}, defaults)
             if defaults and isinstance(value or {}, dict)

@@ -81,8 +81,7 @@ def _is_read(name: str, value: Any, context: BuildContext, stack: Stack) -> bool
 def _warn_if_dead(draft: Draft, name: str, value: Any) -> None:
     context = draft.context
     if name in draft.given and draft.is_audited and context.is_dead(name):
-        is_used_by_gae = name == "lambda_" and draft.given.get("vtrace") is False
-        if not (is_used_by_gae or same(value, context.default(name))):
+        if not same(value, context.default(name)):
             draft.warn(name, value, context.way_out(name))
 
 

@@ -9,10 +9,10 @@ from typing import Any, Callable
 
 from rlshim.envs.stand_in import StandIn
 from rlshim.envs.view.base import View
-from rlshim.envs.view.journal import journal_of
 from rlshim.policies.mapping import PolicyMapping
 from rlshim.stacks import STACKS, Algorithm, stack_of
 from rlshim.stacks.interface import Sampler
+from rlshim.stacks.journal import journal_of
 
 _ATTRIBUTE = "rlshim_league"
 

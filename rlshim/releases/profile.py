@@ -85,6 +85,8 @@ class Profile:
     vtrace_discounts_by_lambda = Behaviour("2.40")
     # The new stack's APPO and IMPALA learn from sequences.
     recurrent_vtrace = Behaviour("2.35-")
+    # The learner thread of APPO and IMPALA waits for a batch in a loop that nothing can end.
+    learner_thread_spins = Behaviour("2.40-2.53")
     # vf_clip_param limits how far a value moves, and not its squared error.
     clips_change_of_value = Behaviour("1.11")
     # DQN and SAC run a plan of iterators, in place of a training step.
@@ -108,6 +110,8 @@ class Profile:
     nested_actions = Behaviour("2.11-")
     # SAC takes Discrete actions.
     discrete_sac = Behaviour("2.49-")
+    # SAC's critic takes images.
+    sac_takes_images = Behaviour("2.55-")
     # Replay buffers and double Q take nested observations.
     replays_nested_observations = Behaviour("2.54-")
     # Replay buffers join the cut pieces of an episode in which agents idle.

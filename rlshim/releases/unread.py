@@ -48,7 +48,7 @@ _TRANSLATED = r"""
     lr_schedule entropy_coeff_schedule model model_config observation_filter clip_rewards render_env
     optimizer adam_epsilon optimization actor_lr critic_lr alpha_lr hiddens policy_model_config
     q_model_config algorithm_config_overrides_per_module enable_async_evaluation enable_connectors
-    mini_batch_size_per_learner action_mask_key disable_env_checking
+    mini_batch_size_per_learner action_mask_key disable_env_checking lambda_
 """
 
 _NO_RECURRENCE = "Only PPO, APPO and IMPALA have a recurrent default model"
@@ -58,7 +58,6 @@ DEAD = {
     "checkpoint_trainable_policies_only": "To store some policies alone, use "
     "rlshim.export_weights(algo, file, policies=[...])",
     "export_native_model_files": "Use rlshim.export_weights",
-    "lambda_": "V-trace computes the advantages; PPO has GAE",
     "target_network_update_freq": "The target network is updated after each `num_epochs` batches",
     "shuffle_batch_per_epoch": "This algorithm decides by itself whether to shuffle",
     "use_kl_loss": "To drop the KL term, set kl_coeff=0",

@@ -8,7 +8,6 @@ from typing import Any
 
 from rlshim.envs.stand_in import StandIn
 from rlshim.envs.view.base import View
-from rlshim.envs.view.journal import journal_of
 from rlshim.results.callbacks import Episode
 from rlshim.results.hooks import UsersHooks
 from rlshim.results.logger import Logger
@@ -17,6 +16,7 @@ from rlshim.results.setup import CallbackSetup
 from rlshim.results.summaries import Summary
 from rlshim.stacks import STACKS
 from rlshim.stacks.interface import Sampler
+from rlshim.stacks.journal import journal_of
 
 
 def sampler_in(keywords: dict[str, Any]) -> Sampler:

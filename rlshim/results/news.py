@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from ray.experimental import internal_kv as store
 
-from rlshim.envs.view.journal import journal_of
 from rlshim.results.logger import Entry
 from rlshim.results.summaries import Summary
 from rlshim.stacks import Algorithm, Stack
 from rlshim.stacks.interface import Sampler
+from rlshim.stacks.journal import journal_of
 
 _FEW_STEPS = 5  # not worth a call to the cluster's store
 

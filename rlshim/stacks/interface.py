@@ -113,6 +113,10 @@ class Stack(ABC):
     # off_policy.py
 
     @abstractmethod
+    def implied_values(self, settings: dict[str, Any], context: BuildContext) -> dict[str, Any]:
+        """Of the settings that this stack reads under another name, those that it will use."""
+
+    @abstractmethod
     def stock_buffer(self, draft: Draft, request: BufferRequest) -> dict[str, Any]:
         """The `replay_buffer_config` of RLlib's own class for this stack."""
 

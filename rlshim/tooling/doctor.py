@@ -16,6 +16,7 @@ from rlshim.releases import dependencies
 from rlshim.releases.features import FEATURES, stacks_of, support_in
 from rlshim.releases.profile import Profile, profile_for
 from rlshim.releases.table import NEWEST, Release
+from rlshim.releases.target_faults import target_faults
 
 _IMPORT_TIMEOUT = 300
 
@@ -80,7 +81,7 @@ def diagnose() -> dict[str, Any]:
         "ray": ray,
         "torch": _version("torch"),
     }
-    report.update(stacks=[], quirks=[], import_error=None)
+    report.update(stacks=[], quirks=[], wrong_targets=[], import_error=None)
     try:
         profile = profile_for(ray or "0")
     except UnsupportedError:
@@ -97,6 +98,7 @@ def diagnose() -> dict[str, Any]:
         **report,
         "stacks": stacks_of(profile),
         "quirks": _quirks(profile),
+        "wrong_targets": list(map(str, target_faults(profile))),
         "problems": problems,
         "import_error": error,
         "ok": not problems and error is None,
@@ -110,6 +112,7 @@ def as_text(report: dict[str, Any]) -> str:
         lines.append(f"torch: {report['torch'] or 'not installed; training needs it'}")
         lines.append(f"import ray.rllib: {report['import_error'] or 'works'}")
     lines += [f"Quirk: {quirk}" for quirk in report["quirks"]]
+    lines += [f"Wrong target under RLlib's own config: {x}" for x in report["wrong_targets"]]
     for problem in report["problems"]:
         found = problem["found"] or "is missing"
         lines.append(f"Problem: {problem['package']} {found}; needs {problem['needed']}")

@@ -72,3 +72,19 @@ def updates_made(algo, stack, policy_id):
 def policies_of(algo):
     """On the old stack."""
     return [algo.get_policy(name) for name in list(native.sampler(algo).policy_map.keys())]
+
+
+def scheduled_values(algo, stack, policy_id):
+    """The learning rate, and the entropy coefficient if there is one."""
+    if stack == "old":
+        entropy = getattr(algo.get_policy(policy_id), "entropy_coeff", None)
+        return learning_rates(algo, stack, policy_id)[0], entropy
+
+    def read(learner):
+        optimizer = learner.get_optimizers_for_module(policy_id)[0][1]
+        schedules = getattr(learner, "entropy_coeff_schedulers_per_module", None)
+        entropy = None if schedules is None else float(schedules[policy_id].get_current_value())
+        return round(float(optimizer.param_groups[0]["lr"]), 8), entropy
+
+    group = algo.learner_group
+    return read(group._learner) if group.is_local else next(iter(group.foreach_learner(read))).get()

@@ -14,7 +14,7 @@ from rlshim import spaces
 from tests.support import configs
 from tests.support import target_oracle as oracle
 
-UPDATES = []  # of this process
+UPDATES, ACTIONS = [], []  # of this process
 EPISODES_PER_ENV = 1000
 
 

@@ -96,6 +96,12 @@ def sampler(algo):
     return algo.env_runner if RAY >= (2, 34) else algo.workers.local_worker()
 
 
+def on_sampling_runners(algo, function):
+    group = algo.env_runner_group if RAY >= (2, 34) else algo.workers
+    results = (group.foreach_env_runner if RAY >= (2, 41) else group.foreach_worker)(function)
+    return results[1:] or results
+
+
 def mean_return(result):
     stats = result.get("env_runners") or result.get("env_runner_results") or result
     return stats.get("episode_return_mean", stats.get("episode_reward_mean"))

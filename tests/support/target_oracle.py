@@ -45,17 +45,24 @@ def global_state(episode, t):
 class Oracle:
     """`longest` is the most steps that a target may span. `cuts` allows it to end sooner."""
 
-    def __init__(self, agents, *, lambda_=1.0, longest=99, cuts=True, memory=False, state=False):
+    def __init__(
+        self, agents, *, lambda_=1.0, longest=99, cuts=True, memory=False, state=False, horizon=99
+    ):
+        self.horizon = horizon
         self.agents, self.lambda_, self.longest, self.cuts = agents, lambda_, longest, cuts
         self.memory, self.state = memory, state
 
+    def lives(self, episode):
+        cut = Life(list(range(self.horizon)), self.horizon, False, True)  # of a lone agent
+        return [life if life.end <= self.horizon else cut for life in lives(episode, self.agents)]
+
     def rows_of(self, episode):
-        every = enumerate(lives(episode, self.agents))
+        every = enumerate(self.lives(episode))
         return {(episode, agent, t) for agent, life in every for t in life.turns}
 
     def errors(self, episode, agent, t):
         """By its number of steps, the row's value less each target that the rule allows."""
-        life = lives(episode, self.agents)[agent]
+        life = self.lives(episode)[agent]
         shown = [*life.turns, life.end if life.sees_end else life.turns[-1]]
         values = [self._value(episode, agent, step, i) for i, step in enumerate(shown)]
         if life.terminates:

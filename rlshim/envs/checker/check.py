@@ -15,6 +15,8 @@ from rlshim.envs.source.dialects import ByAgent, name_of
 from rlshim.envs.view.base import View
 from rlshim.errors import ConfigError, EnvCheckError, EnvError
 from rlshim.helpers.suggestions import did_you_mean
+from rlshim.releases.installed import installed_profile
+from rlshim.releases.target_faults import target_faults
 
 
 def check_env(
@@ -57,6 +59,7 @@ def check_env(
     chooser = chooser_for(action_fn) if action_fn else None
     env = make()
     report = Report(name_of(env.env if isinstance(env, View) else env))
+    report.wrong_targets = list(map(str, target_faults(installed_profile())))
     inspector = Inspector(env, report, chooser)
     try:
         script: list[ByAgent] = []

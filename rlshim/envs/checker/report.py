@@ -43,6 +43,8 @@ class Report:
     warnings: list[Finding] = field(default_factory=list)
     repairs: list[Finding] = field(default_factory=list)
     ignored: list[Finding] = field(default_factory=list)  # errors and warnings that were waived
+    # The value targets that this Ray gets wrong under RLlib's own config, for any env.
+    wrong_targets: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         lines = [
@@ -60,4 +62,8 @@ class Report:
                 lines += [f"{title}:", *(f"  {finding}" for finding in findings[:_SHOWN])]
             if len(findings) > _SHOWN:
                 lines.append(f"  and {len(findings) - _SHOWN} more")
-        return "\n".join(lines)
+        if self.wrong_targets:
+            lines.append(
+                "Wrong value targets under RLlib's own config (rlshim's configs cure them):"
+            )
+        return "\n".join([*lines, *(f"  {text}" for text in self.wrong_targets)])

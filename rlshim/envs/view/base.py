@@ -9,10 +9,10 @@ from rlshim.envs.source.dialects import Dialect
 from rlshim.envs.view.config import ViewConfig
 from rlshim.envs.view.episode_totals import EpisodeTotals
 from rlshim.envs.view.extras import Extras
-from rlshim.envs.view.journal import journal_of
 from rlshim.errors import DataLossWarning, EnvError
 from rlshim.helpers.forwarding import Forwarding
 from rlshim.helpers.misfit import Misfit
+from rlshim.stacks.journal import journal_of
 from rlshim.stacks.sampler_handle import SamplerHandle, find_sampler
 
 

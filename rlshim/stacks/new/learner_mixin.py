@@ -11,6 +11,7 @@ from rlshim.releases.results import ALL_POLICIES, TOTAL_LOSS
 from rlshim.settings.context import PROFILE
 from rlshim.spaces.library import kind_of
 from rlshim.stacks.new import on_policy_targets
+from rlshim.stacks.new.learner_thread import wait_outside_steps
 from rlshim.stacks.new.sampler import modules_in
 
 _SHARE_OF_ENTROPY = 0.98  # of the most that a choice can have; the old stack's figure
@@ -30,6 +31,11 @@ class LearnerMixin:
     def finish_build(self) -> None:
         if self.rlshim_algorithm == "PPO" and PROFILE.gae_skips_bootstrap:
             on_policy_targets.replace_gae_connector(self._learner_connector, self.config)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_learner_thread" and PROFILE.learner_thread_spins:  # RLlib starts it next
+            wait_outside_steps(value)
+        super().__setattr__(name, value)
 
     # Targets
 

@@ -11,6 +11,20 @@ from typing import Any, Callable, TypeVar
 _Result = TypeVar("_Result")
 
 
+def wait_outside_steps(thread: Any) -> None:
+    """Inside a step it waits by spinning, which starves the sampling, and never sees `stopped`."""
+    step, queue = thread.step, thread._in_queue
+
+    def step_if_fed() -> None:
+        entries = list(getattr(queue, "_buffer", queue))
+        if any((each[0] if isinstance(each, list) else each) is not None for each in entries):
+            step()
+        else:
+            time.sleep(0.001)
+
+    thread.step = step_if_fed
+
+
 def between_updates(function: Callable[[Any], _Result], learner: Any) -> _Result:
     thread = getattr(learner, "_learner_thread", None)
     if thread is None:

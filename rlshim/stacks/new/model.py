@@ -42,6 +42,8 @@ class NewModel(Stack):
         return dataclasses.asdict(DefaultModelConfig())
 
     def set_model(self, draft: Draft, model: dict[str, Any]) -> None:
+        if draft.context.algorithm == "DQN":  # RLlib does not read it here, but people do
+            draft.keys["hiddens"] = model.get("head_fcnet_hiddens") or []
         if not PROFILE.default_model_config:
             model = {**older_model_keys(model), "uses_new_env_runners": True}
         if not PROFILE.module_model_config:
@@ -151,6 +153,17 @@ class NewModel(Stack):
     def set_policies(self, draft: Draft, policies: dict[str, PolicyBuild]) -> None:
         from ray.rllib.policy.policy import PolicySpec
 
+        for policy in policies.values() if draft.context.algorithm == "SAC" else ():
+            is_default = policy.needs.observations == self.name
+            if (
+                is_default
+                and len(policy.observations.space.shape) > 1
+                and not PROFILE.sac_takes_images
+            ):
+                raise UnsupportedError(
+                    f'{draft.context} has no critic for images. Choose api_stack("old"), set '
+                    f"environment(flatten_observations=True), or use Ray {Profile.sac_takes_images}."
+                )
         add_module_specs(draft, policies)
         if draft.context.multi_agent:
             draft.keys["policies"] = {

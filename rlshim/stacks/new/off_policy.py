@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rlshim.releases import settings as table
-from rlshim.settings.context import PROFILE
+from rlshim.settings.context import PROFILE, BuildContext
 from rlshim.settings.draft import Draft
 from rlshim.stacks.interface import Stack
 from rlshim.stacks.records import BufferRequest
@@ -20,6 +20,18 @@ class NewOffPolicy(Stack):
         kind = "MultiAgent" * draft.context.multi_agent + "Prioritized" * bool(weights)
         stock = {"type": f"{kind}EpisodeReplayBuffer", "capacity": request.capacity}
         return {**stock, **weights, **request.options}
+
+    def implied_values(self, settings: dict[str, Any], context: BuildContext) -> dict[str, Any]:
+        if context.algorithm == "SAC" and not PROFILE.sac_rate_settings:
+            return dict.fromkeys(table.SAC_RATES, context.default("lr"))
+        if context.algorithm != "DQN":
+            return {}
+        implied = {"hiddens": (settings.get("model_config") or {}).get("head_fcnet_hiddens") or []}
+        if settings.get("exploration_config"):
+            greedy = {**table.EPSILON_GREEDY, **settings["exploration_config"]}
+            end = greedy["epsilon_timesteps"], greedy["final_epsilon"]
+            implied["epsilon"] = [(0, greedy["initial_epsilon"]), end]
+        return implied
 
     def makes_buffer_class(self, kind: str | type) -> bool:
         return isinstance(kind, type)

@@ -19,14 +19,13 @@ _LEAST_PRIORITY = 1e-6
 
 @dataclasses.dataclass(eq=False, repr=False)
 class _Row:
-    __slots__ = ("action", "agent", "following", "next_obs", "obs", "reward", "terminated")
     agent: Hashable
     obs: Any
     action: Any
     reward: float
     next_obs: Any
     terminated: bool
-    following: _Row | None  # the same agent's next transition, once it has come
+    following: _Row | None = None  # the same agent's next transition, once it has come
 
 
 class _PolicyRows:
@@ -57,6 +56,26 @@ class _PolicyRows:
         self.drawn = [min(self._sums.find_prefixsum_idx(point), last) for point in points]
         least = self._minima.min()
         return [(self.rows[slot], (least / self._sums[slot]) ** beta) for slot in self.drawn]
+
+    def get_state(self) -> list[tuple[Any, ...]]:
+        """Oldest first: a row's values, the place of the one that follows it, and its priority."""
+        slots = np.roll(np.arange(len(self.rows)), -self._added).tolist()
+        places = {id(self.rows[slot]): place for place, slot in enumerate(slots)}
+        return [
+            (
+                (row.agent, row.obs, row.action, row.reward, row.next_obs, row.terminated),
+                places.get(id(row.following)),
+                self._sums[slot] ** (1 / self._alpha) if self._alpha else 1.0,
+            )
+            for slot, row in ((slot, self.rows[slot]) for slot in slots)
+        ]
+
+    def set_state(self, state: list[tuple[Any, ...]]) -> None:
+        rows = [_Row(*values) for values, _, _ in state]
+        for row, (_, following, priority) in zip(rows, state):
+            row.following = None if following is None else rows[following]
+            self.add(row)
+            self.prioritize((self._added - 1) % self._capacity, priority)
 
 
 class TransitionReplayBuffer(PrioritizedEpisodeReplayBuffer):
@@ -94,7 +113,7 @@ class TransitionReplayBuffer(PrioritizedEpisodeReplayBuffer):
         obs = previous.next_obs if previous else _owned(part.get_observations(0))
         for t in range(len(part)):
             action, next_obs = _owned(part.get_actions(t)), _owned(part.get_observations(t + 1))
-            row = _Row(agent, obs, action, float(part.get_rewards(t)), next_obs, False, None)
+            row = _Row(agent, obs, action, float(part.get_rewards(t)), next_obs, False)
             self._policies[policy_id].add(row)
             if previous:
                 previous.following = row
@@ -155,6 +174,20 @@ class TransitionReplayBuffer(PrioritizedEpisodeReplayBuffer):
 
     def get_metrics(self) -> dict[str, Any]:
         return {}
+
+    def get_state(self) -> dict[str, Any]:
+        rows = {name: each.get_state() for name, each in self._policies.items()}
+        return {"rows": rows, "added": self._num_timesteps_added, "rng": self.rng}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._policies, self._unfinished = {}, {}
+        if "rows" not in state:  # of RLlib's own buffer, in a checkpoint of format 1 or 2
+            self.add(state["episodes"])
+            return
+        self._num_timesteps_added, self.rng = state["added"], state["rng"]
+        for name, rows in state["rows"].items():
+            self._policies[name] = _PolicyRows(self.capacity, self._alpha)
+            self._policies[name].set_state(rows)
 
 
 def _owned(value: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any, Callable, TypeVar
 from rlshim.releases.results import STEPS
 from rlshim.settings.context import PROFILE
 from rlshim.stacks.interface import Algorithm, Inference, Sampler, Stack
+from rlshim.stacks.journal import journal_of
 from rlshim.stacks.mixing import add_mixin, algorithm_of
 from rlshim.stacks.optimizers import unwrap_scalars
 from rlshim.stacks.pacing import pace_updates
@@ -59,12 +60,16 @@ class OldAlgorithm(Stack):
     def prepare(self, algo: Algorithm) -> None:
         self.on_samplers(algo, _add_missing_mixins)
         self.before_restore(algo)  # in case RLlib's own restore() is called
-        if algo.config.get("_disable_execution_plan_api", PROFILE.config_objects):
-            for policy in map(algo.get_policy, self.policy_ids(algo)):
-                for name in ("_lr_schedule", "_entropy_coeff_schedule"):
-                    schedule = getattr(policy, name, None)
-                    if schedule and not isinstance(schedule, _ByEnvSteps):
-                        setattr(policy, name, _ByEnvSteps(schedule, algo))
+        self._set_clocks(algo, _count_steps(algo))
+        for policy in map(algo.get_policy, self.policy_ids(algo)):
+            for name in ("_lr_schedule", "_entropy_coeff_schedule"):
+                schedule = getattr(policy, name, None)
+                if schedule and not isinstance(schedule, _ByEnvSteps):
+                    setattr(policy, name, _ByEnvSteps(schedule, algo))
+
+    def _set_clocks(self, algo: Algorithm, steps: int) -> None:
+        if not algo.config["remote_worker_envs"]:  # whose steps no sampler sees
+            self.on_samplers(algo, functools.partial(_set_clock, steps, algo.config["num_workers"]))
 
     def prepare_replay(self, algo: Algorithm, intensity: float | None) -> None:
         pace_updates(algo, _count_steps, intensity)
@@ -91,6 +96,7 @@ class OldAlgorithm(Stack):
         for evaluation in (False, True):
             self.on_samplers(algo, _take_own_configs, evaluation=evaluation)
         self.on_optimizers(algo, _take_own_rate)
+        self._set_clocks(algo, steps)
         for policy in map(algo.get_policy, self.policy_ids(algo)):
             if getattr(policy, "_lr_schedule", None) or getattr(
                 policy, "_entropy_coeff_schedule", None
@@ -115,13 +121,21 @@ class _ByEnvSteps:
         self._schedule, self._algo = schedule, weakref.proxy(algo)
 
     def value(self, t: int) -> float:
-        return self._schedule.value(self._algo._counters[STEPS])
+        return self._schedule.value(_count_steps(self._algo))
 
 
 def _count_steps(algo: Algorithm) -> int:
-    if PROFILE.replays_in_execution_plan:
-        return algo.train_exec_impl.shared_metrics.get().counters["num_steps_sampled"]
-    return algo._counters[STEPS]
+    plan = getattr(algo, "train_exec_impl", None)
+    if hasattr(plan, "shared_metrics"):
+        return plan.shared_metrics.get().counters["num_steps_sampled"]
+    return getattr(algo, "_counters", {}).get(STEPS, 0)
+
+
+def _set_clock(steps: int, remote_samplers: int, sampler: Sampler) -> None:
+    if sampler.worker_index or not remote_samplers:
+        journal_of(sampler).set_clock(steps, max(remote_samplers, 1))
+        for name in list(sampler.policy_map.keys()):
+            sampler.policy_map[name].rlshim_clock = journal_of(sampler).clock
 
 
 def _add_missing_mixins(sampler: Sampler) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rlshim.releases import settings as table
+from rlshim.settings.context import BuildContext
 from rlshim.settings.draft import Draft
 from rlshim.stacks.interface import Stack
 from rlshim.stacks.records import BufferRequest
@@ -30,6 +31,19 @@ class OldOffPolicy(Stack):
             "capacity": request.capacity,
             **(weights if prioritized else {}),
             **request.options,
+        }
+
+    def implied_values(self, settings: dict[str, Any], context: BuildContext) -> dict[str, Any]:
+        if context.algorithm == "SAC":
+            return {name: context.default("optimization")[x] for name, x in table.SAC_RATES.items()}
+        if context.algorithm != "DQN":
+            return {}
+        greedy = {**table.EPSILON_GREEDY, **(settings.get("exploration_config") or {})}
+        end = greedy["epsilon_timesteps"], greedy["final_epsilon"]
+        head = (settings.get("model_config") or {}).get("head_fcnet_hiddens")
+        return {
+            "epsilon": [(0, greedy["initial_epsilon"]), end],
+            **({"hiddens": head} if head else {}),
         }
 
     def makes_buffer_class(self, kind: str | type) -> bool:

@@ -29,10 +29,13 @@ class PolicyMixin:
     view_requirements: dict[str, Any]
     _lock: Any
     _loaded_batches: list[list[SampleBatch]]
+    global_timestep: int
+    rlshim_clock: Callable[[], int] | None = None  # of env steps; RLlib's counts this policy's rows
     _is_built = False
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self, observation_space: Any, action_space: Any, config: Any, **more: Any) -> None:
+        self.config = config  # IMPALA's schedules read it too early on some releases
+        super().__init__(observation_space, action_space, config, **more)  # type: ignore[call-arg]
         self.finish_build()
 
     @property
@@ -59,6 +62,14 @@ class PolicyMixin:
             super()._initialize_loss_from_dummy_batch(*args, **kwargs)  # type: ignore[misc]
 
     # In the env runner
+
+    def _compute_action_helper(
+        self, input_dict: Any, state_batches: Any, seq_lens: Any, explore: Any, timestep: Any
+    ) -> Any:
+        timestep = self.rlshim_clock() if self.rlshim_clock else timestep
+        return super()._compute_action_helper(
+            input_dict, state_batches, seq_lens, explore, timestep
+        )  # type: ignore[misc]
 
     def extra_action_out(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         outputs = super().extra_action_out(*args, **kwargs)  # type: ignore[misc]
@@ -129,6 +140,8 @@ class PolicyMixin:
         """Every update passes here, with one padded batch of tensors for each device."""
         with self._lock, contextlib.ExitStack() as changes:
             if self._is_asynchronous:
+                # Some releases move the schedules only when they send weights to a remote runner.
+                self.on_global_var_update({"timestep": self.global_timestep})  # type: ignore[attr-defined]
                 length = self._run_length(sample_batches)
                 changes.enter_context(self._reading_runs_of(length))
                 for batch in sample_batches if self._uses_vtrace else ():

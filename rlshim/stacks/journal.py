@@ -10,7 +10,8 @@ from rlshim.stacks.interface import Sampler
 
 class Journal:
     def __init__(self) -> None:
-        self.steps = 0
+        self.steps = self._steps_taken = 0
+        self._clock_start, self._samplers = 0, 1
         self.episodes: list[Any] = []  # a summary of each that ended
         self.logged: list[tuple[str, str, float]] = []  # name, reduction and value
         self.warnings: dict[str, str] = {}  # by kind; of a remote sampler, for the main process
@@ -18,7 +19,15 @@ class Journal:
         self.league: str | None = None  # the version of the league that it has
         self.kept: dict[str, Callable[[Any], object]] = {}  # to be called on each new env
 
+    def set_clock(self, steps: int, samplers: int) -> None:
+        self._clock_start, self._samplers, self._steps_taken = steps, samplers, -self.steps
+
+    def clock(self) -> int:
+        """The env steps of all samplers, if the others have sampled as much as this one."""
+        return self._clock_start + (self._steps_taken + self.steps) * self._samplers
+
     def take(self) -> tuple[int, list[Any], list[tuple[str, str, float]], dict[str, str]]:
+        self._steps_taken += self.steps
         entries = self.steps, self.episodes, self.logged, self.warnings
         self.steps, self.episodes, self.logged, self.warnings = 0, [], [], {}
         return entries
