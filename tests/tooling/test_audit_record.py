@@ -54,10 +54,7 @@ def test_each_setting_whose_default_tells_no_type_has_one_in_the_table():
 @pytest.mark.parametrize(
     ("algorithm", "on", "name"),
     [
-        *(
-            ("APPO", "new", name)
-            for name in ("lambda_", "target_worker_clipping", "replay_buffer_num_slots")
-        ),
+        *(("APPO", "new", name) for name in ("target_worker_clipping", "replay_buffer_num_slots")),
         *(
             ("DQN", "new", name)
             for name in ("store_buffer_in_checkpoints", "categorical_distribution_temperature")

@@ -9,7 +9,7 @@ import torch
 
 import rlshim
 from rlshim import metrics, spaces
-from tests.support import configs
+from tests.support import configs, native
 from tests.support.configs import built, tiny
 
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -95,6 +95,8 @@ def test_the_true_values_are_learnt(algorithm, env, stack):
             initial_alpha=1e-9,
             model_config={"fcnet_hiddens": [16, 16]},
         )
+        if stack == "new" and native.RAY >= (2, 55):  # its default critic has seven layers
+            config.rl_module(model_config={"fusionnet_hiddens": [16], "fcnet_activation": "relu"})
     else:
         config.rl_module(network=Table, network_config={"q": algorithm == "DQN"})
     if algorithm in ("DQN", "SAC"):

@@ -11,6 +11,7 @@ from rlshim.releases.results import LIFETIME_STEPS, SAMPLING, STEPS
 from rlshim.releases.settings import is_stock_buffer
 from rlshim.settings.context import PROFILE
 from rlshim.stacks.interface import Algorithm, Inference, Sampler, Stack
+from rlshim.stacks.journal import journal_of
 from rlshim.stacks.mixing import add_mixin
 from rlshim.stacks.new.connectors import ConnectorFactory
 from rlshim.stacks.new.learner_thread import between_updates
@@ -113,10 +114,13 @@ class NewAlgorithm(Stack):
 
     def prepare(self, algo: Algorithm) -> None:
         each_learner(algo, add_missing_mixin)
-        for evaluation in (False, True) if algo.local_replay_buffer is not None else ():
-            self.on_samplers(algo, _add_q_mixins, evaluation=evaluation)
+        self._prepare_exploration(algo, self.steps_sampled(algo) or 0)
         if PROFILE.schedules_get_agent_steps:
             algo.learner_group.additional_update = functools.partial(_update_schedules, algo)
+
+    def _prepare_exploration(self, algo: Algorithm, steps: int) -> None:
+        for evaluation in (False, True) if algo.local_replay_buffer is not None else ():
+            self.on_samplers(algo, functools.partial(_add_q_mixins, steps), evaluation=evaluation)
 
     def prepare_replay(self, algo: Algorithm, intensity: float | None) -> None:
         from rlshim.stacks.new.replay_buffer import TransitionReplayBuffer
@@ -131,6 +135,7 @@ class NewAlgorithm(Stack):
 
     def follow_own_config(self, algo: Algorithm, steps: int) -> None:
         each_learner(algo, functools.partial(_follow_schedules, steps))
+        self._prepare_exploration(algo, steps)
 
     def resume(self, algo: Algorithm, iteration: int | None, steps: int | None) -> None:
         super().resume(algo, iteration, steps)
@@ -157,10 +162,14 @@ def add_missing_mixin(learner: Any) -> None:
         learner.finish_build()
 
 
-def _add_q_mixins(sampler: Sampler) -> None:
+def _add_q_mixins(steps: int, sampler: Sampler) -> None:
+    config, journal = sampler.config, journal_of(sampler)
+    journal.set_clock(steps, max(config["num_workers"], 1))
+    is_async = "async" in str(getattr(config, "gym_env_vectorize_mode", "")).lower()
     for module in modules_in(sampler.module).values():
         if hasattr(module, "_qf_forward_helper"):
             add_mixin(QModuleMixin, module)
+            module.rlshim_clock = None if is_async or config.in_evaluation else journal.clock
 
 
 def _update_schedules(algo: Algorithm, **arguments: Any) -> Any:

@@ -14,11 +14,11 @@ from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, unbat
 
 from rlshim.errors import UnsupportedError
 from rlshim.stacks.interface import Inference
+from rlshim.stacks.new.q_module_mixin import EXPLORATION_IS_OVER
 from rlshim.weights.snapshot import filter_for
 
 # Connectors that only move data between episodes and batches, which `decide` does itself.
 _PLUMBING = ("Add", "AgentToModuleMapping", "BatchIndividualItems", "NumpyToTensor", "Write")
-_EXPLORATION_IS_OVER = 10**12  # a step count past the end of any schedule
 
 
 class ModuleInference(Inference):
@@ -36,9 +36,7 @@ class ModuleInference(Inference):
         self.remembers = self.is_recurrent = bool(module.is_stateful())
         schedule = getattr(module, "epsilon_schedule", None)
         self.epsilon = (
-            None
-            if schedule is None
-            else float(copy.deepcopy(schedule).update(_EXPLORATION_IS_OVER))
+            None if schedule is None else float(copy.deepcopy(schedule).update(EXPLORATION_IS_OVER))
         )
         for connector in connectors[1]:
             if not type(connector).__module__.startswith("ray.rllib.connectors"):
@@ -96,7 +94,7 @@ class ModuleInference(Inference):
             )
         with torch.no_grad():
             if explore:
-                output = module.forward_exploration(batch, t=_EXPLORATION_IS_OVER)
+                output = module.forward_exploration(batch, t=EXPLORATION_IS_OVER)
             else:
                 output = module.forward_inference(batch)
             actions = output["actions"] if "actions" in output else self._draw(output, explore)
