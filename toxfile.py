@@ -10,8 +10,8 @@ from tox.config.types import Command
 from tox.plugin import impl
 from tox.plugin.manager import MANAGER
 
-from rlshim.releases.table import BOUNDARIES, RELEASES
-from rlshim.tooling import tox_plugin
+from rlshim._cli import tox_plugin
+from rlshim._releases.table import BOUNDARIES, RELEASES
 
 if not MANAGER.manager.is_registered(tox_plugin):
     MANAGER.manager.register(tox_plugin)

@@ -1,5 +1,5 @@
 """`python -m rlshim`."""
 
-from rlshim.tooling.cli import main
+from rlshim._cli.command import main
 
 raise SystemExit(main())

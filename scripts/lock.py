@@ -8,10 +8,9 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from rlshim.releases import dependencies
-from rlshim.releases.table import NEWEST, RELEASES, Release, select
-from rlshim.tooling.gym_wheel import ensure_gym_wheel
-from rlshim.tooling.uv import find_python, uv
+from rlshim._cli.installing import ensure_gym_wheel, find_python, uv
+from rlshim._releases import dependencies
+from rlshim._releases.table import NEWEST, RELEASES, Release, select
 
 GRACE = datetime.timedelta(days=14)
 TEST_TOOLS = ("hypothesis", "pytest", "safetensors")

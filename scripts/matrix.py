@@ -8,27 +8,36 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from rlshim.releases.features import STACKS, stacks_of, support_in
-from rlshim.releases.profile import profile_for
-from rlshim.releases.table import RELEASES, Release, describe
-from rlshim.tooling import records
+from rlshim._cli import records
+from rlshim._releases.profile import Profile
+from rlshim._releases.support import STACK_NAMES, stacks_of, support_in
+from rlshim._releases.table import RELEASES, Release, describe
 from scripts.digest import source_digest
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
 FEATURES = {
     "Envs": (
-        *("declarations", "spaces", "import_alone", "handover", "view", "foreign_envs"),
-        *("real_envs", "check_env"),
+        *("declarations", "spaces", "import_alone", "autowrap", "adapter", "foreign_envs"),
+        *("env_apis", "env_runners", "rewards", "check_env"),
     ),
-    "Training": ("config", "settings", "algorithms", "results", "actor", "todays_api", "gpu"),
+    "Training": (
+        "config",
+        "config_api",
+        "settings",
+        "algorithms",
+        "results",
+        "callbacks",
+        "actor",
+        "gpu",
+    ),
     "Value targets": ("targets", "updates"),
     "Any space": ("any_space", "reported_faults"),
     "Masks, networks": ("masks", "networks"),
     "Self-play": ("league",),
     "Checkpoints": ("checkpoints", "weights", "stored_projects", "storage", "deploy", "cluster"),
     "Tune, examples": ("examples", "tune", "saved_configs", "train_command"),
-    "Table": ("table_probes", "table_trials", "audit", "public_names"),
+    "Table": ("table_probes", "table_trials", "audit"),
 }
 ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC")
 INTRODUCTION = """\
@@ -78,10 +87,10 @@ def overview(own: dict[Release, dict[str, Any] | None], digest: str) -> str:
     """One row for each run of releases that are alike."""
 
     def facts(release: Release) -> tuple[str, ...]:
-        profile, record = profile_for(release.version), own[release]
+        profile, record = Profile(release.version), own[release]
         old, new = (
             ", ".join(name for name in ALGORITHMS if support_in(profile, name, stack)) or "none"
-            for stack in STACKS
+            for stack in STACK_NAMES
         )
         python = record["python"] if record else ""
         return verdict(record, digest), python, profile.space_library, old, new
@@ -92,7 +101,7 @@ def overview(own: dict[Release, dict[str, Any] | None], digest: str) -> str:
 
 
 def release_row(version: str, record: dict[str, Any] | None, notes: list[str]) -> list[str]:
-    profile, files = profile_for(version), (record or {}).get("files", {})
+    profile, files = Profile(version), (record or {}).get("files", {})
     tests = str(sum(outcomes.get("passed", 0) for outcomes in files.values()))
     cells = [cell(record, names, notes) for names in FEATURES.values()]
     python = record["python"] if record else ""

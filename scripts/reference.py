@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Iterator
 
 import rlshim
-from rlshim.releases import audit
-from rlshim.releases.algorithms import MAIN_ALGORITHMS
-from rlshim.releases.settings import MODEL_KEYS
-from rlshim.releases.table import RELEASES
-from rlshim.tooling.records import markdown
+from rlshim._cli.records import markdown
+from rlshim._releases import audit
+from rlshim._releases.settings import MODEL_KEYS
+from rlshim._releases.support import MAIN_ALGORITHMS
+from rlshim._releases.table import RELEASES
 
 ROOT = Path(__file__).parents[1]
-INHERITED = {"AlgorithmConfig": ["config.base:ConfigBase", "config.sections:Sections"]}
+INHERITED = {"AlgorithmConfig": ["_config.base:ConfigBase", "_config.sections:Sections"]}
 
 
 def definition(home: str, name: str) -> ast.ClassDef | ast.FunctionDef:

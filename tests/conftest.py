@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
-from rlshim.releases.table import BOUNDARIES, NEWEST
-from rlshim.tooling import records
+from rlshim._cli import records
+from rlshim._releases.table import BOUNDARIES, NEWEST
 from scripts.digest import source_digest
 from tests.support.speed import quick_stack_inspection
 

@@ -1,4 +1,4 @@
-"""Audits the installed Ray, and records the result in `rlshim/releases/audit.json`.
+"""Audits the installed Ray, and records the result in `rlshim/_releases/audit.json`.
 
 `tox run-parallel -p 2 -m audit` does so for every release. `--check PPO` audits one algorithm,
 records nothing, and fails if it disagrees with the record on whether a setting is read.
@@ -12,11 +12,10 @@ import os
 import sys
 import warnings
 
-from rlshim.algo.local_cluster import local_cluster
-from rlshim.releases.algorithms import MAIN_ALGORITHMS
-from rlshim.releases.audit import READ, verdict
-from rlshim.releases.features import stacks_of, support_in
-from rlshim.settings.context import PROFILE
+from rlshim._env.check.training import local_cluster
+from rlshim._releases.audit import READ, verdict
+from rlshim._releases.support import MAIN_ALGORITHMS, stacks_of, support_in
+from rlshim._settings.context import PROFILE
 from scripts.audit import record
 from scripts.audit.runs import IS_ASYNC
 from scripts.audit.verdicts import audit, plain_defaults
@@ -46,6 +45,6 @@ changed = [
 if checked:
     print("\n".join(changed))
 else:
-    record.update(PROFILE.release, {"verdicts": verdicts, "defaults": defaults})
+    record.update(PROFILE.release, verdicts, defaults)
 sys.stdout.flush()
 os._exit(bool(checked and changed))  # some learner threads never end

@@ -1,50 +1,72 @@
-"""Keeps the results of all releases in one file, with the releases of each result as a span."""
+"""Keeps what all releases showed in `observed.json`, and ships the verdicts on that."""
 
 from __future__ import annotations
 
 import fcntl
 import json
+from pathlib import Path
 from typing import Dict
 
-from rlshim.releases.audit import FILE
-from rlshim.releases.span import Span
-from rlshim.releases.table import RELEASES, Release, describe
+from rlshim._releases.audit import FILE
+from rlshim._releases.table import RELEASES, Release, Span, describe
+from scripts.audit.judge import judged
 
-Results = Dict[str, Dict[str, Dict[str, str]]]  # by section, group and key
+OBSERVED = Path(__file__).with_name("observed.json")
+Entries = Dict[str, Dict[str, str]]  # by "group key", then by result: the releases as a span
 
 
-def update(release: Release, results: Results) -> None:
-    with FILE.open("r+") as stream:
+def update(release: Release, observed: Entries, defaults: Entries) -> None:
+    """Both are by group, and then by key."""
+    with OBSERVED.open("r+") as stream:
         fcntl.flock(stream, fcntl.LOCK_EX)  # releases are audited in parallel
-        stored = json.load(stream)
-        sections = [
-            f"{json.dumps(name)}: {_as_text(_merged(stored[name], release, results[name]))}"
-            for name in sorted(stored)
-        ]
+        merged = _merged(json.load(stream), release, observed)
         stream.seek(0)
-        stream.write("{\n" + ",\n".join(sections) + "\n}\n")
+        stream.write(as_text(merged) + "\n")
         stream.truncate()
+        ship(merged, _merged(json.loads(FILE.read_bytes())["defaults"], release, defaults))
 
 
-def _merged(
-    stored: dict[str, dict[str, str]], release: Release, found: dict[str, dict[str, str]]
-) -> dict[str, dict[str, str]]:
+def ship(observed: Entries, defaults: Entries) -> None:
+    FILE.write_text(
+        f'{{\n"defaults": {as_text(defaults)},\n"verdicts": {as_text(verdicts(observed))}\n}}\n'
+    )
+
+
+def verdicts(observed: Entries) -> Entries:
+    found = {}
+    for name, spans in observed.items():
+        _, stack, key = name.split()
+        seen = _by_release(spans)
+        if name == "PPO new output":  # it ran with rlshim's runner, which gives way to `output`
+            seen.update(_by_release(observed["APPO new output"]))
+        found[name] = _as_spans({release: judged(x, stack, key) for release, x in seen.items()})
+    return found
+
+
+def _by_release(spans: dict[str, str]) -> dict[Release, str]:
+    parsed = {result: Span(text) for result, text in spans.items()}
+    return {each: x for x, span in parsed.items() for each in RELEASES if each.minor in span}
+
+
+def _as_spans(results: dict[Release, str | None]) -> dict[str, str]:
+    in_order = dict.fromkeys(filter(None, map(results.get, RELEASES)))
+    return {x: describe([each for each in RELEASES if results.get(each) == x]) for x in in_order}
+
+
+def _merged(stored: Entries, release: Release, found: Entries) -> Entries:
     fresh = {f"{group} {key}": x for group, keys in found.items() for key, x in keys.items()}
-    merged = {}
-    for name in sorted({*stored, *fresh}):
-        spans = {result: Span(text) for result, text in stored.get(name, {}).items()}
-        releases: dict[str, list[Release]] = {}
-        for each in RELEASES:
-            earlier = next((x for x, span in spans.items() if each.minor in span), None)
-            result = fresh.get(name) if each == release else earlier
-            if result is not None:
-                releases.setdefault(result, []).append(each)
-        if releases:
-            merged[name] = {result: describe(having) for result, having in releases.items()}
-    return merged
+    merged = {
+        name: _as_spans({**_by_release(stored.get(name, {})), release: fresh.get(name)})
+        for name in sorted({*stored, *fresh})
+    }
+    return {name: spans for name, spans in merged.items() if spans}
 
 
-def _as_text(entries: dict[str, dict[str, str]]) -> str:
+def as_text(entries: Entries) -> str:
     """One line for each entry, so that a change shows in a diff."""
     lines = (f" {json.dumps(name)}: {json.dumps(spans)}" for name, spans in entries.items())
     return "{\n" + ",\n".join(lines) + "\n}"
+
+
+if __name__ == "__main__":  # after an edit of judge.py
+    ship(json.loads(OBSERVED.read_bytes()), json.loads(FILE.read_bytes())["defaults"])

@@ -15,10 +15,10 @@ import numpy as np
 
 import rlshim
 from rlshim import spaces
-from rlshim.releases.rllib import algorithm_class
-from rlshim.releases.settings import MULTI_AGENT_KEYS, native_key
-from rlshim.settings.context import PROFILE
-from rlshim.stacks import stack_of
+from rlshim._releases.rllib_names import algorithm_class
+from rlshim._releases.settings import MULTI_AGENT_KEYS, native_key
+from rlshim._settings.context import PROFILE
+from rlshim._stacks.choice import stack_of
 from scripts.audit.reads import Reads
 from tests.support import configs, native
 
@@ -168,8 +168,8 @@ class Run(NamedTuple):
                 algo.save(folder)
                 facts += [algo.iteration, len(list(Path(folder).rglob("*")))]
             stack = stack_of(algo)
-            for policy_id in stack.policy_ids(algo):
-                facts += stack.on_learners(algo, policy_id, _describe)
+            for policy_id in stack.learner.policy_ids(algo):
+                facts += stack.learner.on_learners(algo, policy_id, _describe)
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 

@@ -6,13 +6,14 @@ import functools
 import json
 from typing import Any
 
-from rlshim.releases import settings as table
-from rlshim.releases.audit import INERT, MODEL, READ, UNREACHED, UNREAD
-from rlshim.releases.rllib import defaults_of
-from rlshim.releases.setting_types import CHOICES
-from rlshim.settings.context import PROFILE, BuildContext
-from rlshim.settings.names import older_model_keys
-from rlshim.stacks import STACKS
+from rlshim._releases import settings as table
+from rlshim._releases.audit import READ
+from rlshim._releases.rllib_names import defaults_of
+from rlshim._releases.settings import MODEL
+from rlshim._settings.context import PROFILE, BuildContext
+from rlshim._settings.names import older_model_keys
+from rlshim._stacks.choice import STACKS
+from scripts.audit.judge import INERT, UNREACHED, UNREAD
 from scripts.audit.reads import Reads
 from scripts.audit.runs import IS_ASYNC, SWITCHES, Run, scenarios_of
 
@@ -66,7 +67,7 @@ def _trace(algorithm: str, stack: str) -> Reads:
 
 
 def _defaults(algorithm: str, stack: str) -> dict[str, Any]:
-    model = STACKS[stack].model_defaults(BuildContext(algorithm, stack))
+    model = STACKS[stack].model.model_defaults(BuildContext(algorithm, stack))
     settings = {**defaults_of(algorithm), **{MODEL + key: x for key, x in model.items()}}
     return {key: x for key, x in settings.items() if not table.is_deprecation_mark(x)}
 
@@ -75,7 +76,7 @@ def _spellings(key: str) -> set[str]:
     """A config object also answers to the older names of its settings."""
     if key.startswith(MODEL):
         return {key[len(MODEL) :], *older_model_keys({key[len(MODEL) :]: None})}
-    families = ({name, *older.values()} for name, older in table.SPELLINGS.items())
+    families = ({name, *x.keys.values()} for name, x in table.SETTINGS.items() if x.keys)
     return next((family for family in families if key in family), {key})
 
 
@@ -92,7 +93,7 @@ def _other_value(key: str, default: Any) -> Any:
         return [3]
     if name.endswith("activation"):
         return "swish"
-    return next((choice for choice in CHOICES.get(name, ()) if choice != default), None)
+    return next((choice for choice in table.setting_named(name).choices if choice != default), None)
 
 
 class _Trial:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from rlshim import Actor
-from rlshim.networks.layout import leaves_of
+from rlshim._codecs.specs import leaves_of
 
 ACTING = Path(os.environ.get("RLSHIM_EXCHANGE", "exchange"), "acting")
 

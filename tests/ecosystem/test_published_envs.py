@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rlshim
-from rlshim.algo.conformance import audit_training
+from rlshim._env.check.training import check_training
 from rlshim.errors import DataLossWarning
 from tests.support.configs import built, tiny
 
@@ -70,12 +70,12 @@ def warehouse():
 @pytest.mark.parametrize("env", [leduc, connect_four, spread, pursuit, mobile, foraging, warehouse])
 def test_it_passes_the_checker_and_nothing_is_lost(env, stack):
     assert not rlshim.check_env(env, episodes=5).errors
-    assert audit_training(env, None, stack) >= 3
+    assert check_training(env, None, stack) >= 3
 
 
 def test_a_horizon_keeps_the_pay_of_all_agents_of_an_aec_env(stack):
     config = tiny(None, stack, horizon=7)
-    assert audit_training(lambda: spread(parallel=False), None, stack, config) >= 3
+    assert check_training(lambda: spread(parallel=False), None, stack, config) >= 3
 
 
 def test_the_returns_of_leducs_players_sum_to_zero(stack):

@@ -6,12 +6,12 @@ import pytest
 from ray.rllib.algorithms.dqn import DQNConfig
 
 from rlshim import metrics
-from tests.support.configs import built, tiny
-from tests.test_reported_faults import (  # noqa: F401
+from tests.integration.test_reported_faults import (  # noqa: F401
     TwoSensors,
     pytestmark,
     test_new_stack_replay_with_the_users_structured_encoder,
 )
+from tests.support.configs import built, tiny
 
 
 def test_plain_ray_fails_and_rlshim_trains_with_the_default_model():

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from rlshim._cli import records
+from rlshim._cli.command import main
+from rlshim._cli.env_loading import load_env, load_env_config
 from rlshim.errors import ToolingError
-from rlshim.tooling import records
-from rlshim.tooling.cli import main
-from rlshim.tooling.env_loading import load_env, load_env_config
 
 ROOT = Path(__file__).parents[2]
 

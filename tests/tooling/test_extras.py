@@ -8,7 +8,7 @@ import pytest
 
 def test_released_weights_files_are_read():
     pytest.importorskip("safetensors", reason="not run: it needs the extra `deploy`")
-    from rlshim.weights import weights_file
+    from rlshim._checkpoints import weights_file
 
     paths = sorted((Path(__file__).parents[1] / "fixtures").glob("*.safetensors"))
     assert paths and all(each.tensors for p in paths for each in weights_file.read(p).values())
@@ -19,7 +19,7 @@ def test_a_video_is_written(name, mark, tmp_path):
     pytest.importorskip("imageio", reason="not run: it needs the extra `video`")
     import numpy as np
 
-    from rlshim.algo.video import Video
+    from rlshim._inference.evaluation import Video
 
     video = Video(tmp_path / name)
     for shade in (0, 200):

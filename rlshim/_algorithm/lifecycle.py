@@ -1,0 +1,196 @@
+"""The one native callback of rlshim's configs. It keeps a built algorithm true to its config."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+import weakref
+from typing import Any, Callable
+
+from rlshim._algorithm.spec import AlgorithmSpec, rlshim_callbacks, set_optimizer_options
+from rlshim._helpers import Parameters, did_you_mean
+from rlshim._metrics.callbacks import own_hooks
+from rlshim._metrics.episodes import with_todays_keywords
+from rlshim._metrics.results import ResultRecorder
+from rlshim._policies.league import keep_league_up
+from rlshim._releases.rllib_names import HOOKS, default_callbacks
+from rlshim._settings.context import PROFILE, BuildContext
+from rlshim._stacks.choice import STACKS
+from rlshim._stacks.state import algorithm_state
+from rlshim._stored import stored
+from rlshim._types import Algorithm, Json, Settings
+from rlshim.errors import RlshimWarning
+
+# Where RLlib lacks these hooks, rlshim fires them.
+FIRED_HERE = ("on_algorithm_init", "on_checkpoint_loaded", "on_evaluate_start", "on_evaluate_end")
+_TODAY = {older: name for name, names in HOOKS.items() for older in names}
+
+
+@stored
+class Lifecycle(ResultRecorder):
+    _is_prepared = False
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Lifecycle, (self.spec,)
+
+    def hear(self, hook: str, keywords: Settings) -> None:
+        if hasattr(self, hook):
+            getattr(self, hook)(**keywords)
+        else:
+            self._pass_on(hook, keywords)
+
+    def on_algorithm_init(self, *, algorithm: Algorithm, **keywords: object) -> None:
+        """Called again wherever a release may have had no such hook."""
+        if self._is_prepared:
+            return
+        self._is_prepared = True
+        self._stack.learner.prepare(algorithm)
+        if self.spec.context.algorithm in ("DQN", "SAC"):
+            self._stack.learner.prepare_replay(algorithm, self.spec.training_intensity)
+        set_optimizer_options(algorithm)
+        if self._channel:
+            self._collect(algorithm)
+        algorithm.evaluate = functools.partial(_call_with, self.evaluate, weakref.ref(algorithm))
+        self._pass_on("on_algorithm_init", {"algorithm": algorithm, **keywords})
+
+    def on_train_result(self, *, result: Json, **keywords: Any) -> None:
+        self.on_algorithm_init(algorithm=keywords.get("algorithm") or keywords["trainer"])
+        super().on_train_result(result=result, **keywords)
+
+    def _keep_up(self, algorithm: Algorithm) -> None:
+        keep_league_up(algorithm)
+
+    def on_checkpoint_loaded(self, *, algorithm: Algorithm, **keywords: object) -> None:
+        if not algorithm_state(algorithm).is_restoring:  # RLlib's own restore() was called
+            self._stack.learner.after_restore(
+                algorithm, self._stack.learner.steps_sampled(algorithm) or 0
+            )
+            set_optimizer_options(algorithm)
+            self._pass_on("on_checkpoint_loaded", {"algorithm": algorithm, **keywords})
+
+    def resume(self, algorithm: Algorithm, steps: int, iteration: int) -> None:
+        self.on_algorithm_init(algorithm=algorithm)
+        set_optimizer_options(algorithm)
+        super().resume(algorithm, steps, iteration)
+        self._pass_on("on_checkpoint_loaded", {"algorithm": algorithm})
+
+    def on_env_runners_recreated(self, *, algorithm: Algorithm, **keywords: object) -> None:
+        self._stack.learner.prepare(algorithm)
+        keep_league_up(algorithm)
+        self._pass_on("on_env_runners_recreated", {"algorithm": algorithm, **keywords})
+
+
+def _call_with(
+    function: Callable[..., object],
+    algorithm: weakref.ref[Algorithm],
+    /,
+    *args: object,
+    **kwargs: object,
+) -> object:
+    return function(algorithm(), *args, **kwargs)
+
+
+def finish_build(algo: Algorithm) -> Algorithm:
+    lifecycle = rlshim_callbacks(algo)
+    if lifecycle:
+        lifecycle.on_algorithm_init(algorithm=algo)
+    return algo
+
+
+def _native_name(hook: str, context: BuildContext) -> str | None:
+    """Under which this release and stack fire the hook, if they do."""
+    silent = STACKS[context.stack].runner.silent_hooks(context.multi_agent)
+    names = HOOKS.get(hook, (hook,))
+    return next((n for n in names if hasattr(default_callbacks(), n) and n not in silent), None)
+
+
+def _warn_of_silence(owner: str, hook: str, context: BuildContext, advice: str) -> None:
+    warnings.warn(
+        f"{owner}{hook} never fires on the {context.stack} API stack of Ray {PROFILE.version}."
+        f"{did_you_mean(hook, list(HOOKS)) if hook not in _TODAY else ''} {advice}.",
+        RlshimWarning,
+        stacklevel=3,
+    )
+
+
+def _native_hooks(cls: Any, context: BuildContext) -> list[str]:
+    """The hooks that a native callback class defines itself. Warns of those that cannot fire."""
+    base = default_callbacks()
+    if not isinstance(cls, type):  # such as MultiCallbacks, which is called like a class
+        return [name for name in dir(base) if name.startswith("on_")]
+    hooks = own_hooks(cls, base)
+    for name in hooks:
+        is_rllibs = getattr(getattr(cls, name), "__module__", "").startswith("ray.")
+        if not is_rllibs and (
+            name in STACKS[context.stack].runner.silent_hooks(context.multi_agent)
+            or not hasattr(base, name)
+        ):
+            advice = "Move its work to a hook of rlshim.Callbacks, or change stacks"
+            _warn_of_silence(f"{cls.__name__}.", name, context, advice)
+    return [name for name in hooks if hasattr(base, name)]
+
+
+def _heard_hooks(spec: AlgorithmSpec) -> dict[str, str]:
+    """Today's name by RLlib's, for each hook that the recorder is to hear."""
+    names = {hook: _native_name(hook, spec.context) for hook in spec.recorded_hooks()}
+    return {native: hook for hook, native in names.items() if native}
+
+
+@stored
+class Dispatcher:
+    """The first base of a class that also derives from the user's first native callback."""
+
+    rlshim_setup: AlgorithmSpec
+
+    def __init__(self, *args: Any, **kwargs: object) -> None:
+        super().__init__(*args, **kwargs)
+        natives = self.rlshim_setup.natives
+        self.rlshim_recorder = Lifecycle(self.rlshim_setup)
+        self.rlshim_heard = _heard_hooks(self.rlshim_setup)
+        self.rlshim_others = [cls() for cls in natives if cls not in type(self).__bases__]
+
+    def dispatch(self, name: str, /, **keywords: Any) -> None:
+        recorder, hook = self.rlshim_recorder, self.rlshim_heard.get(name)
+        if hook:
+            recorder.hear(hook, with_todays_keywords(keywords))
+        for owner in (super(), *self.rlshim_others) if self.rlshim_setup.natives else ():
+            method = getattr(owner, name, None)
+            if method is not None:
+                method(**self._for_native(method, keywords))
+        if self.rlshim_setup.natives and hook == "on_episode_end":
+            recorder.note_custom_metrics(**keywords)
+        elif hook == "on_train_result":
+            recorder.finish_result(**keywords)
+
+    def _for_native(self, method: Any, keywords: Settings) -> Settings:
+        """With rlshim's logger, and with those of today's keywords that the hook names."""
+        today = with_todays_keywords(keywords)
+        today["metrics_logger"] = self.rlshim_recorder.logger(keywords)
+        named = _parameters(getattr(method, "__func__", method)).names
+        return {k: v for k, v in today.items() if k in keywords or k in named}
+
+
+_parameters = functools.lru_cache(maxsize=256)(Parameters)
+
+
+@stored
+class DispatchedHook:
+    """A method of such a class. Unlike a function, it puts no bytecode into checkpoints."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, dispatcher: Dispatcher | None, owner: type) -> object:
+        return self if dispatcher is None else functools.partial(dispatcher.dispatch, self._name)
+
+
+def dispatcher_class(spec: AlgorithmSpec) -> type:
+    """A subclass of the user's first native callback, so that `algo.callbacks` is still one."""
+    context, heard = spec.context, _heard_hooks(spec)
+    for hook in sorted({*spec.users_hooks()} - {*heard.values(), *FIRED_HERE}):
+        _warn_of_silence("The callback ", hook, context, "Move its work to another hook")
+    inherits = bool(spec.natives) and isinstance(spec.natives[0], type)
+    base = spec.natives[0] if inherits else default_callbacks()
+    names = {*heard, *(name for cls in spec.natives for name in _native_hooks(cls, context))}
+    body = {"rlshim_setup": spec, **{name: DispatchedHook(name) for name in sorted(names)}}
+    return type("Callbacks", (Dispatcher, base), body)

@@ -1,0 +1,141 @@
+"""What a built algorithm knows of the rlshim config that built it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any, Callable
+
+from rlshim._metrics.callbacks import Callbacks, own_hooks
+from rlshim._policies.encoding import TrainingAdapterConfig
+from rlshim._releases.settings import FILTER_SHARING, RUNNER_RECOVERY
+from rlshim._settings.context import BuildContext
+from rlshim._settings.names import HOOK_FUNCTIONS
+from rlshim._stacks.choice import stack_of
+from rlshim._stacks.mixing import set_options
+from rlshim._stacks.state import algorithm_state
+from rlshim._stored import StoredRecord, stored
+from rlshim._types import Algorithm, AnyEnv, RLlibConfig, Settings
+from rlshim.errors import ConfigError
+
+NEVER = 10**9  # as an interval
+
+
+@stored
+@dataclasses.dataclass(frozen=True, eq=False)
+class AlgorithmSpec(StoredRecord):
+    """It travels to each env runner, inside the class of the callbacks."""
+
+    context: BuildContext
+    adapter_config: TrainingAdapterConfig
+    classes: list[type] = dataclasses.field(default_factory=list)  # of rlshim.Callbacks
+    natives: list[Any] = dataclasses.field(default_factory=list)  # of RLlib's callbacks
+    functions: Settings = dataclasses.field(default_factory=dict)  # by hook
+    optimizer_options: dict[str, Settings] = dataclasses.field(default_factory=dict)  # by policy
+    evaluation_env: tuple[Callable[..., AnyEnv], Settings] | None = None  # creator and config
+    evaluation_interval: int | None = None
+    window: int | None = None  # of episodes
+    training_intensity: float | None = None
+    sees_envs: bool = True  # they run in the env runner's own process
+    shares_filters: bool = False
+    evaluates_in_parallel: bool = False
+    loses_runners: bool = False
+    must_learn: bool = False
+
+    def users_hooks(self) -> list[str]:
+        return sorted({*self.functions, *(name for cls in self.classes for name in own_hooks(cls))})
+
+    def recorded_hooks(self) -> list[str]:
+        """Today's names of the events that the recorder must hear of."""
+        users = self.users_hooks()
+        hooks = ["on_algorithm_init", "on_checkpoint_loaded", "on_train_result", *users]
+        if self.sees_envs:
+            hooks += ["on_episode_start", "on_episode_end", "on_sample_end"]
+            hooks += ["on_episode_created"] if self.context.multi_agent else []
+        elif any(name.startswith(("on_episode", "on_environment")) for name in users):
+            raise self.context.ignores(
+                "episode callbacks", "...", "They need envs in the env runner's own process"
+            )
+        return [*hooks, "on_evaluate_start", "on_evaluate_end", "on_env_runners_recreated"]
+
+
+def algorithm_spec(
+    settings: Settings, context: BuildContext, adapter_config: TrainingAdapterConfig
+) -> AlgorithmSpec:
+    given = settings.get("callbacks_class") or []
+    given = list(given) if isinstance(given, (list, tuple)) else [given]
+    for cls in given:
+        if not callable(cls):
+            raise ConfigError(
+                f"callbacks() got {cls!r}. Pass a class, not an instance: each env runner makes its own."
+            )
+    classes = [cls for cls in given if isinstance(cls, type) and issubclass(cls, Callbacks)]
+    interval, vector_mode = map(settings.get, ("evaluation_interval", "gym_env_vectorize_mode"))
+    is_filtered = settings.get("observation_filter", "NoFilter") != "NoFilter"
+    runners, *recovery = (
+        settings.get(x, context.default(x)) for x in ("num_env_runners", *RUNNER_RECOVERY)
+    )
+    return AlgorithmSpec(
+        context,
+        adapter_config,
+        classes,
+        natives=[cls for cls in given if cls not in classes],
+        functions={name: settings[name] for name in HOOK_FUNCTIONS if settings.get(name)},
+        evaluation_interval=None if interval == NEVER else interval,
+        window=settings.get("metrics_num_episodes_for_smoothing"),
+        training_intensity=settings.get("training_intensity"),
+        sees_envs=not settings.get("remote_worker_envs")
+        and "async" not in str(vector_mode).lower(),
+        shares_filters=is_filtered and all(settings.get(name, True) for name in FILTER_SHARING),
+        evaluates_in_parallel=bool(settings.get("evaluation_parallel_to_training")),
+        loses_runners=bool(runners) and any(recovery),
+        must_learn=context.algorithm == "PPO" and settings.get("policies_to_train") != [],
+    )
+
+
+def rlshim_callbacks(algo: Algorithm) -> Any:
+    """None for an algorithm that RLlib's own config built."""
+    callbacks = algo.callbacks if isinstance(algo.callbacks, list) else [algo.callbacks]
+    return next((c.rlshim_recorder for c in callbacks if hasattr(c, "rlshim_recorder")), None)
+
+
+def spec_of_algorithm(algo: Algorithm) -> AlgorithmSpec | None:
+    return getattr(rlshim_callbacks(algo), "spec", None)
+
+
+def adapter_config_of(algo: Algorithm) -> TrainingAdapterConfig | None:
+    return getattr(spec_of_algorithm(algo), "adapter_config", None)
+
+
+def adapter_config_in(config: RLlibConfig) -> TrainingAdapterConfig | None:
+    """In RLlib's own config, as a checkpoint holds it."""
+    keys = config if isinstance(config, dict) else vars(config)
+    callbacks = keys.get("callbacks_class") or keys.get("callbacks")
+    return getattr(getattr(callbacks, "rlshim_setup", None), "adapter_config", None)
+
+
+def template_of(algo: Algorithm, policy_id: str) -> str | None:
+    """The policy of rlshim's config whose spaces and codecs this one has."""
+    config = adapter_config_of(algo)
+    template = _templates(algo).get(policy_id, policy_id)
+    if config is None or template in config.own_spaces:
+        return template if config else None
+    first, *others = config.own_spaces  # RLlib's own call has added it
+    is_plain = not config.has_groups and all(
+        config.own_spaces[x] == config.own_spaces[first] for x in others
+    )
+    return first if is_plain else None
+
+
+def _templates(algo: Algorithm) -> dict[str, str]:
+    league = algorithm_state(algo).league
+    return league.templates if league else {}
+
+
+def set_optimizer_options(algo: Algorithm) -> None:
+    spec = spec_of_algorithm(algo)
+    if spec and spec.optimizer_options:
+        added = {name: spec.optimizer_options.get(x, {}) for name, x in _templates(algo).items()}
+        stack_of(algo).learner.on_optimizers(
+            algo, functools.partial(set_options, {**spec.optimizer_options, **added})
+        )

@@ -1,0 +1,71 @@
+"""Spaces of either library, as the installed Ray's library has them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from hashlib import sha1
+from typing import Any, Hashable
+
+import numpy as np
+
+from rlshim._codecs.backports import best_class, gym
+from rlshim._codecs.specs import kind_of, parts_of
+from rlshim._types import Space
+from rlshim.errors import SpaceError
+
+Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple = map(
+    best_class, ("Box", "Dict", "Discrete", "MultiBinary", "MultiDiscrete", "Tuple")
+)
+
+
+def dict_of(parts: Mapping[Any, Any]) -> Any:
+    """A Dict space that keeps the order of `parts`."""
+    return Dict(list(parts.items()))
+
+
+def convert(space: Space, path: str = "space") -> Any:
+    kind, parts = kind_of(space), parts_of(space)
+    if parts is not None:
+        # Always rebuilt: the Dict of early gym lacks the mapping methods that RLlib calls.
+        converted = {key: convert(part, f"{path}[{key!r}]") for key, part in parts.items()}
+        return dict_of(converted) if kind else Dict(converted)
+    if kind == "Tuple":
+        return Tuple([convert(part, f"{path}[{i}]") for i, part in enumerate(space.spaces)])
+    if isinstance(space, gym.Space):
+        return space
+    if kind == "Box":
+        return Box(space.low, space.high, dtype=space.dtype)
+    if kind == "Discrete":
+        return Discrete(int(space.n), start=int(getattr(space, "start", 0)))
+    if kind == "MultiDiscrete":
+        return MultiDiscrete(space.nvec, space.dtype, start=getattr(space, "start", None))
+    if kind == "MultiBinary":
+        return MultiBinary(space.n)
+    if kind == "Text" and hasattr(gym.spaces, "Text"):
+        return gym.spaces.Text(
+            space.max_length, min_length=space.min_length, charset=space.character_set
+        )
+    raise SpaceError(
+        f"{path} is {space!r}, which {'has no counterpart' if kind else 'is not a space'} in "
+        f"{gym.__name__}, the library that this Ray uses. Build it from rlshim.spaces, or drop "
+        "that entry with gymnasium.wrappers.FilterObservation."
+    )
+
+
+def fingerprint(space: Space) -> Hashable:
+    """The same for equal spaces. One of an unknown kind must outlive it."""
+    kind = kind_of(space)
+    if kind in ("Dict", "Tuple"):
+        parts = space.spaces.items() if kind == "Dict" else enumerate(space.spaces)
+        return kind, tuple((key, fingerprint(part)) for key, part in parts)
+    if kind not in ("Box", "Discrete", "MultiDiscrete", "MultiBinary"):
+        return id(space)
+    numbers = (
+        np.asarray(getattr(space, name, 0)) for name in ("low", "high", "n", "nvec", "start")
+    )
+    return (
+        kind,
+        space.shape,
+        str(space.dtype),
+        sha1(b"".join(x.tobytes() for x in numbers)).digest(),
+    )

@@ -1,0 +1,222 @@
+"""A space as plain data, and where things lie in its flat form.
+
+This codec spec is what training runs, and what weights files hold. It is a dict with a "kind".
+Those that nest hold "parts", as pairs of a key and a spec.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, Dict, Iterator, NamedTuple, Tuple
+
+import numpy as np
+
+from rlshim._stored import stored
+from rlshim._types import Array, Space
+
+CodecSpec = Dict[str, Any]
+KeyPath = Tuple[Any, ...]
+ROLES = ("observation", "action")
+OPAQUE = {"kind": "opaque"}  # a space that rlshim knows nothing of, or none
+_MOST_BOUNDS = 256  # equal ones beyond that are stored once
+
+
+def kind_of(space: object) -> str | None:
+    """The name of the gym, gymnasium or RLlib class that a space is, or None for a non-space."""
+    for base in type(space).__mro__:
+        if base.__module__.startswith(("gym.spaces", "gymnasium.spaces", "ray.rllib.utils.spaces")):
+            return base.__name__
+    return None
+
+
+def parts_of(space: Space) -> Mapping[Any, Space] | None:
+    """The entries of a Dict space or of a plain dict of spaces; None for anything else."""
+    if kind_of(space) == "Dict":
+        return space.spaces
+    return space if isinstance(space, Mapping) and kind_of(space) is None else None
+
+
+def children_of(space: Space) -> dict[Any, Space] | None:
+    """The parts of a Dict by key, or of a Tuple by position; None for a leaf."""
+    kind = kind_of(space)
+    if kind == "Tuple":
+        return dict(enumerate(space.spaces))
+    return dict(space.spaces) if kind == "Dict" else None
+
+
+def leaf_spaces(space: Space, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Space]]:
+    children = children_of(space)
+    if children is None:
+        yield path, space
+    for key, child in (children or {}).items():
+        yield from leaf_spaces(child, (*path, key))
+
+
+def spec_of(
+    space: Space, flags_key: str | None = None, *, is_emitted: bool = False, is_flags: bool = False
+) -> CodecSpec:
+    """The entry under `flags_key` holds 0 and 1 alone. A model emits a Dict in sorted order."""
+    kind, children = kind_of(space), children_of(space)
+    if children is not None:
+        parts = []
+        for key in sorted(children) if is_emitted else children:
+            holds_flags = is_flags or (flags_key is not None and key == flags_key)
+            parts.append([key, spec_of(children[key], is_emitted=is_emitted, is_flags=holds_flags)])
+        return {"kind": str(kind).lower(), "parts": parts}
+    if kind == "Repeated":  # its length, and then `max_len` items
+        length = {
+            "kind": "array",
+            "shape": [1],
+            "dtype": "float32",
+            "low": [0],
+            "high": [space.max_len],
+        }
+        items = [spec_of(space.child_space)] * space.max_len
+        return {"kind": "repeated", "parts": list(enumerate([length, *items]))}
+    if kind not in ("Box", "Discrete", "MultiBinary", "MultiDiscrete", "Simplex"):
+        return OPAQUE
+    spec: CodecSpec = {
+        "type": kind,
+        "shape": list(map(int, space.shape)),
+        "dtype": str(space.dtype),
+    }
+    if kind in ("Discrete", "MultiDiscrete"):
+        choices = as_json(space.n if kind == "Discrete" else space.nvec)
+        return {
+            **spec,
+            "kind": "choices",
+            "choices": choices,
+            "start": as_json(getattr(space, "start", 0)),
+        }
+    for side, default in (("low", 0), ("high", 1)):
+        bound = np.broadcast_to(getattr(space, side, default), space.shape)
+        is_long = bound.size > _MOST_BOUNDS and not is_emitted
+        spec[side] = as_json(bound.flat[0] if is_long and np.all(bound == bound.flat[0]) else bound)
+    return {**spec, "kind": "array", "is_flags": is_flags or kind == "MultiBinary"}
+
+
+def as_json(numbers: Array) -> list[float | str]:
+    """With infinities as text."""
+    return [x if math.isfinite(x) else str(x) for x in np.ravel(numbers).tolist()]
+
+
+def bounds_of(spec: CodecSpec, dtype: Any) -> list[Array]:
+    with np.errstate(over="ignore"):
+        return [np.resize(np.array(spec[side], dtype), spec["shape"]) for side in ("low", "high")]
+
+
+def leaf_specs(spec: CodecSpec) -> list[CodecSpec]:
+    return [x for _, part in spec["parts"] for x in leaf_specs(part)] if "parts" in spec else [spec]
+
+
+def width_of(spec: CodecSpec) -> int:
+    """Of its flat form, in which the leaves lie end to end and choices are one-hot."""
+    leaves = leaf_specs(spec)
+    return int(sum(sum(x["choices"]) if "choices" in x else np.prod(x["shape"]) for x in leaves))
+
+
+def leaves_in(spec: CodecSpec, start: int = 0) -> Any:
+    """Where each leaf lies in the flat form, nested as the space is."""
+    if "parts" not in spec:
+        choices, stop = tuple(spec.get("choices", ())), start + width_of(spec)
+        return Leaf(start, stop, tuple(spec["shape"]), choices, spec.get("is_flags", False))
+    parts = {}
+    for key, part in spec["parts"]:
+        parts[key], start = leaves_in(part, start), start + width_of(part)
+    return parts if spec["kind"] == "dict" else tuple(parts.values())
+
+
+class SpaceMismatch(Exception):
+    """A value that its space cannot hold. `path` grows as the error leaves nested spaces."""
+
+    def __init__(self, expected: str, found: str) -> None:
+        super().__init__(expected, found)
+        self.expected, self.found, self.path = expected, found, ""
+
+
+def as_array(value: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    """A copy of `value` with this shape and dtype, unless that would change its meaning."""
+    try:
+        given = np.asarray(value)
+        if given.dtype.kind not in "biuf":
+            raise TypeError
+    except (TypeError, ValueError):
+        raise SpaceMismatch(f"numbers of shape {shape}", f"{value!r:.80}") from None
+    if given.shape != shape:
+        if given.size != 1 or np.prod(shape) != 1:
+            raise SpaceMismatch(f"shape {shape}", f"shape {given.shape}")
+        given = given.reshape(shape)
+    array = given.astype(dtype)
+    if array.dtype.kind != "f" and not np.array_equal(array, given):
+        raise SpaceMismatch(f"values that {array.dtype} can hold", f"{given[array != given][0]}")
+    return array
+
+
+@stored
+class Layout(NamedTuple):
+    """The observation comes first, then the critic's state, then a mask that came with the info."""
+
+    core: int  # the entries of the observation itself
+    state: int = 0
+    state_is_envs: bool = False  # and not all agents' observations
+    mask_key: str | None = None
+    mask_start: int = 0  # inside the observation, or after the state
+    mask_is_in_info: bool = False
+    choices: tuple[int, ...] = ()  # of each entry of an action, if there is a mask
+    enumerates: bool = False  # the model has one output for each combination of them
+
+    @property
+    def mask(self) -> slice:
+        return slice(self.mask_start, self.mask_start + sum(self.choices))
+
+    @property
+    def size(self) -> int:
+        return max(self.core + self.state, self.mask.stop)
+
+    @property
+    def appended_mask(self) -> int:
+        return self.size - self.core - self.state
+
+
+@stored
+class Leaf(NamedTuple):
+    """One Box, Discrete, MultiDiscrete or MultiBinary of a flattened observation."""
+
+    start: int
+    stop: int
+    shape: tuple[int, ...]
+    choices: tuple[int, ...] = ()  # each is one-hot
+    is_flags: bool = False  # its entries are 0 or 1, whatever a filter makes of them
+
+
+def map_leaves(function: Any, nested: object) -> Any:
+    if isinstance(nested, dict):
+        return {key: map_leaves(function, part) for key, part in nested.items()}
+    if isinstance(nested, (list, tuple)) and not isinstance(nested, Leaf):
+        parts = [map_leaves(function, part) for part in nested]
+        return parts if isinstance(nested, list) else tuple(parts)
+    return function(nested)
+
+
+def leaves_of(nested: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, nested)
+    return found
+
+
+def flat_mask(given: Any, choices: tuple[int, ...]) -> Any:
+    """Those of a MultiDiscrete's entries may come one by one, or end to end."""
+    is_split = isinstance(given, (tuple, list)) and len(given) and np.ndim(given[0])
+    mask = np.concatenate([np.ravel(part) for part in given]) if is_split else np.ravel(given)
+    if mask.size != sum(choices):
+        raise SpaceMismatch(f"{sum(choices)} entries, one for each action", str(mask.size))
+    if mask.dtype.kind not in "biuf" or not mask.min() >= 0:
+        raise SpaceMismatch("1 for each allowed action and 0 for the others", f"{given!r:.80}")
+    return mask
+
+
+def allows_an_action(mask: Array, choices: tuple[int, ...]) -> bool:
+    if len(choices) == 1:
+        return bool(mask.any())
+    return all(part.any() for part in np.split(mask, np.cumsum(choices)[:-1]))

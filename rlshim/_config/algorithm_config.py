@@ -1,0 +1,178 @@
+"""Today's fluent RLlib configs, for every release."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Mapping, TypeVar
+
+from rlshim._algorithm.lifecycle import finish_build
+from rlshim._config.base import ConfigBase, total_batch_size
+from rlshim._config.build import to_native, without
+from rlshim._config.explanation import explanation_of, explanation_text
+from rlshim._config.files import Experiment, choose_experiment
+from rlshim._config.sections import Sections
+from rlshim._config.translation import translate
+from rlshim._releases.rllib_names import algorithm_class
+from rlshim._releases.support import algorithm_name, default_stack, refusal
+from rlshim._settings.context import PROFILE, BuildContext
+from rlshim._settings.saved import is_whole, likeliest_algorithm
+from rlshim._stacks.choice import choose_stack
+from rlshim._tune.trial import Search, SettingsDict, register_with_tune, trial_class
+from rlshim._types import Algorithm, AnyEnv, Settings
+from rlshim.errors import ConfigError, UnsupportedError
+
+Self = TypeVar("Self", bound="AlgorithmConfig")
+
+
+class AlgorithmConfig(ConfigBase, Sections):
+    """The config of any algorithm that the installed Ray has, by name.
+
+    Takes today's setting names and all older ones. A setting takes effect, warns or raises.
+    """
+
+    def __init__(self, algorithm: str) -> None:
+        name = algorithm_name(algorithm)
+        reason = refusal(PROFILE, name, default_stack(PROFILE, name))
+        if reason:
+            raise UnsupportedError(reason)
+        vars(self).update(algorithm=name, _settings={})
+
+    @classmethod
+    def from_dict(cls: type[Self], config_dict: Mapping[str, Any]) -> Self:
+        """On `AlgorithmConfig` itself, it takes a whole config, which tells its algorithm."""
+        given: Any = config_dict
+        given = given if isinstance(given, Mapping) else given.to_dict()
+        return cls._for(getattr(given, "algorithm", None), given).update_from_dict(given)
+
+    @classmethod
+    def from_file(
+        cls: type[Self],
+        path: str | os.PathLike[str],
+        experiment: str | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Read a trial's `params.json`, or YAML or JSON in the form of `rllib train`.
+
+        `experiment` chooses among several. `settings` replace those of the file.
+        """
+        return cls._from_experiment(choose_experiment(path, experiment), settings)
+
+    @classmethod
+    def _from_experiment(cls: type[Self], found: Experiment, settings: Mapping[str, Any]) -> Self:
+        try:
+            config = cls._for(found.algorithm, found.config, found.likely_algorithm)
+            config.update_from_dict(settings)  # first too, to stand in for code that became text
+            return config.update_from_dict(found.config).update_from_dict(settings)
+        except ConfigError as error:
+            raise ConfigError(f"{found.file}: {error}") from None
+
+    @classmethod
+    def _for(
+        cls: type[Self], named: str | None, given: Mapping[str, Any], likely: str | None = None
+    ) -> Self:
+        if cls is not AlgorithmConfig:
+            config = cls()  # type: ignore[call-arg]
+            if named and algorithm_name(named) != config.algorithm:
+                raise ConfigError(
+                    f"It is for {named}, not {config.algorithm}. Call AlgorithmConfig's method."
+                )
+            return config
+        name = named or likely or (likeliest_algorithm(given) if is_whole(given) else None)
+        if name is None:
+            raise ConfigError(
+                "It does not say which algorithm it is for. Call the method of that algorithm's "
+                "class, such as PPOConfig, or add `run: PPO` to a file."
+            )
+        own = globals().get(f"{algorithm_name(name)}Config")
+        return own() if own else cls(name)
+
+    def to_dict(self) -> Settings:
+        """The settings that were given, under today's names."""
+        return SettingsDict.of(self)
+
+    @classmethod
+    def overrides(cls, **settings: Any) -> Settings:
+        """Settings for one policy or for evaluation. They are checked when the algorithm is built."""
+        return settings
+
+    @property
+    def adjustments(self) -> list[str]:
+        """The settings and codecs that rlshim adds for this release, each with its reason."""
+        return to_native(self._plan()).plan.adjustments
+
+    @property
+    def total_train_batch_size(self) -> int:
+        return total_batch_size(self.algorithm, self._current())
+
+    def explain(self) -> Settings:
+        """Print what will really run here, and return the same as plain data."""
+        report = explanation_of(to_native(self._plan()), self._current(), self._inherited)
+        print(explanation_text(report))
+        return report
+
+    def validate(self) -> None:
+        """Raise what building would raise about the settings. It needs no env."""
+        settings = {"framework": "torch", **self._current()}
+        if settings.get("env") is None:
+            stack = choose_stack(self.algorithm, settings).name
+            context = BuildContext(self.algorithm, stack, bool(settings.get("policies")))
+            translate(without(settings, self._inherited), context)
+        else:
+            config = self.to_native()
+            if not isinstance(config, dict):
+                config.validate()
+
+    @property
+    def algo_class(self) -> type[Algorithm]:
+        """A subclass of RLlib's Algorithm or Trainer, for Tune. It also takes a dict of settings."""
+        return trial_class(Search(self.copy()))
+
+    def build_algo(self, env: AnyEnv = None) -> Algorithm:
+        """RLlib's own Algorithm or Trainer."""
+        config = self if env is None else self.copy().environment(env)
+        searched = list(Search(config).spaces())
+        if searched:
+            raise ConfigError(
+                f"The config has search spaces in {searched}. Run it with rlshim.tune, or give values."
+            )
+        return finish_build(algorithm_class(self.algorithm)(config=config.to_native()))
+
+    build = build_algo
+
+
+register_with_tune(AlgorithmConfig)
+
+
+class PPOConfig(AlgorithmConfig):
+    """The `AlgorithmConfig` of PPO."""
+
+    def __init__(self) -> None:
+        super().__init__("PPO")
+
+
+class APPOConfig(AlgorithmConfig):
+    """The `AlgorithmConfig` of APPO."""
+
+    def __init__(self) -> None:
+        super().__init__("APPO")
+
+
+class IMPALAConfig(AlgorithmConfig):
+    """The `AlgorithmConfig` of IMPALA."""
+
+    def __init__(self) -> None:
+        super().__init__("IMPALA")
+
+
+class DQNConfig(AlgorithmConfig):
+    """The `AlgorithmConfig` of DQN."""
+
+    def __init__(self) -> None:
+        super().__init__("DQN")
+
+
+class SACConfig(AlgorithmConfig):
+    """The `AlgorithmConfig` of SAC."""
+
+    def __init__(self) -> None:
+        super().__init__("SAC")

@@ -1,0 +1,377 @@
+"""From a config's settings to RLlib's own config, in one direction.
+
+settings -> `probe_env` -> `plan_policies` -> `add_required_settings` -> `to_native`
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import uuid
+from typing import Any, Collection, Iterable, Iterator, Mapping
+
+from ray import tune
+
+from rlshim._algorithm.lifecycle import dispatcher_class
+from rlshim._algorithm.spec import NEVER, algorithm_spec
+from rlshim._codecs.observations import zero_based
+from rlshim._codecs.specs import ROLES, kind_of, parts_of
+from rlshim._config.env_entry import creator_for, entry_class
+from rlshim._config.probe import has_stated_spaces, probe_env, without_env
+from rlshim._config.translation import PLANNED_SETTINGS, translate
+from rlshim._env.declarations import EnvInfo
+from rlshim._models.planning import ModelRequest, can_wrap, mask_key_of, plan_model
+from rlshim._policies.encoding import TrainingAdapterConfig, needs_of
+from rlshim._policies.mapping import PolicyMapping
+from rlshim._policies.requests import find_own_spaces, read_policies, scripted_policies_in
+from rlshim._releases import settings as table
+from rlshim._releases.rllib_names import algorithm_class
+from rlshim._releases.settings import MULTI_AGENT_KEYS, native_key
+from rlshim._releases.support import MAIN_ALGORITHMS
+from rlshim._settings import names
+from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
+from rlshim._stacks.choice import STACKS, choose_stack
+from rlshim._stacks.interface import PolicyPlan
+from rlshim._types import RLlibConfig, Settings, Space
+from rlshim.errors import RlshimError
+
+_MAY_DIFFER_IN_EVALUATION = ("env", "horizon", "policy_mapping_fn")
+
+
+@dataclasses.dataclass(frozen=True)
+class BuildPlan:
+    context: BuildContext
+    settings: Settings
+    env: EnvInfo
+    policies: dict[str, PolicyPlan]
+    adapter_config: TrainingAdapterConfig
+    added: dict[str, str]  # by setting, why rlshim has added it to the user's
+    warnings: dict[str, str]
+
+    def spaces(self) -> Iterator[tuple[str, str, Space, Space]]:
+        """Policy, role, the env's own space, and the one that RLlib gets."""
+        for policy_id, policy in self.policies.items():
+            for role, codec in zip(ROLES, (policy.observations, policy.actions)):
+                yield policy_id, role, policy.spaces[role], codec.space
+
+    @property
+    def adjustments(self) -> list[str]:
+        added = [
+            f"{name}={self.settings[name]!r}, because {why}" for name, why in self.added.items()
+        ]
+        return added + [
+            f"policy {policy_id!r} sees the {role} space {space!r:.200} encoded as {seen!r:.120}, "
+            "because RLlib cannot take it as it is"
+            for policy_id, role, space, seen in self.spaces()
+            if seen != zero_based(space, action=role == "action")
+        ]
+
+
+@dataclasses.dataclass(frozen=True)
+class Build:
+    plan: BuildPlan
+    config: RLlibConfig
+
+
+def plan_build(algorithm: str, given: Settings, inherited: Collection[str]) -> BuildPlan:
+    settings, added = {"framework": "torch", **given}, {}
+    context = BuildContext(algorithm, choose_stack(algorithm, settings).name)
+    if settings.get("env") is None and has_stated_spaces(settings):
+        settings.update(without_env(settings))
+        added["num_env_runners"] = "there is no env to sample"
+    env = probe_env(settings, context)
+    context = context._replace(multi_agent=env.multi_agent)
+    if inherited:
+        settings = without(settings, left_behind(settings, inherited, context))
+    return add_required_settings(
+        dataclasses.replace(plan_policies(settings, context, env), added=added)
+    )
+
+
+def plan_policies(settings: Settings, context: BuildContext, env: EnvInfo) -> BuildPlan:
+    requests, scripted_policies = read_policies(settings, context), scripted_policies_in(settings)
+    own = {name: names.merged(settings, request.overrides) for name, request in requests.items()}
+    mapping = PolicyMapping(settings.get("policy_mapping_fn"), [*requests, *scripted_policies])
+    flattens = env.flattens["observation"] or bool(settings.get("flatten_observations"))
+    bare = TrainingAdapterConfig(
+        flattens={**env.flattens, "observation": flattens},
+        max_steps=settings.get("horizon"),
+        scripted_policies=scripted_policies,
+        mapping=mapping,
+        multi_agent=env.multi_agent,
+        agents=tuple(env.spaces) if env.multi_agent else (),
+        needs={name: needs_of(name, requests[name], own[name], context) for name in requests},
+        own_spaces=find_own_spaces(env, mapping, requests, settings),
+        spaces_only=env.description() if env.is_elsewhere else None,
+    )
+    models = {
+        x: ModelRequest(x, own[x], bare.own_spaces[x], bare.needs[x], *bare.codecs_of(x))
+        for x in own
+    }
+    wrapped = {name: plan_model(model, env, context) for name, model in models.items()}
+    specs = {name: spec for name, spec in wrapped.items() if spec}
+    unmasked = [
+        x for name, x in models.items() if not (name in specs and specs[name].layout.choices)
+    ]
+    config = dataclasses.replace(
+        bare,
+        layouts={name: spec.layout for name, spec in specs.items()},
+        networks={name: spec.network_as_data() for name, spec in specs.items() if spec.network},
+        is_filtered=any(own[x].get("observation_filter") not in (None, "NoFilter") for x in specs),
+        unexpected_mask_key=_unexpected_mask_key(unmasked, env, context),
+    )
+    policies = {
+        x: PolicyPlan(
+            request, config.needs[x], config.own_spaces[x], *config.codecs_of(x), {}, wrapped[x]
+        )
+        for x, request in requests.items()
+    }
+    return BuildPlan(
+        context, settings, env, policies, config, {}, _mask_warnings(unmasked, env, context)
+    )
+
+
+def _unexpected_mask_key(
+    unmasked: list[ModelRequest], env: EnvInfo, context: BuildContext
+) -> str | None:
+    for model in unmasked:
+        has_choices = kind_of(model.spaces["action"]) in ("Discrete", "MultiDiscrete")
+        if has_choices and can_wrap(model, context) and not mask_key_of(model, env):
+            return model.settings.get("action_mask_key", "action_mask")
+    return None
+
+
+def _mask_warnings(
+    unmasked: list[ModelRequest], env: EnvInfo, context: BuildContext
+) -> dict[str, str]:
+    return {
+        key: f"{context} does not obey {key!r} here. Say environment(action_mask_key=None)."
+        for model in unmasked
+        for key in [mask_key_of(model, env)]
+        if key
+        and key in (parts_of(model.spaces["observation"]) or ())
+        and model.needs.action_limits
+        and (model.needs.observations != "own" or model.settings.get("env_to_module_connector"))
+    }
+
+
+def add_required_settings(plan: BuildPlan) -> BuildPlan:
+    settings, added, stack = dict(plan.settings), dict(plan.added), STACKS[plan.context.stack]
+    is_described = any(map(settings.get, ("evaluation_config", "evaluation_duration")))
+    if is_described and not any(
+        map(settings.get, ("evaluation_interval", "evaluation_num_env_runners"))
+    ):
+        settings["evaluation_interval"] = NEVER
+        added["evaluation_interval"] = "algo.evaluate() would otherwise play the training env"
+    recurrent = any(_is_recurrent(plan, policy_id) for policy_id in plan.policies)
+    for name, value, why in list(
+        stack.config.required_settings(
+            settings, plan.context, all_start=plan.env.all_start, recurrent=recurrent
+        )
+    ):
+        settings[name], added[name] = value, why
+    return dataclasses.replace(plan, settings=settings, added=added)
+
+
+def _is_recurrent(plan: BuildPlan, policy_id: str) -> bool:
+    policy = plan.policies[policy_id]
+    own = names.merged(plan.settings, policy.request.overrides)
+    return bool(
+        (own.get("model_config") or {}).get("use_lstm")
+        or (policy.model_spec and policy.model_spec.is_recurrent)
+        or STACKS[plan.context.stack].model.has_own_memory(own, policy_id)
+    )
+
+
+def to_native(plan: BuildPlan) -> Build:
+    """The plan comes back with each policy's own keys, and with all warnings."""
+    settings, context, stack = plan.settings, plan.context, STACKS[plan.context.stack]
+    common = translate(settings, context)
+
+    def variant(overrides: Settings) -> NativeConfig:
+        return translate(names.merged(settings, overrides), context) if overrides else common
+
+    evaluation = names.read(context.algorithm, settings.get("evaluation_config") or {})
+    in_evaluation = variant(evaluation)
+    by_policy = {name: variant(policy.request.overrides) for name, policy in plan.policies.items()}
+    policies = {
+        name: policy._replace(keys=_changes(common, by_policy[name], policy.request.overrides))
+        for name, policy in plan.policies.items()
+    }
+    adapter_config = _with_adapter_settings(plan.adapter_config, common, in_evaluation, evaluation)
+    evaluation_keys = _evaluation_keys(common, in_evaluation, evaluation, adapter_config)
+    options = {name: x.optimizer_options for name, x in by_policy.items() if x.optimizer_options}
+    spec = algorithm_spec(settings, context, adapter_config)
+    own = names.merged(settings, evaluation)
+    evaluation_env = creator_for(own["env"]), own.get("env_config") or {}
+    spec = dataclasses.replace(spec, optimizer_options=options, evaluation_env=evaluation_env)
+
+    keys = common.keys
+    keys.update({"evaluation_config": evaluation_keys} if evaluation_keys else {})
+    keys["env"] = _env_key(settings["env"], adapter_config, common)
+    keys[native_key(PROFILE, "callbacks_class")] = dispatcher_class(spec)
+    if "env_config" in keys:
+        keys["env_config"] = copy.copy(keys["env_config"] or {})
+    stack.model.set_policies(common, policies)
+    if context.multi_agent:
+        keys["policy_mapping_fn"] = adapter_config.mapping
+    if keys.get("policies_to_train") and not callable(keys["policies_to_train"]):
+        keys["policies_to_train"] = list(keys["policies_to_train"])
+    if _has_no_action_to_scale(plan):
+        keys["normalize_actions"] = None  # not False, which a saved config would carry on
+    said = dict(plan.warnings)
+    for each in (common, in_evaluation, *by_policy.values()):
+        said.update(each.warnings)
+    config = rllib_config(context, keys, settings.get("native_options") or {})
+    if context.algorithm in MAIN_ALGORITHMS and settings["framework"] == "torch":
+        stack.config.add_mixins(config, context)
+    return Build(dataclasses.replace(plan, policies=policies, warnings=said), config)
+
+
+def rllib_config(context: BuildContext, keys: Settings, unchecked: Settings) -> RLlibConfig:
+    """The release's own config, on the context's stack, with these native keys set."""
+    config = algorithm_class(context.algorithm).get_default_config()
+    if isinstance(config, dict):
+        config = copy.deepcopy(config)
+        for key, value in keys.items():
+            (config["multiagent"] if key in MULTI_AGENT_KEYS else config)[key] = value
+        return {**config, **unchecked}
+    STACKS[context.stack].config.switch_on(config, context)
+    for key, value in keys.items():
+        setattr(config, key, value)
+    return config.update_from_dict(unchecked) if unchecked else config
+
+
+def _changes(common: NativeConfig, changed: NativeConfig, overrides: Settings) -> Settings:
+    """The native keys that these overrides state, or make differ."""
+    stated = set(map(common.context.key, overrides))
+    return {
+        key: value
+        for key, value in changed.keys.items()
+        if key in stated or key not in common.keys or not names.same(value, common.keys[key])
+    }
+
+
+def _with_adapter_settings(
+    config: TrainingAdapterConfig,
+    common: NativeConfig,
+    in_evaluation: NativeConfig,
+    evaluation: Settings,
+) -> TrainingAdapterConfig:
+    config = dataclasses.replace(config, **common.for_adapter)
+    differences = dict(in_evaluation.for_adapter) if evaluation else {}
+    if "horizon" in evaluation:
+        differences["max_steps"] = evaluation["horizon"]
+    if not differences:
+        return config
+    return dataclasses.replace(config, evaluation=dataclasses.replace(config, **differences))
+
+
+def _evaluation_keys(
+    common: NativeConfig,
+    changed: NativeConfig,
+    overrides: Settings,
+    adapter_config: TrainingAdapterConfig,
+) -> Settings:
+    context = common.context
+    for name, value in overrides.items():
+        if name in PLANNED_SETTINGS and name not in _MAY_DIFFER_IN_EVALUATION:
+            raise context.ignores(f"evaluation_config[{name!r}]", value)
+    keys = {**(context.default("evaluation_config") or {}), **_changes(common, changed, overrides)}
+    if "env" in overrides:
+        keys["env"] = _env_key(overrides["env"], adapter_config, common)
+    if "policy_mapping_fn" in overrides:
+        mapping = PolicyMapping(overrides["policy_mapping_fn"], adapter_config.mapping.policies)
+        keys["multiagent"] = {"policy_mapping_fn": mapping}
+    return keys
+
+
+def _env_key(
+    env: object, adapter_config: TrainingAdapterConfig, common: NativeConfig
+) -> type | str:
+    entry = entry_class(env, adapter_config)
+    if not common.given.get("remote_worker_envs"):
+        return entry
+    name = f"{entry.__name__}-{uuid.uuid4().hex[:8]}"  # RLlib would make a class an actor
+    tune.register_env(name, functools.partial(entry))
+    return name
+
+
+def _has_no_action_to_scale(plan: BuildPlan) -> bool:
+    """RLlib's walk over each action would then change nothing, at 8% of a quick env's step."""
+    is_stated = plan.settings.keys() & {"normalize_actions", "module_to_env_connector"}
+    kinds = {kind_of(x) for _, role, *both in plan.spaces() if role == "action" for x in both}
+    is_left_to_us = not (is_stated or plan.adapter_config.scripted_policies)
+    return is_left_to_us and kinds <= {"Discrete", "MultiDiscrete"}
+
+
+def paths_in(settings: Mapping[str, Any]) -> set[str]:
+    """Each entry of a dict that a second call adds to is a setting of its own."""
+    return {
+        path
+        for name, value in settings.items()
+        for path in (
+            [f"{name}.{key}" for key in value]
+            if name in table.MERGED and isinstance(value, dict)
+            else [name]
+        )
+    }
+
+
+def without(settings: Mapping[str, Any], paths: Iterable[str]) -> Settings:
+    rest = dict(settings)
+    for name, _, key in (path.partition(".") for path in paths):
+        whole = rest.pop(name, None)
+        entries = {k: v for k, v in (whole or {}).items() if k != key} if key else {}
+        if entries:
+            rest[name] = entries
+    return rest
+
+
+def overruled_by(stated: Collection[str]) -> set[str]:
+    """The inherited paths that would otherwise win over these."""
+    keys = [path.partition(".")[2] for path in stated if path.startswith("model_config.")]
+    keys += [table.OLDER_MODEL_KEYS[key] for key in keys if key in table.OLDER_MODEL_KEYS]
+    networks = {f"{network}.{key}" for network in table.SAC_NETWORKS for key in keys}
+    return networks | set(table.SAC_RATES if "lr" in stated else ())
+
+
+def left_behind(settings: Settings, inherited: Collection[str], context: BuildContext) -> set[str]:
+    """Those of the inherited paths that would be refused or warned of here."""
+    groups: dict[str, list[str]] = {}
+    for path in sorted(inherited):  # SAC's two networks may have to agree
+        name, _, key = path.partition(".")
+        groups.setdefault(f"networks.{key}" if name in table.SAC_NETWORKS else path, []).append(
+            path
+        )
+    left = set(inherited)
+    said = translate(without(settings, left), context).warnings
+    for paths in map(set, groups.values()):
+        if _passes(without(settings, left - paths), said, context, paths):
+            left -= paths
+    return left
+
+
+def _passes(
+    settings: Settings, said: dict[str, str], context: BuildContext, added: set[str]
+) -> bool:
+    try:
+        if translate(settings, context).warnings.keys() - said.keys():
+            return False
+    except RlshimError:
+        return False
+    if context.algorithm == "PPO" and "rollout_fragment_length" in added:
+        fragment, runners, envs, batch = (
+            settings.get(name, context.default(name))
+            for name in (
+                "rollout_fragment_length",
+                "num_env_runners",
+                "num_envs_per_env_runner",
+                "train_batch_size",
+            )
+        )
+        # Ray 1.x cut it to fit the batch, where later releases raise.
+        batch = settings.get("train_batch_size_per_learner") or batch
+        return fragment == "auto" or batch % (fragment * max(runners, 1) * envs) == 0
+    return True

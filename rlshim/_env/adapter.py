@@ -1,0 +1,234 @@
+"""What every adapter shares: it holds the user's env, and speaks the installed Ray's protocol."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, Callable
+
+import numpy as np
+
+from rlshim._checkpoints.descriptions import running_stat
+from rlshim._codecs.conversions import Codec
+from rlshim._codecs.observations import PackedCodec
+from rlshim._codecs.specs import SpaceMismatch, leaves_of
+from rlshim._env.adapter_config import AdapterConfig, EpisodeTotals
+from rlshim._env.autowrap.callers import find_runner
+from rlshim._env.env_apis import EnvApi
+from rlshim._helpers import Forwarding
+from rlshim._stacks.choice import RunnerHandle
+from rlshim._stacks.state import runner_state
+from rlshim._types import AgentID, AnyEnv, Array, ByAgent, Filter, Settings
+from rlshim.errors import DataLossWarning, EnvError
+
+
+class Adapter(Forwarding):
+    """The user's env is `.env`. Public attributes that the adapter lacks are read and set there."""
+
+    env: AnyEnv
+    _env_api: EnvApi
+    _skip_env_checking = True  # RLlib's checker rejects valid envs and plays illegal moves
+
+    def __init__(
+        self, env_api: EnvApi, adapter_config: AdapterConfig, handle: RunnerHandle | None
+    ) -> None:
+        vars(self)["env"] = env_api.env
+        self._adapter_config = adapter_config
+        self._totals = EpisodeTotals({})
+        self._runner_state = runner_state(handle and handle.runner)
+        self._handle = handle
+        for function in self._runner_state.kept_calls.values():
+            function(self.env)
+        self._next_seed: int | None = None
+        self._was_reset = self._is_building = False
+        self._warned: set[str] = set()
+        self._extras = Extras(self) if adapter_config.layouts else None
+        self._runners_seed: int | None = None
+        self._before_reset: Callable[[], None] | None = None
+
+    def _forwards(self, name: str) -> bool:
+        return super()._forwards(name) and name != "env"
+
+    def _forwarded(self, name: str) -> Any:
+        return getattr(self.env, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_") or name == "env" or hasattr(type(self), name):
+            super().__setattr__(name, value)
+        else:
+            setattr(self.env, name, value)
+
+    def __repr__(self) -> str:
+        return f"<rlshim adapter of {self.env!r}>"
+
+    __str__ = __repr__
+
+    @property
+    def episode_totals(self) -> EpisodeTotals:
+        return self._totals
+
+    def players(self, totals: EpisodeTotals) -> list[Any]:
+        """The agents that took part in that episode."""
+        return list(totals.acted)
+
+    def before_next_reset(self, function: Callable[[], None]) -> None:
+        """Some vector envs reset an env before the env runner has heard of the episode's end."""
+        self._before_reset = function
+
+    @property
+    def metadata(self) -> Settings:
+        return dict(getattr(self.env, "metadata", None) or {})
+
+    @property
+    def render_mode(self) -> Any:
+        return getattr(self.env, "render_mode", None)
+
+    def render(self, *args: Any, **kwargs: object) -> Any:
+        return self.env.render(*args, **kwargs)
+
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()
+
+    def seed(self, seed: int | None = None) -> list[int | None]:
+        """How RLlib seeds before gymnasium. The seed belongs to the next reset only."""
+        self._next_seed = seed
+        return [seed]
+
+    @property
+    def pending_seed(self) -> int | None:
+        return self._next_seed
+
+    def seed_for_reset(self, seed: int | None) -> int | None:
+        """RLlib's own seeds may be missing, equal for two envs, or the same in each evaluation."""
+        if self._before_reset:
+            waiting, self._before_reset = self._before_reset, None
+            waiting()
+        self._warn_of_unexpected_mask()
+        if seed is None:
+            seed = self._next_seed
+        if not self._was_reset:
+            self._handle = self._handle or find_runner()
+            self._runner_state = runner_state(self._handle and self._handle.runner)
+            own = self._handle.next_seed() if self._handle else None
+            if own is not None:
+                self._runners_seed, seed, self._is_building = seed, own, True
+        elif self._is_building and self._totals.is_over is None and self._runners_seed is None:
+            self._runners_seed, seed = seed, None  # some releases try a reset before they seed
+        elif seed == self._runners_seed:
+            seed = None
+        self._is_building &= self._totals.is_over is None
+        self._next_seed, self._was_reset = None, True
+        return seed
+
+    def _warn_of_unexpected_mask(self) -> None:
+        key, infos = self._adapter_config.unexpected_mask_key, self._totals.infos.values()
+        if key and any(isinstance(info, dict) and key in info for info in infos):
+            self._warn(
+                "unexpected mask",
+                f"{self._env_api.name} gives {key!r} in its infos, but not at reset, so training does "
+                f"not obey it. Say environment(action_mask_key={key!r}), or None to ignore it.",
+            )
+
+    def _warn(self, kind: str, message: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            if self._adapter_config.keeps_totals and self._handle and self._handle.worker_index:
+                self._runner_state.stats.warnings[kind] = message
+            else:
+                warnings.warn(DataLossWarning(message, kind), stacklevel=3)
+
+    def _clipped(self, reward: float) -> float:
+        limit = self._adapter_config.clip_rewards
+        if limit is True:
+            return float((reward > 0) - (reward < 0))
+        return float(min(max(reward, -limit), limit))
+
+    def _mismatch(self, mismatch: SpaceMismatch, role: str, where: str) -> EnvError:
+        fix = (
+            "Check the policy's action space; NaN means that training has diverged"
+            if role == "action"
+            else "Correct the env or its space; rlshim.check_env lists every such fault"
+        )
+        return EnvError(
+            f"{where} of {self._env_api.name}: {role}{mismatch.path} should have "
+            f"{mismatch.expected}, but has {mismatch.found}. {fix}."
+        )
+
+
+def flat_state(state: Any) -> Any:
+    return np.concatenate([np.ravel(leaf) for leaf in leaves_of(state)]).astype(np.float32)
+
+
+class Extras:
+    """It is shown each step before the step's observations are encoded."""
+
+    def __init__(self, adapter: Any) -> None:
+        self._adapter = adapter
+        self._everyone: dict[AgentID, Codec] | None = None
+
+    def look_at(self, observations: ByAgent, infos: ByAgent) -> None:
+        self._observations, self._infos = observations, infos
+        self._state: Any = None
+        self.without_actions: set[AgentID] = set()  # their masks allow nothing
+
+    def complete(
+        self, agent: AgentID, codec: PackedCodec, observation: Any, encoded: Array, step: int
+    ) -> None:
+        layout = codec.layout
+        try:
+            if layout.choices and not codec.add_mask(encoded, observation, self._infos.get(agent)):
+                self.without_actions.add(agent)
+        except SpaceMismatch as mismatch:
+            raise self.error(
+                agent, step, f"should have {mismatch.expected}, but has {mismatch.found}"
+            ) from None
+        if layout.state:
+            if self._state is None:
+                self._state = (
+                    flat_state(self._adapter.env.state())
+                    if layout.state_is_envs
+                    else self._of_everyone()
+                )
+            if self._state.size != layout.state:
+                raise EnvError(
+                    f"Step {step} of {self._adapter._env_api.name}: state() has {self._state.size} "
+                    f"entries, and had {layout.state} at first. Keep its size fixed."
+                )
+            encoded[layout.core : layout.core + layout.state] = self._state
+        handle = self._adapter._handle
+        if self._adapter._adapter_config.is_filtered and handle:
+            vector = encoded if isinstance(encoded, np.ndarray) else codec.flat.convert(observation)
+            for each in handle.stack.runner.filters_of_shape(handle.runner, vector.shape):
+                keep_signs(each, vector, codec.flags)
+
+    def error(self, agent: AgentID, step: int, fault: str) -> EnvError:
+        return EnvError(
+            f"Agent {agent!r}, step {step} of {self._adapter._env_api.name}: its action mask {fault}. "
+            "Correct the env, or turn masks off with environment(action_mask_key=None)."
+        )
+
+    def _of_everyone(self) -> Any:
+        if self._everyone is None:
+            self._everyone = self._adapter.flat_codecs()
+        seen = self._observations
+        return np.concatenate(
+            [
+                np.zeros(codec.space.shape, np.float32)
+                if seen.get(agent) is None
+                else codec.convert(seen[agent])
+                for agent, codec in self._everyone.items()
+            ]
+        )
+
+
+def keep_signs(
+    observation_filter: Filter, vector: Array, flags: Any, *, updates: bool = True
+) -> None:
+    """A filter subtracts the mean, so a 1 stays positive once the filter has seen a 0 there."""
+    stat, (count, mean, _) = running_stat(observation_filter)
+    means = np.ravel(getattr(stat, mean))
+    is_new = updates and not getattr(stat, count)
+    if flags.size and (is_new or (means[flags[flags < len(means)]] >= 1).any()):
+        zeroed = vector.copy()
+        zeroed[flags] = 0
+        observation_filter(zeroed)

@@ -1,0 +1,63 @@
+"""Who calls: RLlib, gym, the user or rlshim, and under which env runner."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from types import FrameType
+from typing import Callable, Iterator
+
+from rlshim._codecs.backports import gym
+from rlshim._releases.rllib_names import RUNNER_MODULES, TRAINABLE_LOCALS
+from rlshim._stacks.choice import RunnerHandle
+
+RLLIB, RLSHIM, USER = "rllib", "rlshim", "user"
+BETWEEN = "between"  # gym's wrappers and vector envs, which pass a call on
+_STACK_OF_MODULE = {module: name for name, modules in RUNNER_MODULES.items() for module in modules}
+
+
+@functools.lru_cache(maxsize=None)
+def owner_of_module(module: str) -> str:
+    if module.startswith("ray.rllib.examples"):  # those are envs, like the user's
+        return USER
+    owners = {"ray": RLLIB, "rlshim": RLSHIM, gym.__name__: BETWEEN, "multiprocessing": BETWEEN}
+    return owners.get(module.partition(".")[0], USER)
+
+
+def owner_of(frame: FrameType) -> str:
+    return owner_of_module(frame.f_globals.get("__name__") or "")
+
+
+def rllib_reads(caller: FrameType) -> bool:
+    """Whether it is RLlib that reads an attribute, itself or through gym's forwarding."""
+    return next((x for x in map(owner_of, frames_from(caller)) if x != BETWEEN), RLLIB) == RLLIB
+
+
+def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
+    """This frame, then its callers."""
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def find_runner(start: FrameType | None = None) -> RunnerHandle | None:
+    """The nearest among the callers. RLlib tells an env neither its API stack nor, often, the seed."""
+    for frame in frames_from(start or sys._getframe(1)):
+        stack_name = _STACK_OF_MODULE.get(frame.f_globals.get("__name__", ""))
+        if stack_name and "self" in frame.f_locals:
+            return RunnerHandle(stack_name, frame.f_locals["self"])
+    return None
+
+
+def is_read_by_plain_rllib(is_plain: Callable[[object], bool]) -> bool:
+    """Whether the caller's caller is Tune or an algorithm, about to run a class that `is_plain`."""
+    for frame in frames_from(sys._getframe(3)):
+        module = frame.f_globals.get("__name__") or ""
+        if module.startswith("ray.tune"):
+            for trainable in filter(None, map(frame.f_locals.get, TRAINABLE_LOCALS)):
+                return is_plain(trainable)
+        elif module.startswith("ray.rllib") and frame.f_code.co_name == "__init__":
+            return is_plain(type(frame.f_locals.get("self")))
+        elif owner_of(frame) == RLSHIM:
+            return False
+    return False

@@ -1,0 +1,257 @@
+"""An env's agents and spaces: read in whichever way it declares them, and kept without the env."""
+
+from __future__ import annotations
+
+import contextvars
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Callable, Hashable, Iterable, Iterator
+
+from rlshim._codecs.backports import gym
+from rlshim._codecs.gym_spaces import convert, fingerprint
+from rlshim._codecs.specs import ROLES, kind_of, parts_of
+from rlshim._env.env_apis import ONLY_AGENT
+from rlshim._stored import stored
+from rlshim._types import ALL, AgentID, AnyEnv, Settings, Space
+from rlshim.errors import EnvError, SpaceError
+
+MOST_SPACES = 32  # that are remembered besides those of the declared agents
+# While it is set, the algorithms that rlshim's configs build make no env.
+makes_no_env = contextvars.ContextVar("makes_no_env", default=False)
+
+
+class WrittenForRlshim:
+    """Marks the instances of `rlshim.Env` and `rlshim.MultiAgentEnv`."""
+
+
+def layers_of(env: AnyEnv) -> list[Any]:
+    """The env's gym wrappers, the outermost first, and then the env."""
+    layers = [env]
+    while isinstance(env, gym.Wrapper) and not isinstance(env, WrittenForRlshim):
+        env = getattr(env, "env", None)  # it has none early in its constructor
+        layers.append(env)
+    return layers
+
+
+class Derived:
+    """A default worked out from the env's other declarations. Assigning replaces it."""
+
+    def __init__(self, derive: Callable[[Any], Any], *, keep: bool = False) -> None:
+        self._derive = derive
+        self._keep = keep  # for containers that an env may change in place
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, env: AnyEnv, owner: type | None = None) -> Any:
+        if env is None:
+            return self
+        value = _forwarded(env, self._name)
+        if value is not None:
+            return value
+        value = self._derive(env)
+        if self._keep:
+            env.__dict__[self._name] = value
+        return value
+
+
+def _forwarded(env: AnyEnv, name: str) -> Any:
+    """What a wrapper's `__getattr__` would give if no default stood in its way."""
+    try:
+        return type(env).__getattr__(env, name)
+    except AttributeError:
+        return None
+
+
+def declared(env: AnyEnv, name: str) -> Any:
+    """An attribute that the env's author provided, or None."""
+    if isinstance(getattr(type(env), name, None), Derived) and name not in vars(env):
+        return _forwarded(env, name)
+    value = getattr(env, name, None)
+    inner = getattr(env, "unwrapped", env)
+    return declared(inner, name) if value is None and inner is not env else value
+
+
+def own_method(env: AnyEnv, name: str) -> Any:
+    """A method that the env's author wrote, or None if it only inherits a library's default."""
+    method = getattr(env, name, None)
+    module = getattr(method, "__module__", None) or ""
+    is_default = module in ("ray.rllib.env.multi_agent_env", "gym.core", "gymnasium.core")
+    return (
+        method if callable(method) and not (is_default or module == f"{__package__}.base") else None
+    )
+
+
+def in_order(agents: Iterable[AgentID]) -> list[AgentID]:
+    """Lists keep their order. Sets are sorted, since theirs differs between processes."""
+    if isinstance(agents, (set, frozenset)):
+        agents = sorted(
+            agents, key=lambda a: (type(a).__name__, a if isinstance(a, (int, str)) else repr(a))
+        )
+    return [agent for agent in agents if agent != ALL]
+
+
+def id_lists(env: AnyEnv) -> Iterator[list[AgentID]]:
+    """Each list of ids that the env declares, the most complete kind first."""
+    for name in ("possible_agents", "_agent_ids", "observation_spaces", "action_spaces", "agents"):
+        value = declared(env, name)
+        if name.endswith("spaces"):
+            value = parts_of(value)
+        if isinstance(value, Iterable) and not isinstance(value, str):
+            agents = in_order(value)
+            # Old envs keep their agent objects, not their ids, in a list named `agents`.
+            if agents and (name != "agents" or all(map(_looks_like_id, agents))):
+                yield agents
+    getter = own_method(env, "get_agent_ids")
+    if getter and not vars(env).get("_rlshim_reading_ids"):
+        env.__dict__["_rlshim_reading_ids"] = True  # the override may call the base class
+        try:
+            agents = in_order(getter())
+        finally:
+            del env.__dict__["_rlshim_reading_ids"]
+        if agents:
+            yield agents
+
+
+def _looks_like_id(agent: object) -> bool:
+    return isinstance(agent, (str, tuple)) or hasattr(agent, "__index__")
+
+
+def likely_agents(env: AnyEnv) -> list[AgentID]:
+    """The env's agents, as far as can be told without resetting it."""
+    for agents in id_lists(env):
+        return agents
+    observations, actions = (parts_of(declared(env, f"{role}_space")) for role in ROLES)
+    if observations and actions and set(observations) == set(actions):
+        return list(observations)
+    return []
+
+
+def declared_space(env: AnyEnv, role: str, agent: AgentID, *, may_be_keyed: bool = True) -> Space:
+    """One agent's space by the env's attributes, or None. `role` is one of ROLES."""
+    single = declared(env, f"{role}_space")
+    if callable(single) and kind_of(single) is None:  # PettingZoo's spelling
+        return single(agent)
+    plural = parts_of(declared(env, f"{role}_spaces"))
+    if plural and agent in plural:
+        return plural[agent]
+    parts = parts_of(single)
+    return parts[agent] if may_be_keyed and parts and agent in parts else single
+
+
+def shows_whole_dict(parts: Mapping[Any, Any], observations: Mapping[AgentID, Any]) -> bool:
+    """Whether agents observe this whole Dict space, although its keys are their ids."""
+    for agent, observation in observations.items():
+        part = parts_of(parts.get(agent))
+        is_whole = isinstance(observation, Mapping) and set(observation) == set(parts)
+        return is_whole and (part is None or set(part) != set(parts))
+    return False
+
+
+class AgentSpaces:
+    """`first_observations` resets the env. It is called only if the declarations leave doubt."""
+
+    def __init__(
+        self, env: AnyEnv, first_observations: Callable[[], Mapping[AgentID, Any]]
+    ) -> None:
+        self._env = env
+        self._converted: dict[Hashable, Any] = {}  # by fingerprint
+        self._latest: dict[str, tuple[Any, Any]] = {}  # by role: the env's space, and ours
+        agents = self._declared_agents()
+        self.declares_agents = bool(agents)
+        seen: Mapping[AgentID, Any] = {}
+        if not agents or self._dict_with_keys("observation", agents):
+            seen = first_observations()
+            agents = self._declared_agents() or list(seen)  # some envs declare in reset()
+        self._keyed = dict.fromkeys(ROLES, False)
+        for role in ROLES:
+            parts = self._dict_with_keys(role, agents)
+            if parts and not (role == "observation" and shows_whole_dict(parts, seen)):
+                self._keyed[role] = self.declares_agents = True
+                agents += parts
+        self.agents = self.everyone = list(
+            dict.fromkeys(agents)
+        )  # an adapter drops scripted `agents`
+        self.declared = frozenset(self.agents)
+        self.complete = frozenset(in_order(declared(env, "possible_agents") or ()))
+
+    def space(self, role: str, agent: AgentID) -> Space:
+        """The agent's space in this Ray's library, or None if the env gives it none."""
+        getter = own_method(self._env, f"get_{role}_space")
+        if getter:
+            space = getter(agent)
+        else:
+            space = declared_space(self._env, role, agent, may_be_keyed=self._keyed[role])
+            if self._keyed[role] and space is declared(self._env, f"{role}_space"):
+                return None
+        if space is None:
+            return None
+        if self._latest.get(role, (None,))[0] is not space:
+            self._latest[role] = (
+                space,
+                self._shared(convert(space, f"The {role} space of {agent!r}")),
+            )
+        return self._latest[role][1]
+
+    def _shared(self, space: Space) -> Any:
+        """Agents with equal spaces get the same object, also if the env builds one for each."""
+        if len(self._converted) > 2 * len(self.declared) + MOST_SPACES:
+            self._converted.clear()
+        return self._converted.setdefault(fingerprint(space), space)
+
+    def _declared_agents(self) -> list[AgentID]:
+        return [agent for agents in id_lists(self._env) for agent in agents]
+
+    def _dict_with_keys(self, role: str, agents: list[AgentID]) -> Mapping[Any, Any] | None:
+        if declared(self._env, f"{role}_spaces") or own_method(self._env, f"get_{role}_space"):
+            return None
+        parts = parts_of(declared(self._env, f"{role}_space"))
+        return parts if parts and all(agent in parts for agent in agents) else None
+
+
+@stored
+class SpacesOnlyEnv:
+    """It can be reset, as some env runners do when they are built, and cannot be played."""
+
+    def __init__(self, description: Settings) -> None:
+        """It holds attributes, under the names that an env declares them by."""
+        vars(self).update(description)
+
+    def reset(self) -> Any:
+        own = vars(self)
+        if "possible_agents" not in own:
+            return own["observation_space"].sample(), {}
+        agents = own["possible_agents"]
+        spaces = own.get("observation_spaces") or dict.fromkeys(agents, own["observation_space"])
+        return {agent: spaces[agent].sample() for agent in agents}, {}
+
+    def step(self, action: Any) -> Any:
+        raise EnvError(
+            "This process has no env, only its spaces. To sample, give the config an env, and set "
+            "num_env_runners, and evaluation_num_env_runners if you evaluate."
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvInfo:
+    multi_agent: bool
+    spaces: dict[AgentID, dict[str, Space]]  # by agent, then by role
+    flattens: Mapping[str, bool]  # by role, as `adapt` was told
+    declares_agents: bool
+    all_start: bool  # every agent acts in the first step
+    info_keys: set[str]  # of the first step
+    state_size: int | None
+    is_elsewhere: bool  # the main process has no env
+
+    def space(self, role: str, agent: AgentID) -> Space:
+        if isinstance(self.spaces[agent][role], SpaceError):
+            raise self.spaces[agent][role]
+        return self.spaces[agent][role]
+
+    def description(self) -> Settings:
+        if not self.multi_agent:
+            return {f"{role}_space": self.space(role, ONLY_AGENT) for role in ROLES}
+        by_role = {
+            f"{r}_spaces": {agent: self.space(r, agent) for agent in self.spaces} for r in ROLES
+        }
+        return {**by_role, "possible_agents": list(self.spaces)}

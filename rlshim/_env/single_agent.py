@@ -1,0 +1,117 @@
+"""The single-agent env that RLlib sees."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
+
+from rlshim._codecs.backports import gym
+from rlshim._codecs.conversions import Codec
+from rlshim._codecs.gym_spaces import convert
+from rlshim._codecs.observations import PackedCodec
+from rlshim._codecs.specs import ROLES, SpaceMismatch
+from rlshim._env.adapter import Adapter
+from rlshim._env.adapter_config import AdapterConfig, EpisodeTotals
+from rlshim._env.buffer import as_reward
+from rlshim._env.declarations import declared
+from rlshim._env.env_apis import FIVE_VALUES, ONLY_AGENT, SingleAgentApi, four_values_of_one
+from rlshim._stacks.choice import RunnerHandle
+from rlshim._types import AgentID, ByAgent, Space
+from rlshim.errors import EnvError
+
+
+class SingleAgentAdapter(Adapter, gym.Env):
+    _env_api: SingleAgentApi
+
+    def __init__(
+        self, env_api: SingleAgentApi, adapter_config: AdapterConfig, handle: RunnerHandle | None
+    ) -> None:
+        Adapter.__init__(self, env_api, adapter_config, handle)
+        self._env_api = env_api
+        self._observations, self._actions = (self._make_codec(role) for role in ROLES)
+        self._steps = 0
+        self.spec = getattr(self.env, "spec", None)  # RLlib recognises Atari games by it
+
+    @property
+    def observation_space(self) -> Space:
+        return self._observations.space
+
+    @property
+    def action_space(self) -> Space:
+        return self._actions.space
+
+    def own_space(self, role: str, agent: AgentID = None) -> Space:
+        space = declared(self.env, f"{role}_space")
+        if space is None:
+            raise EnvError(
+                f"{self._env_api.name} has no {role}_space. Assign one in its constructor."
+            )
+        return convert(space, f"The {role} space")
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        observation, info = self._env_api.reset(self.seed_for_reset(seed), options)
+        self._steps, self._totals = 0, EpisodeTotals({ONLY_AGENT: info})
+        observation = self._show(observation, info)
+        self._check_mask()
+        return (observation, info) if FIVE_VALUES else observation
+
+    def step(self, action: Any) -> Any:
+        self._steps += 1
+        action = self._translate(self._actions.convert, action, "action")
+        observation, reward, terminated, truncated, info = self._env_api.step(action)
+        reward = self._translate(as_reward, reward, "reward")
+        ends_unseen = observation is None and (terminated or truncated)
+        observation = self._shown if ends_unseen else self._show(observation, info)
+        self._totals.add((ONLY_AGENT,), {ONLY_AGENT: reward}, {ONLY_AGENT: info})
+        truncated = (truncated or self._steps == self._adapter_config.max_steps) and not terminated
+        self._totals.is_over = terminated or truncated
+        self._runner_state.stats.steps += 1
+        self._check_mask()
+        if self._adapter_config.clip_rewards:
+            reward = self._clipped(reward)
+        if self._adapter_config.render_env:
+            self.render()
+        step = observation, reward, terminated, truncated, info
+        return step if FIVE_VALUES else four_values_of_one(step)
+
+    def first_step(self) -> tuple[ByAgent, ByAgent]:
+        """Observation and info, as the env gives them. Resets the env."""
+        observation, info = self._env_api.reset()
+        return {ONLY_AGENT: observation}, {ONLY_AGENT: info}
+
+    def _show(self, observation: Any, info: object) -> Any:
+        codec = self._observations
+        self._shown = self._translate(codec.convert, observation, "observation")
+        if self._extras and isinstance(codec, PackedCodec):
+            self._extras.look_at({}, {ONLY_AGENT: info})
+            self._extras.complete(ONLY_AGENT, codec, observation, self._shown, self._steps)
+        return self._shown
+
+    def _check_mask(self) -> None:
+        if self._extras and self._extras.without_actions and not self._totals.is_over:
+            raise self._extras.error(
+                ONLY_AGENT, self._steps, "allows nothing, though it is asked to act"
+            )
+
+    def _make_codec(self, role: str) -> Codec:
+        return self._adapter_config.codec(
+            role, self.own_space(role), self._adapter_config.group_of(ONLY_AGENT)
+        )
+
+    def _translate(self, translate: Any, value: object, role: str) -> Any:
+        try:
+            return translate(value)
+        except SpaceMismatch as mismatch:
+            error = self._mismatch(mismatch, role, f"Step {self._steps}")
+            if isinstance(getattr(self.env, "unwrapped", None), RLlibMultiAgentEnv):
+                error = EnvError(
+                    f"{error} This env runner takes any gym wrapper for a single-agent env. If it has "
+                    "several agents, register it with rlshim.register_env."
+                )
+            elif role == "reward" and hasattr(value, "__len__"):
+                error = EnvError(
+                    f"{error} If that is one reward for each agent, say so: give RLlib "
+                    "`lambda config: rlshim.adapt(YourEnv(), multi_agent=True)`."
+                )
+            raise error from None

@@ -1,0 +1,86 @@
+"""Small tools that several packages need."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import functools
+import inspect
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, MutableMapping
+
+from rlshim._types import Settings
+
+
+class Parameters:
+    """Those of a function, or of a class's constructor."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        every = list(inspect.signature(_constructor(function)).parameters.values())
+        self.positional = [p for p in every if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        self.keyword_only = [p.name for p in every if p.kind == p.KEYWORD_ONLY]
+        by_either = [p.name for p in self.positional if p.kind != p.POSITIONAL_ONLY]
+        self.names = [*by_either, *self.keyword_only]
+        self.takes_any_positional = any(p.kind == p.VAR_POSITIONAL for p in every)
+        self.takes_any_keyword = any(p.kind == p.VAR_KEYWORD for p in every)
+        named = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        self.required = [p.name for p in named if p.default is p.empty]
+
+    def accepted(self, keywords: Mapping[str, Any]) -> Settings:
+        if self.takes_any_keyword:
+            return dict(keywords)
+        return {name: keywords[name] for name in self.names if name in keywords}
+
+
+def _constructor(function: Any) -> Callable[..., object]:
+    if isinstance(function, type):
+        initialise = function.__init__  # type: ignore[misc]
+        if initialise is not object.__init__:  # some Pythons would read the signature of __new__
+            return functools.partial(initialise, None)
+        if function.__new__.__module__ == "typing":  # Python 3.8's Generic only seems to take any
+            return lambda: None
+    return function
+
+
+def did_you_mean(
+    given: object, known: Iterable[str], shown_as: Mapping[str, str] | None = None
+) -> str:
+    """A sentence with a leading space, or nothing if no name is near.
+
+    `shown_as` leads from a spelling to the name that is suggested for it.
+    """
+    by_lower_case = {name.lower(): (shown_as or {}).get(name, name) for name in known}
+    nearest = difflib.get_close_matches(str(given).lower(), by_lower_case, n=1, cutoff=0.7)
+    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+
+
+class Forwarding:
+    def _forwarded(self, name: str) -> Any:
+        raise NotImplementedError
+
+    def _forwards(self, name: str) -> bool:
+        """Private names are also asked for while an object is unpickled, and still empty."""
+        return not name.startswith("_")
+
+    if not TYPE_CHECKING:  # or an editor would accept any misspelt name
+
+        def __getattr__(self, name: str) -> Any:
+            if hasattr(type(self), name):  # a property failed: let its own error through
+                return object.__getattribute__(self, name)
+            if not self._forwards(name):
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            return self._forwarded(name)
+
+
+@contextlib.contextmanager
+def replaced(entries: MutableMapping[str, Any], /, **changes: Any) -> Iterator[None]:
+    before = {key: entries[key] for key in changes if key in entries}
+    for key, value in changes.items():
+        entries[key] = value  # not update(), which passes a SampleBatch's cache by
+    try:
+        yield
+    finally:
+        for key in changes:
+            if key in before:
+                entries[key] = before[key]
+            else:
+                del entries[key]

@@ -1,0 +1,1 @@
+"""`Actor` and `evaluate`, on a live algorithm or on a weights file."""

@@ -1,0 +1,187 @@
+"""One policy of a built algorithm, or of a checkpoint, between the env's values and RLlib's."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ray.rllib.env.env_context import EnvContext
+from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
+
+from rlshim._algorithm.spec import adapter_config_of, template_of
+from rlshim._checkpoints.snapshot import Filters
+from rlshim._codecs.conversions import Codec
+from rlshim._codecs.gym_spaces import convert
+from rlshim._codecs.observations import PackedCodec, plain_codec
+from rlshim._codecs.specs import ROLES, SpaceMismatch, kind_of
+from rlshim._env.adapt import adapt
+from rlshim._env.adapter import keep_signs
+from rlshim._env.single_agent import SingleAgentAdapter
+from rlshim._inference.models import mask_for
+from rlshim._inference.stored_policy import wrong_action, wrong_observation
+from rlshim._learning.filter import ObservationFilter
+from rlshim._policies.encoding import TrainingAdapterConfig
+from rlshim._policies.mapping import mapping_of
+from rlshim._stacks.choice import stack_of
+from rlshim._stacks.interface import Inference, Stack
+from rlshim._stacks.runners import local_runner
+from rlshim._types import AgentID, Algorithm, Array, Memory, RLlibConfig
+from rlshim.errors import ConfigError
+
+
+class Detached(NamedTuple):
+    """What an `Actor` needs beside a policy that was loaded alone. It is kept on that policy."""
+
+    policy_id: str
+    stack: Stack
+    config: RLlibConfig  # the algorithm's, or None
+    adapter_config: TrainingAdapterConfig | None
+    template: str
+    filters: Filters
+    normalize_actions: bool
+
+
+class LivePolicy:
+    def __init__(self, algo: Algorithm, policy_id: str | None) -> None:
+        self.mask_key: str | None = None
+        self.remembers, self._scripted_policy = False, None
+        if not hasattr(algo, "train") or not hasattr(algo, "iteration"):
+            self._detach(algo)
+            return
+        stack, adapter_config = stack_of(algo), adapter_config_of(algo)
+        scripted_policies, policies = (
+            adapter_config.scripted_policies if adapter_config else {},
+            stack.learner.policy_ids(algo),
+        )
+        if policy_id is None and len(policies) == 1:
+            (policy_id,) = policies
+        if policy_id is None or policy_id not in (*policies, *scripted_policies):
+            raise ConfigError(
+                f"The algorithm has no policy {policy_id!r}. Pass one of {[*policies, *scripted_policies]}."
+            )
+        self.policy_id, self._scripted_policy = policy_id, scripted_policies.get(policy_id)
+        if self._scripted_policy:
+            return
+        self.inference = stack.learner.inference(algo, policy_id)
+        template = template_of(algo, policy_id)
+        codecs = _configured_codecs(adapter_config, template) or _codecs_from_env(
+            algo, self.inference, policy_id
+        )
+        self._settle(*codecs, algo.config["normalize_actions"])
+
+    def _detach(self, policy: Any) -> None:
+        beside = getattr(policy, "rlshim_detached", None)
+        if not isinstance(beside, Detached):
+            raise ConfigError(
+                f"Actor got {policy!r:.80}. Pass a built algorithm, or what "
+                "rlshim.from_checkpoint(path, policy_id) returns; for a weights file, use Actor.load."
+            )
+        self.policy_id = beside.policy_id
+        filters = {agent: ObservationFilter(statistics) for agent, statistics in beside.filters}
+        self.inference = beside.stack.checkpoint.detached_inference(policy, beside.config, filters)
+        codecs = _configured_codecs(beside.adapter_config, beside.template) or _plain_codecs(
+            self.inference
+        )
+        self._settle(*codecs, beside.normalize_actions)
+
+    def _settle(self, observations: Codec, actions: Codec, normalizes: bool) -> None:
+        self.observations, self.actions = observations, actions
+        self._packed = observations if isinstance(observations, PackedCodec) else None
+        self.layout = self._packed.layout if self._packed else None
+        if self.layout and self.layout.mask_is_in_info:
+            self.mask_key = self.layout.mask_key
+        space, self.remembers = self.inference.action_space, self.inference.remembers
+        self.unsquashes = normalizes and kind_of(space) not in ("Discrete", "MultiDiscrete")
+        self._bounds = get_base_struct_from_space(space)
+
+    def act(
+        self,
+        rows: list[Any],
+        agents: list[AgentID],
+        memories: list[Memory],
+        masks: list[Any],
+        explore: bool,
+    ) -> Any:
+        if self._scripted_policy:
+            return [self._scripted_policy(row) for row in rows]
+        try:
+            encoded = [self.observations.convert(row) for row in rows]
+        except SpaceMismatch as mismatch:
+            raise wrong_observation(self.policy_id, mismatch) from None
+        if self._packed or any(mask is not None for mask in masks):
+            for parts in zip(encoded, rows, masks):
+                self._add_mask(*parts)
+        actions = self.inference.decide(encoded, agents, memories, explore)
+        if self.unsquashes:
+            actions = [_unsquash(action, self._bounds) for action in actions]
+        try:
+            return [self.actions.convert(action) for action in actions]
+        except SpaceMismatch as mismatch:
+            raise wrong_action(self.policy_id, mismatch) from None
+
+    def _add_mask(self, encoded: Array, observation: Any, given: object) -> None:
+        mask, codec = mask_for(self.policy_id, self.layout, observation, given), self._packed
+        assert codec is not None
+        if mask is not None and codec.layout.appended_mask:
+            encoded[codec.layout.mask] = mask
+        for each in self.inference.filters().values():
+            vector = encoded if hasattr(encoded, "shape") else codec.flat.convert(observation)
+            keep_signs(each, vector, codec.flags, updates=False)
+
+
+def _configured_codecs(
+    config: TrainingAdapterConfig | None, template: str | None
+) -> tuple[Codec, Codec] | None:
+    return (
+        config.codecs_of(template)
+        if config and template and template in config.own_spaces
+        else None
+    )
+
+
+def _plain_codecs(inference: Inference) -> tuple[Codec, Codec]:
+    spaces = convert(inference.observation_space), convert(inference.action_space)
+    return plain_codec(spaces[0]), plain_codec(spaces[1], action=True)
+
+
+def _unsquash(action: Any, spaces: Any) -> Any:
+    if isinstance(spaces, dict):
+        return {key: _unsquash(action[key], part) for key, part in spaces.items()}
+    if isinstance(spaces, tuple):
+        return tuple(map(_unsquash, action, spaces))
+    if kind_of(spaces) != "Box" or spaces.dtype.kind != "f" or not spaces.is_bounded():
+        return action
+    return spaces.low + (action + 1.0) * (spaces.high - spaces.low) / 2.0  # the codec clips
+
+
+def _codecs_from_env(algo: Algorithm, inference: Inference, policy_id: str) -> tuple[Codec, Codec]:
+    """For RLlib's own config: the codecs of an agent whose encoded spaces are the policy's."""
+    stack, config = stack_of(algo), algo.config
+    wanted = [convert(inference.observation_space), convert(inference.action_space)]
+    envs = stack.runner.envs_of(local_runner(algo))
+    env = envs[0] if envs else algo.env_creator(EnvContext(config["env_config"], worker_index=0))
+    try:
+        adapter: Any = env is not None and adapt(env)
+        agents = (
+            [None]
+            if isinstance(adapter, SingleAgentAdapter)
+            else adapter and adapter.possible_agents
+        )
+        found: dict[Any, list[Codec]] = {}
+        for agent in agents or ():
+            spaces = [adapter.own_space(role, agent) for role in ROLES]
+            codecs = [
+                adapter._adapter_config.codec(role, space, adapter._adapter_config.group_of(agent))
+                for role, space in zip(ROLES, spaces)
+            ]
+            if codecs[1].space == wanted[1]:
+                found[agent] = codecs
+    finally:
+        if not envs and hasattr(env, "close"):
+            env.close()
+    if len(found) > 1:  # they may still differ, as Discrete spaces do by `start`
+        served = mapping_of(algo)
+        found = {a: codecs for a, codecs in found.items() if served(a) == policy_id} or found
+    plain = _plain_codecs(inference)
+    own = next(iter(found.values()), plain)
+    # A wrapper of the user's may have changed the observations on their way to the policy.
+    return own[0] if own[0].space == wanted[0] else plain[0], own[1]

@@ -1,0 +1,246 @@
+"""The networks of a weights file, in NumPy or torch, and the way from their outputs to an action."""
+
+from __future__ import annotations
+
+import importlib
+import warnings
+from collections.abc import Mapping
+from importlib.util import find_spec
+from types import SimpleNamespace
+from typing import Any, Callable
+
+import numpy as np
+
+from rlshim._checkpoints.snapshot import BY_NAME, Snapshot, actor_names
+from rlshim._codecs.specs import (
+    CodecSpec,
+    Layout,
+    SpaceMismatch,
+    allows_an_action,
+    bounds_of,
+    flat_mask,
+    leaves_in,
+)
+from rlshim._helpers import Parameters
+from rlshim._types import Array, Batch, Json, Memory, Space
+from rlshim.errors import CheckpointError, ConfigError, RlshimWarning, SpaceError
+
+# By family, the runs of layers that lead to the outputs. The dueling value moves no choice.
+ACTING_RUNS = {
+    "actor_critic": ("actor", "logits"),
+    "q_network": ("trunk", "advantage"),
+    "soft_actor_critic": ("actor",),
+}
+_ACTIVATIONS: dict[str, Callable[[Any], Any] | None] = {
+    "linear": None,
+    "tanh": np.tanh,
+    "relu": lambda x: np.maximum(x, 0),
+    "leakyrelu": lambda x: np.maximum(x, 0.01 * x),
+    "elu": lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)),
+    "sigmoid": lambda x: (1 + np.tanh(x / 2)) / 2,
+    "silu": lambda x: x * (1 + np.tanh(x / 2)) / 2,
+}
+
+
+def acting_part(snapshot: Snapshot) -> Snapshot:
+    if snapshot.family != BY_NAME:
+        return snapshot
+    return snapshot.renamed(*actor_names(snapshot.tensors, snapshot.stack))
+
+
+class Mlp:
+    remembers = False
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        tensors, self._layers = snapshot.tensors, []
+        for run in ACTING_RUNS[snapshot.family]:
+            count = sum(name.startswith(f"{run}.") and name.endswith("weight") for name in tensors)
+            for layer in (f"{run}.{number}" for number in range(count)):
+                activation = snapshot.activations.get(
+                    layer, "linear" if run == "logits" and count == 1 else None
+                )
+                if activation not in _ACTIVATIONS:
+                    raise LookupError(f"the activation after {layer} is {activation or 'not told'}")
+                weight = np.ascontiguousarray(tensors[f"{layer}.weight"].T)
+                self._layers.append((weight, tensors[f"{layer}.bias"], _ACTIVATIONS[activation]))
+        self._log_std = tensors.get("log_std")
+
+    def __call__(self, x: Any, memories: object = None) -> Any:
+        """For one vector, or for rows of them."""
+        for weight, bias, activation in self._layers:
+            x = x.dot(weight)
+            x += bias
+            if activation:
+                x = activation(x)
+        if self._log_std is None:
+            return x
+        return np.concatenate([x, np.broadcast_to(self._log_std, x.shape)], -1)
+
+
+class TorchNetwork:
+    def __init__(self, snapshot: Snapshot, acting: Json, network: Callable[..., Any]) -> None:
+        import torch
+
+        from rlshim._models.network import NetworkRunner
+
+        told, layout = acting["network"], Layout(**acting["layout"])
+        offered = {"action_space": _space(told["action_space"]), "state_size": layout.state}
+        parameters = Parameters(network)
+        options = {name: offered[name] for name in parameters.names if name in offered}
+        options.update(told["config"])
+        missing = set(told["lost"]) - set(getattr(network, "keywords", ()))
+        if missing:
+            raise CheckpointError(
+                f"The file does not hold {sorted(missing)} of network_config. Pass "
+                f"network=functools.partial({told['name']}, ...) with that."
+            )
+        built = network(_space(acting["observation"]), told["num_outputs"], **options).eval()
+        try:
+            built.load_state_dict({name: torch.tensor(x) for name, x in snapshot.tensors.items()})
+        except RuntimeError as error:
+            raise CheckpointError(
+                f"The weights, of a {told['name']}, do not fit {type(built).__name__}: {error!s:.400} "
+                "Pass the class that was trained."
+            ) from None
+        self._runner = NetworkRunner(
+            built, leaves_in(acting["observation"]), layout._replace(state=0)
+        )
+        self.remembers = bool(self._runner.initial_state())
+
+    def __call__(self, rows: Batch, memories: list[Memory]) -> Any:
+        import torch
+
+        with torch.no_grad():
+            if not self.remembers:
+                return self._runner(torch.from_numpy(rows), [])[0].numpy()
+            states = [memory.get("state") or self._runner.initial_state() for memory in memories]
+            outputs, _, after = self._runner(
+                torch.from_numpy(rows)[:, None], list(map(torch.stack, zip(*states)))
+            )
+        for row, memory in enumerate(memories):
+            memory["state"] = [part[row] for part in after]
+        return outputs[:, 0].numpy()
+
+
+def _space(spec: CodecSpec) -> Space:
+    """gymnasium's if that is installed, and else an object with the same attributes."""
+    library: Any = importlib.import_module("gymnasium.spaces") if find_spec("gymnasium") else None
+    if "parts" in spec:
+        parts = {key: _space(part) for key, part in spec["parts"]}
+        if spec["kind"] == "dict":
+            return library.Dict(list(parts.items())) if library else _Dict(parts)
+        return library.Tuple(parts.values()) if library else _Tuple(parts.values())
+    shape = tuple(spec["shape"])
+    if "choices" in spec:
+        name, sizes = (
+            ("nvec", np.reshape(spec["choices"], shape)) if shape else ("n", spec["choices"][0])
+        )
+        if library:
+            return library.MultiDiscrete(sizes) if shape else library.Discrete(sizes)
+        return SimpleNamespace(shape=shape, dtype=np.dtype("int64"), **{name: sizes})
+    if spec.get("type") == "MultiBinary":
+        n = shape[0] if len(shape) == 1 else shape
+        return (
+            library.MultiBinary(n)
+            if library
+            else SimpleNamespace(shape=shape, n=n, dtype=np.dtype("int8"))
+        )
+    dtype = np.dtype(spec["dtype"])
+    low, high = bounds_of(spec, dtype)
+    return (
+        library.Box(low, high, dtype=dtype)
+        if library
+        else SimpleNamespace(shape=shape, low=low, high=high, dtype=dtype)
+    )
+
+
+class _Dict(dict):  # type: ignore[type-arg]
+    spaces = property(lambda self: self)
+
+
+class _Tuple(tuple):  # type: ignore[type-arg]
+    spaces = property(lambda self: self)
+
+
+class ActionHead:
+    """`emitted` has the form of an action spec, with its Dicts in the order of the outputs."""
+
+    def __init__(self, acting: Json, layout: Layout, seed: int | None) -> None:
+        self._acting, self._layout, self._seed = acting, layout, seed
+        self._chance: Any = None
+
+    def action(self, outputs: Array, mask: Array, explore: bool) -> Any:
+        if explore and self._chance is None:
+            self._chance = np.random.default_rng(self._seed)
+        if mask is not None:
+            if self._layout.enumerates:
+                first, *others = np.split(mask, np.cumsum(self._layout.choices)[:-1])
+                for part in others:
+                    first = np.outer(first, part).ravel()
+                mask = first
+            outputs = np.where(mask, outputs, -np.inf)
+        return self._take(self._acting["emitted"], outputs, explore)[0]
+
+    def _take(self, part: CodecSpec, outputs: Array, explore: bool) -> tuple[Any, Any]:
+        """The action of this part, and the outputs that are left."""
+        if "parts" in part:
+            actions = {}
+            for key, each in part["parts"]:
+                actions[key], outputs = self._take(each, outputs, explore)
+            return actions, outputs
+        if part["kind"] == "choices":
+            picks = []
+            for count in part["choices"]:
+                picks.append(self._choose(outputs[:count], explore))
+                outputs = outputs[count:]
+            return np.array(picks) if part["shape"] else picks[0], outputs
+        size = len(part["low"])
+        value = outputs[:size]
+        if explore:
+            value = value + np.exp(
+                np.clip(outputs[size : 2 * size], -20, 20)
+            ) * self._chance.normal(size=size)
+        if self._acting["squashes"] == "always" or (explore and self._acting["squashes"]):
+            value = np.tanh(value)
+        low, high = np.array(part["low"], float), np.array(part["high"], float)
+        if self._acting["unsquashes"] and np.isfinite([low, high]).all():
+            value = low + (value + 1) * (high - low) / 2
+        return value, outputs[2 * size :]
+
+    def _choose(self, outputs: Array, explore: bool) -> int:
+        epsilon = self._acting["epsilon"]
+        if explore and epsilon is None:
+            return int((outputs + self._chance.gumbel(size=len(outputs))).argmax())
+        if explore and self._chance.random() < epsilon:
+            return int(self._chance.choice(np.flatnonzero(outputs > -np.inf)))
+        return int(outputs.argmax())
+
+
+def mask_for(policy_id: str, layout: Layout | None, observation: Any, given: object) -> Any:
+    """Flat, or None if there is none."""
+    if given is not None and not (layout and layout.mask_is_in_info):
+        raise ConfigError(
+            f"Policy {policy_id!r} takes no mask beside its observation. Drop action_mask, or train "
+            "with environment(action_mask_key=...) on an env that has it in its infos."
+        )
+    if layout is None or not layout.choices:
+        return None
+    if not layout.mask_is_in_info and isinstance(observation, Mapping):
+        given = observation[layout.mask_key]
+    if given is None:
+        warnings.warn(
+            f"Policy {policy_id!r} got no mask, so it may choose any action. Pass "
+            f"action_mask=info[{layout.mask_key!r}].",
+            RlshimWarning,
+            stacklevel=5,
+        )
+        return None
+    try:
+        mask = flat_mask(given, layout.choices)
+        if not allows_an_action(mask, layout.choices):
+            raise SpaceMismatch("an allowed action", "none")
+    except SpaceMismatch as mismatch:
+        raise SpaceError(
+            f"Policy {policy_id!r} needs a mask with {mismatch.expected}, and got {mismatch.found}."
+        ) from None
+    return np.asarray(mask) > 0

@@ -1,0 +1,241 @@
+"""One policy of a weights file."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from typing import Any, Callable
+
+import numpy as np
+
+from rlshim._checkpoints import weights_file
+from rlshim._checkpoints.files import reading
+from rlshim._checkpoints.snapshot import NETWORK, Snapshot, unknowns
+from rlshim._codecs.conversions import decoder, flattener
+from rlshim._codecs.specs import CodecSpec, Layout, SpaceMismatch, width_of
+from rlshim._inference.models import (
+    ACTING_RUNS,
+    ActionHead,
+    Mlp,
+    TorchNetwork,
+    acting_part,
+    mask_for,
+)
+from rlshim._learning.filter import ObservationFilter, filter_for
+from rlshim._types import AgentID, Array, Json, Memory
+from rlshim.errors import CheckpointError, RlshimWarning, SpaceError
+
+WITH_RAY = "Where Ray is installed, use Actor(rlshim.from_checkpoint(path, policy_id))."
+_USUAL_EPSILON = 0.02
+
+
+def wrong_observation(policy_id: str, mismatch: SpaceMismatch) -> SpaceError:
+    return SpaceError(
+        f"Policy {policy_id!r} needs observation{mismatch.path} with {mismatch.expected}, and got "
+        f"{mismatch.found}. Pass one agent's observation as the env returned it."
+    )
+
+
+def wrong_action(policy_id: str, mismatch: SpaceMismatch) -> SpaceError:
+    return SpaceError(
+        f"Policy {policy_id!r} gave action{mismatch.path} with {mismatch.found}. Its training has "
+        "diverged, or the observation is not finite."
+    )
+
+
+class StoredPolicy:
+    def __init__(
+        self,
+        policy_id: str,
+        snapshot: Snapshot,
+        acting: Json,
+        network: Any,
+        seed: int | None,
+    ) -> None:
+        self.policy_id = policy_id
+        self._layout = layout = Layout(
+            **{**acting["layout"], "choices": tuple(acting["layout"].get("choices", ()))}
+        )
+        self.mask_key = layout.mask_key if layout.mask_is_in_info else None
+        self._model = TorchNetwork(snapshot, acting, network) if network else Mlp(snapshot)
+        self.remembers = self._model.remembers
+        self._flatten, self._decode = (
+            flattener(acting["observation"]),
+            decoder(acting["action"]),
+        )
+        self._filters = {
+            agent: ObservationFilter(statistics) for agent, statistics in snapshot.filters or ()
+        }
+        self._head = ActionHead(acting, layout, seed)
+        self.is_simple = not (network or layout.choices or self._filters)
+        emitted = acting["emitted"]
+        is_one_choice = (
+            emitted["kind"] == "choices" and not emitted["shape"] and acting["action"] == emitted
+        )
+        self._choices = (
+            [self._decode(i) for i in range(emitted["choices"][0])] if is_one_choice else None
+        )
+
+    def greedy(self, observation: Any) -> Any:
+        """The quick way, if it `is_simple`."""
+        try:
+            outputs = self._model(self._flatten(observation), [])
+        except SpaceMismatch as mismatch:
+            raise wrong_observation(self.policy_id, mismatch) from None
+        return (
+            self._choices[outputs.argmax()] if self._choices else self._action(outputs, None, False)
+        )
+
+    def act(
+        self,
+        rows: list[Any],
+        agents: list[AgentID],
+        memories: list[Memory],
+        masks: list[Any],
+        explore: bool,
+    ) -> Any:
+        outputs = self.outputs(rows, agents, memories)
+        masks = [mask_for(self.policy_id, self._layout, *pair) for pair in zip(rows, masks)]
+        return [self._action(each, mask, explore) for each, mask in zip(outputs, masks)]
+
+    def outputs(self, rows: list[Any], agents: list[AgentID], memories: list[Memory]) -> Any:
+        try:
+            vectors = [self._flatten(row) for row in rows]
+        except SpaceMismatch as mismatch:
+            raise wrong_observation(self.policy_id, mismatch) from None
+        if self._filters:
+            vectors = [filter_for(self._filters, a)(x, False) for a, x in zip(agents, vectors)]
+        return self._model(np.stack(vectors), memories)
+
+    def _action(self, outputs: Array, mask: Array, explore: bool) -> Any:
+        try:
+            return self._decode(self._head.action(outputs, mask, explore))
+        except SpaceMismatch as mismatch:
+            raise wrong_action(self.policy_id, mismatch) from None
+
+
+def load_policy(
+    file: str | os.PathLike[str],
+    policy_id: str | None,
+    network: Callable[..., Any] | None,
+    seed: int | None,
+) -> StoredPolicy:
+    snapshots = weights_file.read(file)
+    if policy_id is None and len(snapshots) == 1:
+        (policy_id,) = snapshots
+    if policy_id is None or policy_id not in snapshots:
+        raise CheckpointError(f"{file} has no policy {policy_id!r}. Pass one of {list(snapshots)}.")
+    subject = f"Policy {policy_id!r} of {file}"
+    with reading(file):
+        snapshot = acting_part(snapshots[policy_id])
+    if snapshot.family not in (*ACTING_RUNS, NETWORK):
+        raise CheckpointError(
+            f"{subject} is neither a default MLP nor an rlshim.Network, and only those act without "
+            f"Ray. {WITH_RAY} Or train it as a Network."
+        )
+    with reading(file):
+        acting, lacking = (
+            (snapshot.acting, [])
+            if snapshot.acting
+            else acting_from_descriptions(snapshot, subject)
+        )
+        if "refusal" in acting:
+            raise CheckpointError(
+                f"{subject} cannot act without Ray: {acting['refusal']}. {WITH_RAY}"
+            )
+        if (snapshot.family == NETWORK) != (network is not None):
+            needs = (
+                f"needs its class: pass network={acting['network']['name']}"
+                if network is None
+                else "is a default MLP: drop `network`"
+            )
+            raise CheckpointError(f"{subject} {needs}.")
+        policy = None if network else StoredPolicy(policy_id, snapshot, acting, None, seed)
+    if lacking:
+        warnings.warn(
+            f"{subject} does not tell {', '.join(lacking)}. Import it into its algorithm and export "
+            "it again to add that.",
+            RlshimWarning,
+            stacklevel=3,
+        )
+    # A Network is built outside `reading`, since its errors are the user's own.
+    return policy or StoredPolicy(policy_id, snapshot, acting, network, seed)
+
+
+def acting_from_descriptions(snapshot: Snapshot, subject: str) -> tuple[Json, list[str]]:
+    """The acting section, and what had to be assumed."""
+    forms = snapshot.spaces.get("action", [])
+    missing = unknowns(snapshot)
+    if snapshot.family == NETWORK:
+        missing.append("how to build its Network")
+    if forms and _without_starts(forms[0]) != _without_starts(forms[-1]):
+        missing.append("the codec of its actions")
+    if missing:
+        raise CheckpointError(
+            f"{subject} does not tell {', '.join(missing)}. Import it into its algorithm with "
+            "rlshim.import_weights, and export it again."
+        )
+    observation, is_q = _spec(snapshot.spaces["observation"][0]), snapshot.family == "q_network"
+    is_sac = snapshot.family == "soft_actor_critic"
+    acting = {
+        **{
+            "observation": observation,
+            "action": _spec(forms[0]),
+            "emitted": _sorted(_spec(forms[-1])),
+        },
+        **{"layout": {"core": width_of(observation)}, "unsquashes": snapshot.normalize_actions},
+        **{"squashes": "always" if is_sac else None, "epsilon": _USUAL_EPSILON if is_q else None},
+    }
+    lacking = [
+        "its action masks (none is obeyed)",
+        "its actions' dtypes (float32 and int64 are used)",
+    ]
+    if is_q:
+        lacking.append(f"its exploration rate ({_USUAL_EPSILON} is used)")
+    if is_sac:
+        lacking.append("whether its greedy actions are squashed (they are)")
+    return acting, lacking
+
+
+def _without_starts(form: Any) -> Any:
+    if isinstance(form, dict):
+        return {key: _without_starts(part) for key, part in form.items() if key != "start"}
+    return [_without_starts(part) for part in form] if isinstance(form, list) else form
+
+
+def _sorted(spec: CodecSpec) -> CodecSpec:
+    if "parts" not in spec:
+        return spec
+    return {**spec, "parts": sorted([key, _sorted(part)] for key, part in spec["parts"])}
+
+
+def _spec(form: Json) -> CodecSpec:
+    kind = form["type"]
+    if kind == "Dict":
+        return {
+            "kind": "dict",
+            "has_text_keys": True,
+            "parts": [[k, _spec(x)] for k, x in form["parts"]],
+        }
+    if kind == "Tuple":
+        return {"kind": "tuple", "parts": [[i, _spec(x)] for i, x in enumerate(form["parts"])]}
+    if kind in ("Discrete", "MultiDiscrete"):
+        choices, start = np.ravel(form["n"]).tolist(), np.int64(np.ravel(form["start"])).tolist()
+        return {
+            "kind": "choices",
+            "shape": list(np.shape(form["n"])),
+            "choices": choices,
+            "start": start,
+            "dtype": "int64",
+        }
+    shape = form["n"] if kind == "MultiBinary" else form["shape"]
+    bounds = {
+        side: np.resize(np.array(form.get(side, side == "high"), float), shape).ravel()
+        for side in ("low", "high")
+    }
+    return {
+        "kind": "array",
+        "shape": shape,
+        "dtype": "float32",
+        **{k: x.tolist() for k, x in bounds.items()},
+    }

@@ -1,0 +1,181 @@
+"""Adds rlshim's section to each result of training and of evaluation."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+import uuid
+import warnings
+from typing import Any
+
+from ray.experimental import internal_kv as store
+
+from rlshim._algorithm.spec import AlgorithmSpec, rlshim_callbacks
+from rlshim._metrics.callbacks import Logger, reduced
+from rlshim._metrics.episodes import EpisodeRecorder, runner_in
+from rlshim._metrics.metrics import (
+    SECTION,
+    add_columns,
+    lifetime_steps,
+    metrics,
+    native_losses,
+    summarise,
+)
+from rlshim._releases.result_keys import EVALUATION
+from rlshim._releases.rllib_names import default_callbacks
+from rlshim._releases.settings import DEFAULT_POLICY
+from rlshim._stacks.runners import on_runners, runner_group
+from rlshim._stacks.state import EpisodeSummary, LoggedValue, RunnerStats, runner_state
+from rlshim._types import Algorithm, EnvRunner, Json, Settings
+from rlshim.errors import DataLossWarning, RlshimWarning
+
+
+class ResultRecorder(EpisodeRecorder):
+    """One for each native callback object. These hooks run in the algorithm's."""
+
+    def __init__(self, spec: AlgorithmSpec) -> None:
+        super().__init__(spec)
+        self._channel = f"rlshim/{uuid.uuid4().hex}" if spec.loses_runners else None
+        self._window: list[EpisodeSummary] = []
+        self._held = RunnerStats()  # of training, from before an evaluation on its envs
+        self._logged: list[LoggedValue] = []  # by hooks in the main process
+        self._warned: set[str] = set()
+        self._evaluation: Json | None = None  # the latest
+        self._iteration = self._reported = 0
+        self.steps_before = 0  # lifetime steps at the last result
+
+    def logger(self, keywords: Settings) -> Logger:
+        if runner_in(keywords) is not None:
+            return super().logger(keywords)
+        return Logger(self._logged, keywords.get("metrics_logger"))
+
+    def resume(self, algorithm: Algorithm, steps: int, iteration: int) -> None:
+        """After a restore: count on from the checkpoint, and forget what came before."""
+        self._collect(algorithm)
+        self.steps_before, self._iteration, self._window = steps, iteration, []
+        self._reported, self._held = 0, RunnerStats()
+
+    def evaluate(self, algorithm: Algorithm, *args: object, **kwargs: object) -> Json:
+        """In place of the algorithm's own."""
+        has_hooks = hasattr(default_callbacks(), "on_evaluate_start")
+        borrows = runner_group(algorithm, evaluation=True) is None  # it plays training's envs
+        if borrows:
+            self._held += self._collect(algorithm)
+        if not has_hooks:
+            self.on_evaluate_start(algorithm=algorithm)
+        self._evaluation = None
+        result = type(algorithm).evaluate(algorithm, *args, **kwargs)
+        self._note_evaluation(self._collect(algorithm, evaluation=not borrows))
+        if not has_hooks:
+            self._pass_on("on_evaluate_end", {"algorithm": algorithm, "evaluation_metrics": result})
+        if not self._evaluation:
+            return result
+        inner = result["evaluation"] if list(result) == ["evaluation"] else result
+        whole = {**inner, SECTION: self._evaluation}
+        return whole if inner is result else {"evaluation": whole}
+
+    def on_evaluate_start(self, *, algorithm: Algorithm, **keywords: Any) -> None:
+        self._collect(algorithm, evaluation=True)
+        if self.spec.shares_filters:
+            self._stack.learner.share_filters(
+                algorithm, gathers=not self.spec.evaluates_in_parallel
+            )
+        self._pass_on("on_evaluate_start", {"algorithm": algorithm, **keywords})
+
+    def _note_evaluation(self, fresh: RunnerStats) -> None:
+        if fresh.episodes:
+            self._evaluation = summarise(fresh.episodes, len(fresh.episodes), reduced(fresh.logged))
+        self._warn_of_losses(fresh)
+
+    def on_train_result(self, *, result: Json, **keywords: Any) -> None:
+        algorithm = keywords.get("algorithm") or keywords["trainer"]
+        if self.spec.shares_filters:
+            self._stack.learner.share_filters(algorithm, gathers=True)
+        fresh, self._held = self._held + self._collect(algorithm), RunnerStats()
+        self._keep_up(algorithm)
+        for name in result.keys() & set(EVALUATION):  # its section is part of this result's
+            result[name] = {key: x for key, x in (result[name] or {}).items() if key != SECTION}
+        section = {**self._steps(result, fresh.steps), "losses": self._losses(algorithm, result)}
+        if self.spec.sees_envs:
+            window, count = self.spec.window, len(fresh.episodes)
+            self._window = (self._window + fresh.episodes)[-max(window or 0, count) :]
+            self._window = self._window if window else fresh.episodes
+            section.update(summarise(self._window, count, reduced(fresh.logged)))
+            self._note_evaluation(self._collect(algorithm, evaluation=True))  # if asynchronous
+            interval, evaluation = self.spec.evaluation_interval, self._evaluation
+            if evaluation and interval and result["training_iteration"] % interval == 0:
+                section["evaluation"] = evaluation
+        result[SECTION], self._evaluation = section, None
+        self._warn_if_idle(result, section["losses"])
+        self._warn_of_losses(fresh)
+        if self._users.has("on_train_result"):
+            own = {"algorithm": algorithm, "result": result, "metrics": metrics(result)}
+            self._pass_on("on_train_result", {**keywords, **own})
+        self.finish_result(result=result)
+
+    def finish_result(self, *, result: Json, **_: Any) -> None:
+        result[SECTION].get("custom", {}).update(reduced(self._logged))
+        self._logged.clear()
+        if result.get("trial_id", "default") != "default":  # Tune is running it
+            adapter_config = self.spec.adapter_config
+            policies = [*adapter_config.needs, *adapter_config.scripted_policies]
+            add_columns(result, policies, evaluates=bool(self.spec.evaluation_interval))
+
+    def _steps(self, result: Json, counted: int) -> Json:
+        steps = int(lifetime_steps(result) or 0)
+        if result["training_iteration"] != self._iteration + 1:  # RLlib's own restore() was called
+            self.steps_before = max(steps - counted, 0)
+        self._iteration = result["training_iteration"]
+        if self.spec.sees_envs:
+            steps = self._stack.learner.lifetime_steps(steps, self.steps_before + counted)
+        before, self.steps_before = self.steps_before, steps
+        return {"env_steps_lifetime": steps, "env_steps_this_iter": steps - before}
+
+    def _losses(self, algorithm: Algorithm, result: Json) -> dict[str, float | None]:
+        losses = native_losses(result)
+        if list(losses) == [DEFAULT_POLICY]:  # Ray 1.x files all of APPO's and IMPALA's there
+            losses = {name: losses.get(name) for name in self.spec.adapter_config.needs}
+        missing = self._stack.learner.missing_losses(algorithm) if None in losses.values() else {}
+        return {name: missing.get(name) if x is None else x for name, x in losses.items()}
+
+    def _warn_if_idle(self, result: Json, losses: dict[str, float | None]) -> None:
+        before, self._reported = self._reported, int(lifetime_steps(result) or 0)
+        if self.spec.must_learn and (self._reported == before or not losses):
+            warnings.warn(
+                f"Iteration {result['training_iteration']} trained on nothing: no batch reached "
+                "the learner. If the env is slow, raise sample_timeout_s or shorten "
+                "rollout_fragment_length. If not, check that an agent uses a policy that trains.",
+                RlshimWarning,
+                stacklevel=2,
+            )
+
+    def _warn_of_losses(self, fresh: RunnerStats) -> None:
+        for kind in sorted(fresh.warnings.keys() - self._warned):
+            self._warned.add(kind)
+            warnings.warn(DataLossWarning(fresh.warnings[kind], kind), stacklevel=2)
+
+    def _keep_up(self, algorithm: Algorithm) -> None:
+        """Once the runners' stats are in, and before the user's hooks."""
+
+    def _collect(self, algorithm: Algorithm, *, evaluation: bool = False) -> RunnerStats:
+        """With a channel, remote env runners from now on leave each fragment's stats in Ray's store."""
+        if not self.spec.sees_envs:
+            return RunnerStats()
+        channel, left = None if evaluation else self._channel, []
+        parts = on_runners(
+            algorithm, functools.partial(_take_stats, channel), evaluation=evaluation
+        )
+        for key in sorted(store._internal_kv_list(channel)) if channel else ():
+            left.append(pickle.loads(store._internal_kv_get(key)))
+            store._internal_kv_del(key)
+        return sum([*left, *parts], RunnerStats())
+
+
+def _take_stats(channel: str | None, runner: EnvRunner) -> RunnerStats:
+    state = runner_state(runner)
+    state.channel = channel if getattr(runner, "worker_index", None) else None
+    return state.take_stats()
+
+
+def recorder_of(algo: Algorithm) -> ResultRecorder | None:
+    return rlshim_callbacks(algo)

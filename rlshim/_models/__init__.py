@@ -1,0 +1,1 @@
+"""`Network`, masks and the central critic."""

@@ -1,0 +1,61 @@
+"""Which observations the default models of both stacks take for images."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+from ray.rllib.models.utils import get_filter_config
+
+from rlshim._codecs.specs import kind_of, leaf_spaces
+from rlshim._models.spec import ModelNeeds
+from rlshim._releases.checkpoints import ATARI_SCREEN, PRESET_IMAGES
+from rlshim._releases.support import STACK_NAMES
+from rlshim._stacks.interface import PolicyPlan
+from rlshim._types import Settings, Space
+
+
+def is_image(space: Space, needs: ModelNeeds) -> bool:
+    return kind_of(space) == "Box" and is_image_shape(space.shape, needs)
+
+
+def is_image_shape(shape: tuple[int, ...], needs: ModelNeeds) -> bool:
+    if len(shape) != 3:
+        return False
+    size = tuple(shape[:2])
+    if needs.has_filters or size in PRESET_IMAGES:
+        return True
+    return (
+        needs.all_presets
+        and size != ATARI_SCREEN
+        and _has_preset(size, needs.observations == STACK_NAMES[0])
+    )
+
+
+@functools.lru_cache(maxsize=None)
+def _has_preset(size: tuple[int, ...], must_end_in_one_pixel: bool) -> bool:
+    try:
+        *padded, (_, kernel, stride) = get_filter_config([*size, 3])
+    except ValueError:
+        return False
+    for _, _, step in padded:
+        size = tuple(np.ceil(np.divide(size, step)))
+    return not must_end_in_one_pixel or bool(np.all(np.subtract(size, kernel) < stride))
+
+
+def shaping_keys(model: Settings, policy: PolicyPlan) -> Settings:
+    """Those of a default model's config that apply to this policy's observations."""
+    spaces = [
+        x for _, x in leaf_spaces(getattr(policy.observations, "core", policy.observations).space)
+    ]
+    has_image = any(is_image(space, policy.needs) for space in spaces)
+    has_mlp = len(spaces) > 1 or not has_image
+    has_image |= bool(policy.model_spec and policy.model_spec.images)
+    applies = {
+        **dict.fromkeys(("conv_filters", "conv_activation"), has_image),
+        **dict.fromkeys(("fcnet_hiddens", "fcnet_activation"), has_mlp),
+        **dict.fromkeys(("lstm_cell_size", "max_seq_len"), model.get("use_lstm")),
+        **{"head_fcnet_hiddens": True, "head_fcnet_activation": model.get("head_fcnet_hiddens")},
+    }
+    kind = ("CNN" if has_image else "MLP") + (" and LSTM" if model.get("use_lstm") else "")
+    return {"kind": kind, **{key: model.get(key) for key in applies if applies[key]}}

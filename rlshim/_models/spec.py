@@ -1,0 +1,65 @@
+"""What rlshim adds to one policy's model, or puts in its place."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+from typing import Any, NamedTuple
+
+from rlshim._codecs.actions import ActionLimits
+from rlshim._codecs.specs import Layout, Leaf
+from rlshim._helpers import Parameters
+from rlshim._stored import StoredRecord, stored
+from rlshim._types import Module, Settings, Space
+
+
+@stored
+class ModelNeeds(NamedTuple):
+    """How one policy's model takes observations, and what it can emit."""
+
+    # A stack's name: as its default model does. "flat": as one vector. "own": as they are.
+    # "vectors": as they are, but anything nested must pass the replay buffer as a vector.
+    observations: str
+    has_filters: bool
+    action_limits: ActionLimits | None  # None: the user's own
+    all_presets: bool = False  # for images; format 1 knew only those of every release
+
+
+@stored
+@dataclasses.dataclass(frozen=True, eq=False)
+class ModelSpec(StoredRecord):
+    layout: Layout
+    core_space: Space  # what a default model is built for
+    is_q: bool  # its outputs are Q values
+    images: tuple[Leaf, ...] = ()  # inside a nested observation, for a stack that flattens those
+    network: type | None = None
+    arguments: Settings = dataclasses.field(default_factory=dict)  # all that it may be given
+    network_config: Settings = dataclasses.field(default_factory=dict)
+    leaves: Any = None
+    is_recurrent: bool = False
+
+    def network_as_data(self) -> Settings:
+        assert self.network is not None
+        plain = {}
+        for name, value in self.network_config.items():
+            with contextlib.suppress(TypeError, ValueError):
+                plain[name] = json.loads(json.dumps(value))
+        lost = sorted(self.network_config.keys() - plain.keys())
+        return {
+            "name": self.network.__name__,
+            "num_outputs": self.arguments["num_outputs"],
+            "config": plain,
+            "lost": lost,
+        }
+
+    def build_network(self) -> Module:
+        from rlshim._models.network import NetworkRunner
+
+        assert self.network is not None
+        offered = dict(self.arguments)
+        first = offered.pop("observation_space"), offered.pop("num_outputs")
+        named = {name: offered[name] for name in Parameters(self.network).names if name in offered}
+        return NetworkRunner(
+            self.network(*first, **{**named, **self.network_config}), self.leaves, self.layout
+        )

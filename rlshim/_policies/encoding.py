@@ -1,0 +1,125 @@
+"""Chooses, for each policy, the codecs that this release, stack, algorithm and model need."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any, Callable, Mapping
+
+from rlshim._codecs.actions import ActionLimits, action_codec
+from rlshim._codecs.conversions import Codec
+from rlshim._codecs.observations import PackedCodec, flat_codec, plain_codec
+from rlshim._codecs.specs import ROLES, kind_of
+from rlshim._env.adapter_config import AdapterConfig
+from rlshim._models.spec import ModelNeeds
+from rlshim._policies.mapping import EpisodeAssignment, PolicyMapping
+from rlshim._settings.context import BuildContext
+from rlshim._stacks.choice import STACKS, RunnerHandle
+from rlshim._stacks.interface import PolicyRequest
+from rlshim._stored import StoredRecord, stored
+from rlshim._types import AgentID, Json, Settings, Space
+
+_LIMITS: dict[str, dict[str, bool]] = {
+    **{name: {} for name in ("PPO", "APPO", "IMPALA")},
+    "DQN": {"multi_discrete": False, "box": False, "nested": False},
+    "SAC": {"multi_discrete": False, "nested": False},
+}
+
+
+def needs_of(
+    policy_id: str, request: PolicyRequest, settings: Settings, context: BuildContext
+) -> ModelNeeds:
+    """`settings` are the policy's own."""
+    if request.policy_class or context.algorithm not in _LIMITS:
+        return ModelNeeds("own", False, None)
+    scales = bool(settings.get("normalize_actions", context.default("normalize_actions")))
+    limits = ActionLimits(str(context), **_LIMITS[context.algorithm], scales=scales)
+    needs = STACKS[context.stack].model.model_needs(settings, policy_id, limits, context)
+    takes_vectors = settings.get("network") and needs.observations in STACKS
+    return needs._replace(observations="flat") if takes_vectors else needs
+
+
+def codec_for(role: str, space: Space, needs: ModelNeeds) -> Codec:
+    if role == "action":
+        return (
+            action_codec(space, needs.action_limits)
+            if needs.action_limits
+            else plain_codec(space, action=True)
+        )
+    if needs.observations in STACKS:
+        return STACKS[needs.observations].model.observation_codec(space, needs)
+    is_nested = kind_of(space) in ("Dict", "Tuple")
+    if needs.observations == "flat" or (needs.observations == "vectors" and is_nested):
+        return flat_codec(space)
+    return plain_codec(space)
+
+
+@stored
+@dataclasses.dataclass(frozen=True, eq=False)
+class TrainingAdapterConfig(AdapterConfig, StoredRecord):
+    """What the adapters of one algorithm do."""
+
+    mapping: PolicyMapping = dataclasses.field(default_factory=lambda: PolicyMapping(None, []))
+    multi_agent: bool | None = None
+    agents: tuple[AgentID, ...] = ()  # the declared ones
+    # These three are by policy. `own_spaces` then goes by role, and `networks` says how each
+    # `Network` is built, as far as JSON can tell.
+    needs: Mapping[str, ModelNeeds] = dataclasses.field(default_factory=dict)
+    own_spaces: Mapping[str, dict[str, Space]] = dataclasses.field(default_factory=dict)
+    networks: Mapping[str, Json] = dataclasses.field(default_factory=dict)
+    spaces_only: Settings | None = None  # describes an env that the main process cannot make
+    evaluation: TrainingAdapterConfig | None = None  # where it differs
+    keeps_totals = True
+
+    def codec(self, role: str, space: Space, group: str) -> Codec:
+        """The group is a policy."""
+        if self.flattens[role]:  # the user asked for it
+            codec = super().codec(role, space, None)
+        else:
+            codec = codec_for(role, space, self.needs[group])
+        layout = self.layouts.get(group) if role == "observation" else None
+        return codec if layout is None else PackedCodec(codec, flat_codec(space), layout)
+
+    def codecs_of(self, policy_id: str) -> tuple[Codec, Codec]:
+        """For its observations and for its actions."""
+        observations, actions = (
+            self.codec(r, self.own_spaces[policy_id][r], policy_id) for r in ROLES
+        )
+        return observations, actions
+
+    def group_of(self, agent: AgentID) -> str:
+        """A policy whose model is like that of the agent's."""
+        learners = (
+            sorted(self.mapping.possible_answers(agent) & self.needs.keys())
+            if self.has_groups
+            else ()
+        )
+        return next(iter(learners or self.needs))
+
+    @functools.cached_property
+    def has_groups(self) -> bool:  # type: ignore[override]
+        return len({(needs, self.layouts.get(name)) for name, needs in self.needs.items()}) > 1
+
+    def may_learn(self, agent: AgentID, spaces: Callable[[str], Any]) -> bool:
+        return not self.scripted_policies or any(
+            all(own[role] == spaces(role) for role in own) for own in self.own_spaces.values()
+        )
+
+    def first_policys_env(self) -> Settings:
+        """An env with the first policy's spaces, for an env runner that takes the others from the config."""
+        spaces = {
+            f"{role}_space": own for role, own in next(iter(self.own_spaces.values())).items()
+        }
+        return (
+            {**spaces, "possible_agents": list(self.agents) or ["agent"]}
+            if self.multi_agent
+            else spaces
+        )
+
+    def new_assignment(self, handle: RunnerHandle | None) -> EpisodeAssignment:
+        def latest() -> PolicyMapping:
+            """An env runner's own, which may be evaluation's or a later one than the config's."""
+            found = handle.stack.league.mapping_in(handle.runner) if handle else None
+            return found if isinstance(found, PolicyMapping) else self.mapping
+
+        return EpisodeAssignment(latest(), self.scripted_policies, latest)

@@ -1,0 +1,188 @@
+"""The mapping of agents to policies, with any signature that RLlib has called."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import inspect
+import random
+import uuid
+from collections import OrderedDict
+from typing import Any, Callable, Iterator, Mapping
+
+import numpy as np
+
+from rlshim._env.adapter_config import PolicyAssignment, ScriptedPolicy
+from rlshim._helpers import Forwarding, Parameters
+from rlshim._stacks.choice import stack_of, stack_of_episode
+from rlshim._stacks.interface import Stack
+from rlshim._stacks.runners import local_runner
+from rlshim._stored import StoredRecord, stored
+from rlshim._types import AgentID, Algorithm, EnvRunner, RLlibEpisode
+from rlshim.errors import ConfigError
+
+_REMEMBERED_EPISODES, _TRIAL_EPISODES = 256, 16
+
+
+class _EpisodeOfEitherStack(Forwarding):
+    """RLlib's episode, with its id under both stacks' names. Without one, it has only an id."""
+
+    def __init__(self, episode: RLlibEpisode, id_: str = "0") -> None:
+        self._episode = episode
+        self.id_ = getattr(episode, "id_", None) or str(getattr(episode, "episode_id", id_))
+        self.episode_id = getattr(episode, "episode_id", None) or int(self.id_, 16)
+
+    def _forwards(self, name: str) -> bool:
+        return name != "_episode"
+
+    def _forwarded(self, name: str) -> Any:
+        if self._episode is None:
+            raise AttributeError(
+                f"policy_mapping_fn reads episode.{name}, but is asked before RLlib has an episode, "
+                "as it is with a scripted policy. Read only the episode's id."
+            )
+        return getattr(self._episode, name)
+
+
+class EpisodeAssignment(PolicyAssignment):
+    """Asks once for each agent. The adapter and RLlib both get their answers here."""
+
+    def __init__(
+        self,
+        mapping: PolicyMapping,
+        scripted_policies: Mapping[str, ScriptedPolicy],
+        latest: Callable[[], Any],
+    ) -> None:
+        self._mapping, self._scripted_policies, self._latest = mapping, scripted_policies, latest
+        self._id = ""
+        self.drawn: dict[AgentID, str] = {}
+
+    def policy_of(
+        self, agent: AgentID, episode: RLlibEpisode = None, worker: EnvRunner = None
+    ) -> str:
+        if agent not in self.drawn:
+            self._id = self._id or uuid.uuid4().hex
+            given = _EpisodeOfEitherStack(episode, self._id)
+            drawn, latest = self._mapping.ask(agent, given, worker), self._latest()
+            if drawn not in latest.policies:  # it may have been removed since the episode began
+                drawn = latest.checked(
+                    agent, drawn if latest is self._mapping else latest.ask(agent, given, worker)
+                )
+            self.drawn[agent] = drawn
+        return self.drawn[agent]
+
+    def scripted_policy_for(self, agent: AgentID) -> Callable[[Any], Any] | None:
+        return (
+            self._scripted_policies.get(self.policy_of(agent)) if self._scripted_policies else None
+        )
+
+    def model_of(self, agent: AgentID) -> str:
+        policy_id = self.policy_of(agent)
+        return self._latest().templates.get(policy_id, policy_id)
+
+
+@stored
+@dataclasses.dataclass(eq=False)
+class PolicyMapping(StoredRecord):
+    """Takes every call that a release makes, and makes the one that the user's function takes."""
+
+    function: Any
+    policies: list[str]
+    # For each policy that was added later, one that the config has.
+    templates: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.function, PolicyMapping):
+            self.function = self.function.function
+        self._chosen: OrderedDict[str, EpisodeAssignment] = OrderedDict()  # of each recent episode
+        if self.function is not None:
+            parameters = Parameters(self.function)
+            named = sum(i == 0 or _takes_context(p) for i, p in enumerate(parameters.positional))
+            self._positions = named + 2 * parameters.takes_any_positional
+            self._keywords = parameters.keyword_only
+            if parameters.takes_any_keyword:
+                self._keywords += ["episode", "worker"][max(self._positions - 1, 0) :]
+
+    def __call__(
+        self, agent_id: AgentID, episode: RLlibEpisode = None, worker: EnvRunner = None, **_: Any
+    ) -> str:
+        stack = stack_of_episode(episode)
+        if stack.league.maps_after_each_cut:
+            assignment = self._remembered_assignment(stack, episode)
+        else:
+            assignment = _assignment_of(stack.league.env_of(episode, worker))
+        if assignment is None:
+            return self.ask(agent_id, _EpisodeOfEitherStack(episode), worker)
+        return assignment.policy_of(agent_id, episode, worker)
+
+    def _remembered_assignment(self, stack: Stack, episode: RLlibEpisode) -> EpisodeAssignment:
+        key = stack.league.episode_id(episode)
+        assignment = self._chosen.pop(key, None) or _assignment_of(
+            stack.league.env_of(episode, None)
+        )
+        self._chosen[key] = assignment = assignment or EpisodeAssignment(self, {}, lambda: self)
+        if len(self._chosen) > _REMEMBERED_EPISODES:
+            self._chosen.popitem(last=False)
+        return assignment
+
+    def ask(self, agent_id: AgentID, episode: RLlibEpisode, worker: EnvRunner) -> str:
+        if self.function is None:
+            if len(self.policies) > 1 and agent_id not in self.policies:
+                raise ConfigError(
+                    f"Agent {agent_id!r} has no policy of its name among {self.policies}. "
+                    "Pass multi_agent(policy_mapping_fn=...)."
+                )
+            return self.policies[0] if len(self.policies) == 1 else str(agent_id)
+        context = {"episode": episode, "worker": worker}
+        arguments = (agent_id, episode, worker)[: self._positions]
+        return self.function(*arguments, **{k: context[k] for k in self._keywords if k in context})
+
+    def checked(self, agent: AgentID, policy_id: str) -> str:
+        if policy_id not in self.policies:
+            raise ConfigError(
+                f"policy_mapping_fn gives agent {agent!r} the policy {policy_id!r}, but the "
+                f"policies are {self.policies}. Add it first, or change the function."
+            )
+        return policy_id
+
+    def possible_answers(self, agent: AgentID) -> set[str]:
+        """Those of some trial episodes. None, if the function reads more than an episode's id."""
+        trials = range(1 if self.function is None else _TRIAL_EPISODES)
+        with isolated_rng(0), contextlib.suppress(AttributeError):
+            return {self.ask(agent, _EpisodeOfEitherStack(None, f"{n:x}"), None) for n in trials}
+        return set()
+
+    def always_gives(self, agent: AgentID, policies: set[str]) -> bool:
+        answers = self.possible_answers(agent) if policies else set()
+        return bool(answers) and answers <= policies
+
+
+def _assignment_of(adapter: Any) -> Any:
+    assignment = getattr(getattr(adapter, "episode_totals", None), "assignment", None)
+    return assignment if isinstance(assignment, EpisodeAssignment) else None
+
+
+@contextlib.contextmanager
+def isolated_rng(seed: int | None) -> Iterator[None]:
+    """What is drawn in here leaves Python's and NumPy's generators as they were."""
+    before = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(None if seed is None else seed % 2**32)
+    try:
+        yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])
+
+
+def _takes_context(parameter: inspect.Parameter) -> bool:
+    """Not so for a default that binds a value, as in `lambda agent_id, name=name: name`."""
+    return parameter.default is parameter.empty or parameter.default is None
+
+
+def mapping_of(algo: Algorithm) -> PolicyMapping:
+    """The mapping of any built algorithm, callable with an agent id alone."""
+    stack = stack_of(algo)
+    return PolicyMapping(
+        stack.league.mapping_in(local_runner(algo)), stack.learner.policy_ids(algo)
+    )

@@ -1,0 +1,133 @@
+"""The policies of a config, in any form that RLlib has accepted, and the spaces of each."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Iterable
+
+from rlshim._codecs.gym_spaces import convert
+from rlshim._codecs.specs import ROLES
+from rlshim._env.adapter_config import ScriptedPolicy
+from rlshim._env.declarations import EnvInfo, in_order
+from rlshim._policies.mapping import PolicyMapping
+from rlshim._releases.settings import DEFAULT_POLICY, Is, setting_named
+from rlshim._settings import names
+from rlshim._settings.context import BuildContext
+from rlshim._stacks.choice import STACKS
+from rlshim._stacks.interface import PolicyRequest
+from rlshim._types import AgentID, Settings, Space
+from rlshim.errors import ConfigError
+
+SHARED_POLICY = "shared_policy"  # the new stack reserves "default_policy" for single agents
+
+
+def scripted_policies_in(settings: Mapping[str, Any]) -> dict[str, ScriptedPolicy]:
+    """The policies that are plain functions from one observation to one action."""
+    given = settings.get("policies")
+    if not isinstance(given, Mapping):
+        return {}
+    return {name: f for name, f in given.items() if callable(f) and not isinstance(f, type)}
+
+
+def read_policies(settings: Mapping[str, Any], context: BuildContext) -> dict[str, PolicyRequest]:
+    """The policies that RLlib is to hold."""
+    given = settings.get("policies") or [SHARED_POLICY if context.multi_agent else DEFAULT_POLICY]
+    if not isinstance(given, Mapping):
+        given = dict.fromkeys([given] if isinstance(given, str) else in_order(given))
+    per_module = settings.get("algorithm_config_overrides_per_module") or {}
+    to_train = settings.get("policies_to_train")
+    scripted_policies = scripted_policies_in(settings)
+    learners = [name for name in given if name not in scripted_policies]
+    for name in (*per_module, *(() if callable(to_train) else to_train or ())):
+        if name not in learners:
+            raise ConfigError(
+                f"The config names the policy {name!r}; those that learn are {learners}."
+            )
+    if not learners:
+        raise ConfigError("Every policy is scripted. RLlib needs at least one of its own.")
+    if not context.multi_agent and list(given) != [DEFAULT_POLICY]:
+        raise ConfigError(
+            f"The env has one agent, but the config has the policies {list(given)}. Drop "
+            "multi_agent(), or derive the env from MultiAgentEnv."
+        )
+    requests = {
+        name: _request(name, given[name], per_module.get(name), context) for name in learners
+    }
+    STACKS[context.stack].model.check_policies(requests, context)
+    return requests
+
+
+def _request(name: str, spec: Any, per_module: Any, context: BuildContext) -> PolicyRequest:
+    fields = ("policy_class", "observation_space", "action_space", "config")
+    if spec is None or isinstance(spec, Mapping):
+        spec = (None, None, None, spec)
+    elif hasattr(spec, "policy_class"):
+        spec = tuple(getattr(spec, field) for field in fields)
+    if not isinstance(spec, (tuple, list)) or len(spec) != 4 or not isinstance(spec[3] or {}, dict):
+        raise ConfigError(
+            f"Policy {name!r} is given as {spec!r:.200}. Give None, a dict of overrides, a function, "
+            "or a PolicySpec whose config is a dict."
+        )
+    overrides = names.merged(
+        *(names.read(context.algorithm, source or {}) for source in (spec[3], per_module))
+    )
+    may_differ = Is[f"PER_{context.stack.upper()}_POLICY"]
+    for setting, value in overrides.items():
+        if may_differ not in setting_named(setting).traits:
+            raise context.ignores(
+                f"policy {name!r}'s own {setting}", value, "Set it for all policies"
+            )
+    return PolicyRequest(overrides, *spec[:3])
+
+
+def find_own_spaces(
+    env: EnvInfo, mapping: PolicyMapping, policies: dict[str, PolicyRequest], settings: Settings
+) -> dict[str, dict[str, Space]]:
+    """By policy and role, before any codec."""
+    scripted = set(mapping.policies) - policies.keys()
+    agents = [agent for agent in env.spaces if not mapping.always_gives(agent, scripted)]
+    served: dict[str, list[AgentID]] = {}
+    for agent in agents if env.multi_agent else ():
+        for policy_id in sorted(mapping.possible_answers(agent), key=str):
+            served.setdefault(mapping.checked(agent, policy_id), []).append(agent)
+    found: dict[str, Settings] = {policy_id: {} for policy_id in policies}
+    for role in ROLES:
+        spaces = {agent: env.space(role, agent) for agent in agents}
+        alike = bool(agents) and all(_equal(s, spaces[agents[0]]) for s in spaces.values())
+        for policy_id, request in policies.items():
+            mine = agents[:1] if alike else served.get(policy_id, [])
+            candidates = _distinct(spaces[agent] for agent in mine if spaces[agent] is not None)
+            if len(candidates) > 1:
+                raise ConfigError(
+                    f"Policy {policy_id!r} serves the agents {mine!r:.200}, whose {role} spaces "
+                    f"differ: {candidates!r:.300}. Give each kind of agent a policy of its own."
+                )
+            stated = getattr(request, f"{role}_space") or settings.get(f"{role}_space")
+            if stated is not None:
+                stated = convert(stated, f"The {role} space of policy {policy_id!r}")
+                reshaped = role == "observation" and settings.get("env_to_module_connector")
+                if candidates and stated != candidates[0] and not reshaped:
+                    raise ConfigError(
+                        f"The config gives policy {policy_id!r} the {role} space {stated!r:.200}, "
+                        f"but its agents have {candidates[0]!r:.200}. Drop it; it is inferred."
+                    )
+            elif not candidates:
+                raise ConfigError(
+                    f"No agent of the env tells the {role} space of policy {policy_id!r}. Declare "
+                    f"`{role}_space` in the env, or state it in that policy's PolicySpec."
+                )
+            found[policy_id][role] = candidates[0] if candidates else stated
+    return found
+
+
+def _equal(first: Any, second: object) -> bool:
+    return first is second or first == second
+
+
+def _distinct(spaces: Iterable[Any]) -> list[Any]:
+    """Up to three, which is enough for a message."""
+    distinct: list[Any] = []
+    for space in spaces:
+        if len(distinct) < 3 and space not in distinct:
+            distinct.append(space)
+    return distinct

@@ -1,0 +1,153 @@
+"""Where each release keeps the classes, members and hooks that have moved, and its defaults."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from typing import Any
+
+from rlshim._releases.profile import Profile, installed_profile
+from rlshim._releases.settings import is_deprecation_mark
+from rlshim._releases.table import pick
+from rlshim._types import Settings
+
+# Below `ray.rllib`.
+_CLASSES = {
+    "algorithms": {
+        "-1.13": "agents.registry:ALGORITHMS",
+        "2.0-": "algorithms.registry:ALGORITHMS",
+    },
+    "callbacks": {
+        "-1.13": "agents.callbacks:DefaultCallbacks",
+        "2.0-": "algorithms.callbacks:DefaultCallbacks",
+    },
+    "actor_critic_catalog": {"2.10-": "algorithms.ppo.ppo_catalog:PPOCatalog"},
+    "q_catalog": {
+        "-2.40": "algorithms.dqn.dqn_rainbow_catalog:DQNRainbowCatalog",
+        "2.41-": "algorithms.dqn.dqn_catalog:DQNCatalog",
+    },
+    "module_spec": {
+        "-2.34": "core.rl_module.rl_module:SingleAgentRLModuleSpec",
+        "2.35-": "core.rl_module.rl_module:RLModuleSpec",
+    },
+    "multi_module_spec": {
+        "-2.34": "core.rl_module.marl_module:MultiAgentRLModuleSpec",
+        "2.35-": "core.rl_module.multi_rl_module:MultiRLModuleSpec",
+    },
+}
+_MEMBERS = {
+    "runner_group": {"-2.33": "workers", "2.34-": "env_runner_group"},
+    "evaluation_runner_group": {"-2.33": "evaluation_workers", "2.34-": "eval_env_runner_group"},
+    "foreach_runner": {"-2.40": "foreach_worker", "2.41-": "foreach_env_runner"},
+    "aggregate_metrics": {
+        "-2.23": "log_n_dicts",
+        "2.24-2.46": "merge_and_log_n_dicts",
+        "2.47-": "aggregate",
+    },
+    "spec_model_config": {"-2.37": "model_config_dict", "2.38-": "model_config"},
+    "spec_parts": {"-2.37": "module_specs", "2.38-": "rl_module_specs"},
+    "training_step": {
+        "-1.12": "_exec_plan_or_training_iteration_fn",
+        "1.13": "training_iteration",
+        "2.0-": "training_step",
+    },
+    "tune_storage": {"-2.6": "local_dir", "2.7-": "storage_path"},
+}
+
+# The modules of the classes that make and step envs.
+RUNNER_MODULES = {
+    "old": ("ray.rllib.evaluation.rollout_worker", "ray.rllib.env.remote_base_env"),
+    "new": ("ray.rllib.env.multi_agent_env_runner", "ray.rllib.env.single_agent_env_runner"),
+}
+
+ENV_SPACES_KEYS = ("__env__", "__env_single__")  # of the `spaces` that a connector factory gets
+# Where Tune's schedulers, searchers, Stoppers and checkpoint configs keep the name of a metric.
+METRIC_FIELDS = (
+    "_metric",
+    "_time_attr",
+    "checkpoint_score_attribute",
+    "_checkpoint_score_attribute",
+)
+# The local variables in which Tune holds what it is to run, while it looks at the param_space.
+TRAINABLE_LOCALS = ("run_or_experiment", "trainable")
+TIME_LIMIT = "TimeLimit.truncated"  # how four-value envs mark truncation in their infos
+GYM_ID_PREFIX = "rllib-"  # of the ids under which the new stack registers its env with gym
+
+# All that some release reads from an env, and that the adapter therefore answers.
+ENV_METHODS = ("reset", "step", "seed")
+ENV_ATTRIBUTES = ("observation_space", "action_space", "_skip_env_checking")
+MULTI_AGENT_ENV_ATTRIBUTES = (
+    *("observation_spaces", "action_spaces", "get_observation_space", "get_action_space"),
+    *("agents", "possible_agents", "_agent_ids", "get_agent_ids", "_spaces_in_preferred_format"),
+    *("_obs_space_in_preferred_format", "_action_space_in_preferred_format"),
+)
+
+# By how the name of a Policy or Learner class starts, before "Torch" or "TF".
+ALGORITHM_OF_CLASS = {
+    **{name: name for name in ("PPO", "APPO", "IMPALA", "DQN", "SAC")},
+    **{"AsyncPPO": "APPO", "VTrace": "IMPALA", "Impala": "IMPALA", "DQNRainbow": "DQN"},
+}
+# today's name: the names that may stand for it, of which the first that a release has counts
+HOOKS: dict[str, tuple[str, ...]] = {
+    name: (name, *older)
+    for name, *older in map(
+        str.split,
+        (
+            "on_episode_created",
+            "on_episode_start",
+            "on_episode_step",
+            "on_episode_end",
+            "on_sample_end",
+            "on_environment_created on_sub_environment_created",
+            "on_algorithm_init on_trainer_init",
+            "on_train_result",
+            "on_evaluate_start",
+            "on_evaluate_end",
+            "on_checkpoint_loaded",
+            "on_env_runners_recreated on_workers_recreated",
+            "on_evaluate_offline_start",
+            "on_evaluate_offline_end",
+            "on_offline_eval_runners_recreated",
+        ),
+    )
+}
+# today's name of a hook's keyword: its older ones
+KEYWORDS = {
+    "algorithm": ("trainer",),
+    "env_runner": ("worker",),
+    "env_runner_group": ("worker_set",),
+    "env_runner_indices": ("worker_ids",),
+}
+
+
+def class_path(profile: Profile, role: str) -> str:
+    return "ray.rllib." + pick(_CLASSES[role], profile.release.minor)
+
+
+def member_name(profile: Profile, role: str) -> str:
+    return pick(_MEMBERS[role], profile.release.minor)
+
+
+def rllib_class(role: str) -> Any:
+    module, _, name = class_path(installed_profile(), role).partition(":")
+    return getattr(importlib.import_module(module), name)
+
+
+def algorithm_class(name: str) -> type[Any]:
+    # Not through Tune's registry, which imports every algorithm and so needs their dependencies.
+    return rllib_class("algorithms")[name]()[0]
+
+
+def default_callbacks() -> type[Any]:
+    return rllib_class("callbacks")
+
+
+@functools.lru_cache(maxsize=None)
+def defaults_of(name: str) -> Settings:
+    """The algorithm's settings by their native keys, without the deprecated ones."""
+    config = algorithm_class(name).get_default_config()
+    if isinstance(config, dict):
+        defaults = {**config, **config["multiagent"]}
+    else:
+        defaults = {key: value for key, value in vars(config).items() if key != "algo_class"}
+    return {key: value for key, value in defaults.items() if not is_deprecation_mark(value)}

@@ -1,0 +1,1 @@
+"""All that differs between RLlib's two API stacks."""

@@ -1,0 +1,346 @@
+"""What rlshim needs of an API stack. `old/` and `new/` each have one file for each part."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import (
+    Any,
+    Callable,
+    Collection,
+    Hashable,
+    Iterator,
+    Mapping,
+    NamedTuple,
+    Protocol,
+    TypeVar,
+)
+
+from rlshim._checkpoints.contents import Contents
+from rlshim._codecs.actions import ActionLimits
+from rlshim._codecs.conversions import Codec
+from rlshim._models.spec import ModelNeeds, ModelSpec
+from rlshim._settings.context import BuildContext, NativeConfig
+from rlshim._types import (
+    AgentID,
+    Algorithm,
+    AnyEnv,
+    Batch,
+    EnvRunner,
+    Filter,
+    Json,
+    Memory,
+    Module,
+    RLlibConfig,
+    RLlibEpisode,
+    Settings,
+    Space,
+)
+
+_Result = TypeVar("_Result")
+
+
+class AdapterRules(NamedTuple):
+    """How a multi-agent adapter must look to the env runner that takes its steps."""
+
+    hold: str | None = None  # whose ending waits until the episode is over: "all" or "idle"
+    needs_agent_spaces: bool = False  # keyed by agent, and none missing
+    looks_through_wrappers: bool = False  # to tell a multi-agent env from a single-agent one
+    refuses_wrappers: bool = False  # it wants several agents, and takes a wrapper for one
+    flags_truncation_once: bool = False  # under "__all__" alone
+    wraps_tuple_ids: bool = False
+    fragments_can_trip: bool = False
+    idling_is_unsafe: bool = False
+    joining_is_unsafe: bool = False
+
+
+class PolicyRequest(NamedTuple):
+    """One policy as the user asked for it."""
+
+    overrides: Settings
+    policy_class: type | None = None
+    observation_space: Space = None
+    action_space: Space = None
+
+
+class BufferRequest(NamedTuple):
+    """One of RLlib's own replay buffers. `priorities` is None for uniform replay."""
+
+    capacity: int
+    priorities: dict[str, float] | None
+    options: Settings  # further keywords of its class
+
+
+class Row(NamedTuple):
+    """One transition of a training batch. The old stack numbers its agents."""
+
+    episode: str
+    agent: Hashable
+    reward: float
+    ends: bool
+
+
+class PolicyPlan(NamedTuple):
+    """All that is known of one policy when RLlib's config is written."""
+
+    request: PolicyRequest
+    needs: ModelNeeds
+    spaces: dict[str, Space]  # the env's own, by role
+    observations: Codec
+    actions: Codec
+    keys: Settings  # the native keys in which it differs from the algorithm
+    model_spec: ModelSpec | None = None
+
+
+class ConfigApi(Protocol):
+    left_to_adapter: tuple[
+        str, ...
+    ]  # settings of the env that this stack's env runners do not read
+
+    def required_settings(
+        self, settings: Settings, context: BuildContext, *, all_start: bool, recurrent: bool
+    ) -> Iterator[tuple[str, object, str]]:
+        """Name, value and reason of each setting that must be added to the user's."""
+
+    def implied_values(self, settings: Settings, context: BuildContext) -> Settings:
+        """Of the settings that this stack reads under another name, those that it will use."""
+
+    def set_learners(
+        self, native: NativeConfig, learners: int, gpus: float, gpus_each: float
+    ) -> None: ...
+
+    def translate(self, native: NativeConfig) -> None:
+        """Sampling, schedules, exploration and SAC's rates, which have one spelling by now."""
+
+    def stock_buffer(self, native: NativeConfig, request: BufferRequest) -> Settings:
+        """The `replay_buffer_config` of RLlib's own class for this stack."""
+
+    def makes_buffer_class(self, kind: str | type) -> bool:
+        """Whether the algorithm will hold this `type` of its buffer as a class."""
+
+    def switch_on(self, config: RLlibConfig, context: BuildContext) -> None:
+        """Make RLlib's AlgorithmConfig use this stack."""
+
+    def add_mixins(self, config: RLlibConfig, context: BuildContext) -> None:
+        """Put rlshim's mixins in front of the classes that will learn, in the finished config."""
+
+
+class ModelApi(Protocol):
+    foreign_model_keys: Collection[str] = ()  # in its defaults on some release, and never read
+    flattens_images_in_dicts: bool = False
+    masks_distributions: bool = False  # those of DQN's `num_atoms`
+
+    def model_defaults(self, context: BuildContext) -> Settings:
+        """The keys of this stack's model config, by today's names."""
+
+    def set_model(self, native: NativeConfig, model: Settings) -> None:
+        """DQN's `hiddens` and the `network` are still pending."""
+
+    def set_sac_networks(
+        self, native: NativeConfig, model: Settings, networks: dict[str, Settings]
+    ) -> None:
+        """`networks` holds `policy_model_config` and `q_model_config`, with today's keys."""
+
+    def has_own_memory(self, settings: Settings, policy_id: str) -> bool:
+        """Whether the user's own ModelV2 or RLModule is recurrent."""
+
+    def check_policies(self, policies: dict[str, PolicyRequest], context: BuildContext) -> None:
+        return
+
+    def model_needs(
+        self, settings: Settings, policy_id: str, limits: ActionLimits, context: BuildContext
+    ) -> ModelNeeds:
+        """`limits` are those of the algorithm's default model where this stack adds none."""
+
+    def observation_codec(self, space: Space, needs: ModelNeeds) -> Codec:
+        """One whose space this stack's default model takes."""
+
+    def networks(
+        self, config: RLlibConfig, policy: PolicyPlan, context: BuildContext
+    ) -> dict[str, Settings]:
+        """By network, the model keys that shape it."""
+
+    def set_policies(self, native: NativeConfig, policies: dict[str, PolicyPlan]) -> None:
+        """Add them to the finished `native.keys`."""
+
+
+class RunnerApi(Protocol):
+    can_filter_by_agent: bool = False  # as older files need
+
+    def silent_hooks(self, multi_agent: bool) -> tuple[str, ...]:
+        """The native callbacks that never fire here."""
+
+    def setting(self, runner: EnvRunner, name: str) -> Any: ...
+
+    def adapter_rules(self, runner: EnvRunner) -> AdapterRules: ...
+
+    def held_envs(self, runner: EnvRunner) -> list[AnyEnv]:
+        """The envs that an env runner steps in its own process, with all their wrappers."""
+
+    def envs_of(self, runner: EnvRunner) -> list[AnyEnv]:
+        return [getattr(env, "unwrapped", env) for env in self.held_envs(runner)]
+
+    def env_context(self, runner: EnvRunner, given: Settings) -> Settings:
+        """The env config for the next env that the env runner makes."""
+        return given
+
+    def wrap_env_factory(self, runner: EnvRunner, wrap: Callable[[Any], object]) -> None:
+        """Pass the function that makes the env runner's further envs, if it has one, through `wrap`."""
+        return
+
+    def admit_agent(self, runner: EnvRunner, agent: AgentID, template: AgentID) -> None:
+        """Under `needs_agent_spaces`: serve an undeclared agent as a known one is served."""
+        return
+
+    def get_past_empty_fragment(self, runner: EnvRunner) -> None:
+        """Under `fragments_can_trip`: call it after a step that completed no transition."""
+        return
+
+    def callbacks_in(self, runner: EnvRunner) -> list[Any]: ...
+
+    def spaces(self, runner: EnvRunner, policy_id: str) -> tuple[Space, Space, bool]:
+        """Observation and action space before RLlib's flattening, and whether that sorts keys."""
+
+    def filters(self, runner: EnvRunner, policy_id: str) -> Mapping[str | None, Filter]:
+        """The policy's observation filter, under None, or those of its agents by name."""
+
+    def set_filters(
+        self, runner: EnvRunner, policy_id: str, statistics: dict[str | None, Json]
+    ) -> None: ...
+
+    def filters_of_shape(self, runner: EnvRunner, shape: tuple[int, ...]) -> list[Filter]:
+        """Those that such an observation may pass. None while the env runner is built."""
+
+    def runner_networks(self, runner: EnvRunner, policy_id: str) -> list[Module]:
+        """The policy's network in this env runner, then its copies."""
+
+    def sample_rows(self, runner: EnvRunner) -> Iterator[Row]:
+        """Sample one batch, as training does."""
+
+
+class LeagueApi(Protocol):
+    """The policies of an env runner, and which of them plays in an episode."""
+
+    reads_steps_late: bool = False  # a step's outcome may wait in the env until the next sample()
+    maps_after_each_cut: bool = False  # it asks the mapping again for each piece of an episode
+
+    def policies_in(self, runner: EnvRunner) -> list[str]: ...
+
+    def mapping_in(self, runner: EnvRunner) -> Any:
+        """The function that it asks for each agent's policy. None while it is being built."""
+
+    def set_mapping(self, runner: EnvRunner, mapping: Callable[..., str]) -> None: ...
+
+    def episode_id(self, episode: RLlibEpisode) -> str: ...
+
+    def policy_of(self, runner: EnvRunner, episode: RLlibEpisode, agent: AgentID) -> str: ...
+
+    def note_env(self, episode: RLlibEpisode, env: AnyEnv) -> None:
+        """As an episode is created, for `env_of`."""
+        return
+
+    def env_of(self, episode: RLlibEpisode, runner: EnvRunner) -> AnyEnv:
+        """From what the mapping is first given in an episode. None if that does not tell."""
+
+    def policies_that_played(self, samples: Batch) -> Iterator[tuple[str, dict[AgentID, str]]]:
+        """By episode id, what the pieces of episodes in a sample say of their agents' policies."""
+        return iter(())
+
+    def add_to_runner(self, runner: EnvRunner, policy_id: str, template: str) -> None: ...
+
+    def freeze_filters(self, runner: EnvRunner, policy_id: str) -> None: ...
+
+    def remove_from_runner(self, runner: EnvRunner, policy_id: str) -> None: ...
+
+
+class LearnerApi(Protocol):
+    """A built algorithm, and what learns in it."""
+
+    def policy_ids(self, algo: Algorithm) -> list[str]: ...
+
+    def policy(self, algo: Algorithm, policy_id: str) -> object:
+        """RLlib's Policy or RLModule."""
+
+    def on_learners(
+        self, algo: Algorithm, policy_id: str, function: Callable[[Module], _Result]
+    ) -> list[_Result]:
+        """Call a function on the policy's whole network, wherever that learns."""
+
+    def on_optimizers(self, algo: Algorithm, function: Callable[[str, Any], None]) -> None:
+        """Call a function on each policy's id and each of its torch optimizers."""
+
+    def steps_sampled(self, algo: Algorithm) -> int | None:
+        """RLlib's own lifetime count of env steps, where a checkpoint may lack it."""
+
+    def lifetime_steps(self, reported: int, counted: int) -> int:
+        """The one to trust: what RLlib reported, or what the adapters counted."""
+
+    def prepare(self, algo: Algorithm) -> None:
+        """For an algorithm that rlshim's config has built, and again after a runner's restart."""
+
+    def prepare_replay(self, algo: Algorithm, intensity: float | None) -> None:
+        """Once, for DQN and SAC. `intensity` is the stated `training_intensity`."""
+
+    def share_filters(self, algo: Algorithm, *, gathers: bool) -> None:
+        """Give evaluation the statistics of training. `gathers` allows calls to training's runners."""
+
+    def trained_policies(self, algo: Algorithm) -> list[str]: ...
+
+    def settle_learners(
+        self, algo: Algorithm, added: dict[str, str], removed: list[str], trained: list[str]
+    ) -> None:
+        """`added` has for each new policy its template among the existing ones."""
+
+    def missing_losses(self, algo: Algorithm) -> dict[str, float]:
+        """Losses that the algorithm computed but leaves out of its results."""
+        return {}
+
+    def before_restore(self, algo: Algorithm) -> None:
+        """Note what `after_restore` is to put back."""
+        return
+
+    def after_restore(self, algo: Algorithm, steps: int) -> None:
+        """Put right RLlib's step count, and the rates: a checkpoint brings those of its writer."""
+
+    def inference(self, algo: Algorithm, policy_id: str) -> Inference: ...
+
+
+class CheckpointApi(Protocol):
+    def read_checkpoint(self, contents: Contents) -> None:
+        """Fill in the policies and counts from `contents.folder`, without running anything."""
+
+    def policy_folder(self, folder: Path, policy_id: str) -> Path | None:
+        """Inside a whole checkpoint, if the policy can be loaded from one alone."""
+
+    def load_policy(self, folder: Path) -> object:
+        """RLlib's Policy or RLModule from a folder of its own."""
+
+    def detached_inference(
+        self, policy: Any, config: RLlibConfig, filters: Mapping[str | None, Filter]
+    ) -> Inference:
+        """For a Policy or RLModule that no env runner holds. `config` is its algorithm's, or None."""
+
+
+class Inference(Protocol):
+    """One policy's live network, between RLlib's observations and its actions before unsquashing."""
+
+    observation_space: Space
+    action_space: Space
+    remembers: bool
+    epsilon: float | None = None  # how often it explores, if it is epsilon-greedy
+
+    def filters(self) -> Mapping[str | None, Filter]: ...
+
+    def decide(
+        self, observations: list[Any], agents: list[AgentID], memories: list[Memory], explore: bool
+    ) -> list[Any]:
+        """One action for each observation."""
+
+
+class Stack(NamedTuple):
+    name: str
+    config: ConfigApi
+    model: ModelApi
+    runner: RunnerApi
+    league: LeagueApi
+    learner: LearnerApi
+    checkpoint: CheckpointApi

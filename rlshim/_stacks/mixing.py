@@ -1,0 +1,50 @@
+"""What both stacks do to the objects that learn: mixins in front, and the optimizers' options."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any
+
+from rlshim._releases.rllib_names import ALGORITHM_OF_CLASS
+from rlshim._types import Module, Settings
+
+
+def algorithm_of(cls: type) -> str | None:
+    """The algorithm whose torch loss this class has, or inherits."""
+    names = (base.__name__ for base in cls.__mro__ if base.__module__.startswith("ray.rllib"))
+    prefixes = (re.split("Torch", name)[0] for name in names if "Torch" in name)
+    return next(filter(None, map(ALGORITHM_OF_CLASS.get, prefixes)), None)
+
+
+@functools.lru_cache(maxsize=None)
+def with_mixin(mixin: type, cls: Any) -> type:
+    """It keeps the name, under which the old stack stores a policy's class."""
+    if issubclass(cls, mixin):
+        return cls
+    return type(cls)(cls.__name__, (mixin, cls), {"rlshim_algorithm": algorithm_of(cls)})
+
+
+def add_mixin(mixin: type, instance: Module) -> None:
+    """For what RLlib has built from a config of checkpoint format 1 or 2, which names no mixin."""
+    instance.__class__ = with_mixin(mixin, instance.__class__)
+
+
+def unwrap_scalars(optimizer: object) -> None:
+    """A restore turns an optimizer's options into tensors, on which torch's Adam can fail."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, (tuple, list)):
+            return type(value)(map(plain, value))
+        return value.item() if getattr(value, "shape", None) == () else value
+
+    for group in getattr(optimizer, "param_groups", ()):
+        group.update({name: plain(value) for name, value in group.items() if name != "params"})
+
+
+def set_options(options_by_policy: dict[str, Settings], policy_id: str, optimizer: Any) -> None:
+    options = options_by_policy.get(policy_id, {})
+    for group in optimizer.param_groups:
+        group.update(options)
+    for state in optimizer.state.values() if options.get("amsgrad") else ():
+        state.setdefault("max_exp_avg_sq", state["exp_avg_sq"].clone())

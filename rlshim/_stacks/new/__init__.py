@@ -1,0 +1,1 @@
+"""The new API stack: RLModule, Learner and EnvRunner."""

@@ -1,0 +1,149 @@
+"""Acting with an RLModule of the new stack."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from typing import Any, Callable, Mapping
+
+import numpy as np
+import torch
+import tree
+from ray.rllib.utils.numpy import flatten_inputs_to_1d_tensor
+from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, unbatch
+
+from rlshim._learning.filter import ObservationFilter, filter_for, filtered
+from rlshim._stacks.interface import Inference
+from rlshim._stacks.new.runner import EXPLORATION_IS_OVER
+from rlshim._types import AgentID, Filter, Memory, Module
+from rlshim.errors import UnsupportedError
+
+# Connectors that only move data between episodes and batches, which `decide` does itself.
+_PLUMBING = ("Add", "AgentToModuleMapping", "BatchIndividualItems", "NumpyToTensor", "Write")
+
+
+class ModuleInference(Inference):
+    def __init__(
+        self,
+        module: Module,
+        spaces: tuple[Any, Any],
+        connectors: tuple[list[Any], list[Any]],
+        filters: Callable[[], Mapping[str | None, Filter]],
+        refresh: Callable[[], object] | None = None,
+    ) -> None:
+        """`connectors` are those before the module, and those after it."""
+        self._module, self._filters, self._refresh = module, filters, refresh
+        self.observation_space, self.action_space = spaces
+        self.remembers = self.is_recurrent = bool(module.is_stateful())
+        schedule = getattr(module, "epsilon_schedule", None)
+        self.epsilon = (
+            None if schedule is None else float(copy.deepcopy(schedule).update(EXPLORATION_IS_OVER))
+        )
+        for connector in connectors[1]:
+            if not type(connector).__module__.startswith("ray.rllib.connectors"):
+                raise UnsupportedError(
+                    f"Actor cannot repeat what the connector {type(connector).__name__} does to "
+                    "actions. Do that work in the env, or run RLlib's connector pipeline yourself."
+                )
+        self._device = next(module.parameters(), torch.zeros(0)).device
+        self._on_cpu = self._device.type == "cpu"
+        self._steps: list[Callable[[Any, Any, Any], Any]] = []
+        for connector in connectors[0]:
+            name = type(connector).__name__
+            if name == "MeanStdFilter":
+                self._steps.append(self._normalise)
+            elif name == "FlattenObservations":
+                self._struct = get_base_struct_from_space(self.observation_space)
+                self._steps.append(self._flatten)
+            elif name.lstrip("_") == "FrameStacking":
+                self._steps.append(functools.partial(_stack_frames, connector.num_frames))
+                self.remembers = True
+            elif not (name.startswith(_PLUMBING) and type(connector).__module__.startswith("ray.")):
+                raise UnsupportedError(
+                    f"Actor cannot repeat what the connector {name} does to observations. Do that "
+                    "work in the env, or run RLlib's connector pipeline yourself."
+                )
+
+    @functools.cached_property
+    def _distribution(self) -> Any:
+        """Read late, because a module that gives actions itself need not have one."""
+        return self._module.get_inference_action_dist_cls()
+
+    def filters(self) -> Mapping[str | None, Filter]:
+        return self._filters()
+
+    def _flatten(self, observation: Any, agent: AgentID, memory: Memory) -> Any:
+        return flatten_inputs_to_1d_tensor(observation, self._struct, batch_axis=False)
+
+    def _normalise(self, observation: Any, agent: AgentID, memory: Memory) -> Any:
+        chosen = filter_for(self._filters(), agent)
+        if isinstance(chosen, ObservationFilter):
+            return filtered(chosen, observation, update=False)
+        return chosen(observation, update=False)
+
+    def decide(
+        self, observations: list[Any], agents: list[AgentID], memories: list[Memory], explore: bool
+    ) -> list[Any]:
+        if self._refresh:
+            self._refresh()
+        for step in self._steps:
+            observations = list(map(step, observations, agents, memories or agents))
+        module, batch = self._module, {"obs": self._stack(observations)}
+        if self.is_recurrent:
+            states = [memory.get("state") or module.get_initial_state() for memory in memories]
+            batch["obs"] = tree.map_structure(lambda tensor: tensor.unsqueeze(1), batch["obs"])
+            batch["state_in"] = tree.map_structure(
+                lambda *parts: torch.stack([torch.as_tensor(p).to(self._device) for p in parts]),
+                *states,
+            )
+        with torch.no_grad():
+            if explore:
+                output = module.forward_exploration(batch, t=EXPLORATION_IS_OVER)
+            else:
+                output = module.forward_inference(batch)
+            actions = output["actions"] if "actions" in output else self._draw(output, explore)
+        if self.is_recurrent:
+            for row, memory in enumerate(memories):
+                memory["state"] = tree.map_structure(lambda s: s[row], output["state_out"])  # noqa: B023
+        if isinstance(actions, torch.Tensor):
+            actions = actions.cpu().numpy()
+        if isinstance(actions, np.ndarray):
+            return list(actions.reshape(len(observations), *self.action_space.shape))
+        return unbatch(tree.map_structure(lambda tensor: tensor.cpu().numpy(), actions))
+
+    def _stack(self, rows: list[Any]) -> Any:
+        if type(rows[0]) is not np.ndarray and tree.is_nested(rows[0]):
+            return tree.map_structure(lambda *leaves: self._stack(list(leaves)), *rows)
+        array = np.array(rows)
+        tensor = torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array)
+        return tensor if self._on_cpu else tensor.to(self._device)
+
+    def _draw(self, output: Any, explore: bool) -> Any:
+        logits = output["action_dist_inputs"]
+        if self.is_recurrent:
+            logits = logits[:, 0]
+        if explore:
+            return self._module.get_exploration_action_dist_cls().from_logits(logits).sample()
+        # Building a distribution costs as much as the model.
+        name = self._distribution.__name__
+        if name == "TorchCategorical":
+            return logits.cpu().numpy().argmax(-1)
+        if name == "TorchDiagGaussian":
+            return logits.cpu().numpy()[:, : logits.shape[-1] // 2]
+        return _mode(self._distribution.from_logits(logits))
+
+
+def _stack_frames(count: int, observation: Any, agent: AgentID, memory: Memory) -> Any:
+    earlier = memory.get("frames") or [np.zeros_like(observation)] * count
+    memory["frames"] = [*earlier[1:], observation]
+    return np.concatenate(memory["frames"], -1)
+
+
+def _mode(distribution: Any) -> Any:
+    """Not `to_deterministic` throughout: for MultiDiscrete, some releases transpose the batch."""
+    if hasattr(distribution, "_cats"):
+        return torch.stack([_mode(part) for part in distribution._cats], -1)
+    if hasattr(distribution, "_flat_child_distributions"):
+        modes = [_mode(part) for part in distribution._flat_child_distributions]
+        return tree.unflatten_as(distribution._original_struct, modes)
+    return distribution.to_deterministic().sample()

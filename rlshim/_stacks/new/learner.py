@@ -1,0 +1,191 @@
+"""A built algorithm of the new stack, with its learners."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable, TypeVar
+
+from rlshim._releases.result_keys import LIFETIME_STEPS, SAMPLING, STEPS
+from rlshim._releases.rllib_names import member_name, rllib_class
+from rlshim._releases.settings import is_stock_buffer
+from rlshim._settings.context import PROFILE
+from rlshim._stacks.interface import Inference, LearnerApi
+from rlshim._stacks.mixing import add_mixin, unwrap_scalars
+from rlshim._stacks.new.learner_thread import between_updates
+from rlshim._stacks.new.runner import (
+    NEW_RUNNER,
+    QModuleMixin,
+    connector_named,
+    filter_state,
+    modules_in,
+    set_filter_state,
+)
+from rlshim._stacks.pacing import pace_updates
+from rlshim._stacks.runners import local_runner, on_all_runners, on_runners, runner_group
+from rlshim._stacks.state import algorithm_state, runner_state
+from rlshim._types import Algorithm, EnvRunner, Learner, Module
+
+_Result = TypeVar("_Result")
+_STEPS_KEY = SAMPLING[0], LIFETIME_STEPS
+
+
+class NewLearner(LearnerApi):
+    def policy_ids(self, algo: Algorithm) -> list[str]:
+        return list(modules_in(local_runner(algo).module))
+
+    def policy(self, algo: Algorithm, policy_id: str) -> object:
+        return modules_in(local_runner(algo).module)[policy_id]
+
+    def inference(self, algo: Algorithm, policy_id: str) -> Inference:
+        from rlshim._stacks.new.inference import ModuleInference
+
+        runner = local_runner(algo)
+        return ModuleInference(
+            modules_in(runner.module)[policy_id],
+            NEW_RUNNER.spaces(runner, policy_id)[:2],
+            (runner._env_to_module.connectors, runner._module_to_env.connectors),
+            functools.partial(NEW_RUNNER.filters, runner, policy_id),
+            functools.partial(local_runner, algo) if algorithm_state(algo).own_runner else None,
+        )
+
+    def on_learners(
+        self, algo: Algorithm, policy_id: str, function: Callable[[Module], _Result]
+    ) -> list[_Result]:
+        return each_learner(algo, lambda learner: function(modules_in(learner.module)[policy_id]))
+
+    def steps_sampled(self, algo: Algorithm) -> int | None:
+        counted = getattr(algo, "metrics", None) and algo.metrics.peek(_STEPS_KEY, default=0)
+        return int(counted or 0) or None
+
+    def lifetime_steps(self, reported: int, counted: int) -> int:
+        return counted  # several releases miscount
+
+    def on_optimizers(self, algo: Algorithm, function: Callable[[str, Any], None]) -> None:
+        each_learner(algo, functools.partial(_on_optimizers, function))
+
+    def share_filters(self, algo: Algorithm, *, gathers: bool) -> None:
+        """RLlib's own merging misses the filter behind a connector that has no state."""
+        own = connector_named(local_runner(algo), "MeanStdFilter")
+        if gathers and algo.config["num_workers"]:
+            state = own.merge_states(on_runners(algo, filter_state))
+            on_runners(algo, functools.partial(set_filter_state, state, True))
+        frozen = functools.partial(set_filter_state, own.get_state(), False)
+        on_runners(algo, frozen, evaluation=True)
+
+    def prepare(self, algo: Algorithm) -> None:
+        each_learner(algo, add_missing_mixin)
+        self._prepare_exploration(algo, self.steps_sampled(algo) or 0)
+        if PROFILE.schedules_get_agent_steps:
+            algo.learner_group.additional_update = functools.partial(_update_schedules, algo)
+
+    def _prepare_exploration(self, algo: Algorithm, steps: int) -> None:
+        if algo.local_replay_buffer is not None:
+            on_all_runners(algo, functools.partial(_add_q_mixins, steps))
+
+    def prepare_replay(self, algo: Algorithm, intensity: float | None) -> None:
+        from rlshim._stacks.new.replay_buffer import TransitionReplayBuffer
+
+        stock, modules = algo.local_replay_buffer, modules_in(local_runner(algo).module)
+        if is_stock_buffer(type(stock)) and not any(x.is_stateful() for x in modules.values()):
+            alpha = getattr(stock, "_alpha", 0.0)
+            algo.local_replay_buffer = TransitionReplayBuffer(
+                stock.capacity, alpha, algo.config.seed
+            )
+        pace_updates(algo, lambda algo: algo.local_replay_buffer.get_added_timesteps(), intensity)
+
+    def trained_policies(self, algo: Algorithm) -> list[str]:
+        return each_learner(algo, _trained)[0]
+
+    def settle_learners(
+        self, algo: Algorithm, added: dict[str, str], removed: list[str], trained: list[str]
+    ) -> None:
+        each_learner(algo, functools.partial(_settle, added, removed, trained))
+        for policy_id in removed if hasattr(algo.local_replay_buffer, "forget") else ():
+            algo.local_replay_buffer.forget(policy_id)
+
+    def after_restore(self, algo: Algorithm, steps: int) -> None:
+        each_learner(algo, functools.partial(_follow_schedules, steps))
+        self._prepare_exploration(algo, steps)
+        if PROFILE.restore_miscounts_steps:
+            self._settle_step_count(algo)
+
+    def _settle_step_count(self, algo: Algorithm) -> None:
+        """Schedules read this count. Let the env runners report theirs now, and then undo the sum."""
+        log, key = algo.metrics, _STEPS_KEY
+        saved = log.peek(key, default=0)
+        if saved:
+            runner_group(algo).sync_env_runner_states(config=algo.config, env_steps_sampled=saved)
+            reports = on_runners(algo, lambda runner: runner.get_metrics())
+            counts = [{LIFETIME_STEPS: r[LIFETIME_STEPS]} for r in reports if LIFETIME_STEPS in r]
+            getattr(log, member_name(PROFILE, "aggregate_metrics"))(counts, key=key[0])
+            log.log_value(key, saved - log.peek(key), reduce="sum")
+
+
+def add_missing_mixin(learner: Learner) -> None:
+    if not hasattr(learner, "rlshim_algorithm"):
+        from rlshim._stacks.new.learner_mixin import LearnerMixin
+
+        add_mixin(LearnerMixin, learner)
+        learner.finish_build()
+
+
+def _add_q_mixins(steps: int, runner: EnvRunner) -> None:
+    config = runner.config
+    clock = runner_state(runner).start_clock(steps, max(config["num_workers"], 1))
+    is_async = "async" in str(getattr(config, "gym_env_vectorize_mode", "")).lower()
+    for module in modules_in(runner.module).values():
+        if hasattr(module, "_qf_forward_helper"):
+            add_mixin(QModuleMixin, module)
+            module.rlshim_clock = None if is_async or config.in_evaluation else clock
+
+
+def _update_schedules(algo: Algorithm, **arguments: Any) -> Any:
+    group, steps = algo.learner_group, algo._counters[STEPS]
+    return type(group).additional_update(group, **{**arguments, "timestep": steps})
+
+
+def _on_optimizers(function: Callable[[str, Any], None], learner: Learner) -> None:
+    for policy_id, names in learner._module_optimizers.items():
+        for name in names:
+            function(policy_id, learner._named_optimizers[name])
+
+
+def _follow_schedules(steps: int, learner: Learner) -> None:
+    for optimizer in learner._named_optimizers.values():
+        unwrap_scalars(optimizer)
+        schedule = learner._optimizer_lr_schedules.get(optimizer)
+        if schedule is not None and not getattr(learner, "_lr_schedulers", None):
+            learner._set_optimizer_lr(optimizer, schedule.update(timestep=steps))
+    for schedule in getattr(learner, "entropy_coeff_schedulers_per_module", {}).values():
+        schedule.update(timestep=steps)
+
+
+def each_learner(algo: Algorithm, function: Callable[[Module], _Result]) -> list[_Result]:
+    group, call = algo.learner_group, functools.partial(between_updates, function)
+    if group.is_local:
+        return [call(group._learner)]
+    results = [answer.get() for answer in group.foreach_learner(call)]
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return results
+
+
+def _trained(learner: Learner) -> list[str]:
+    return [name for name in modules_in(learner.module) if learner.should_module_be_updated(name)]
+
+
+def _settle(
+    added: dict[str, str], removed: list[str], trained: list[str], learner: Learner
+) -> None:
+    add_missing_mixin(learner)
+    overrides = learner.config.algorithm_config_overrides_per_module
+    vars(learner.config)["policies_to_train"] = trained
+    for policy_id, template in added.items():
+        if policy_id not in modules_in(learner.module):
+            if template in overrides:
+                overrides[policy_id] = overrides[template]
+            spec = rllib_class("module_spec").from_module(modules_in(learner.module)[template])
+            learner.add_module(module_id=policy_id, module_spec=spec)
+    for policy_id in modules_in(learner.module).keys() & set(removed):
+        learner.remove_module(policy_id)

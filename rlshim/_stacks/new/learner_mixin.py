@@ -1,0 +1,260 @@
+"""The first base of each torch Learner: true targets, and what some releases fail without.
+
+RLlib follows each agent's rows with one more, which holds its last observation and has a
+`loss_mask` of False. Sequences are padded with such rows too.
+"""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from ray.rllib.connectors.connector_v2 import ConnectorV2
+from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
+from ray.rllib.utils.postprocessing import episodes as extra_rows
+from ray.rllib.utils.postprocessing.zero_padding import unpad_data_if_necessary
+
+from rlshim._codecs.specs import kind_of
+from rlshim._helpers import replaced
+from rlshim._learning import targets
+from rlshim._releases.result_keys import ALL_POLICIES, TOTAL_LOSS
+from rlshim._settings.context import PROFILE
+from rlshim._stacks.new.learner_thread import lock_updates, wait_outside_steps
+from rlshim._stacks.new.runner import modules_in
+from rlshim._stored import stored
+from rlshim._types import Array, Batch, Learner, Module, RLlibConfig, RLlibEpisode
+
+_SHARE_OF_ENTROPY = 0.98  # of the most that a choice can have; the old stack's metric
+_POSITION = "rlshim_position"
+
+
+@stored
+class LearnerMixin:
+    rlshim_algorithm: str | None
+    config: RLlibConfig
+    module: Module
+    _learner_connector: Any
+    _vtrace: VTraceInputs | None = None  # of the update under way
+
+    def build(self) -> None:
+        super().build()  # type: ignore[misc]
+        self.finish_build()
+
+    def finish_build(self) -> None:
+        """Also for a learner that got this mixin after its build."""
+        if self.rlshim_algorithm == "PPO" and PROFILE.gae_skips_bootstrap:
+            replace_gae_connector(self._learner_connector, self.config)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_learner_thread":  # RLlib starts it next
+            lock_updates(value, self)
+            if PROFILE.learner_thread_spins:
+                wait_outside_steps(value)
+        super().__setattr__(name, value)
+
+    # Targets
+
+    def _compute_gae_from_episodes(self, *, episodes: list[RLlibEpisode]) -> tuple[Any, list[Any]]:
+        if not PROFILE.gae_reads_next_episode:
+            return super()._compute_gae_from_episodes(episodes=episodes)  # type: ignore[misc]
+        return gae_of_episodes(self, episodes), episodes
+
+    def _set_slicing_by_batch_id(self, batch: Batch, *, value: bool) -> Any:
+        """Every update passes here with `value` set, before its batch is split."""
+        if value and self.rlshim_algorithm in ("APPO", "IMPALA"):
+            self._vtrace = VTraceInputs(batch.policy_batches, self.rlshim_algorithm)
+        for rows in batch.policy_batches.values() if PROFILE.sequence_slices_lose_infos else ():
+            if "seq_lens" in rows:
+                rows.pop("infos", None)
+        return super()._set_slicing_by_batch_id(batch, value=value)  # type: ignore[misc]
+
+    def compute_loss_for_module(self, **arguments: Any) -> Any:
+        changes = self._vtrace.columns(self.module, **arguments) if self._vtrace else {}
+        with replaced(arguments["batch"], **changes):
+            return super().compute_loss_for_module(**arguments)  # type: ignore[misc]
+
+    def _get_target_entropy(self, module_id: str) -> float:
+        """SAC's own choice is below 0, which no policy for Discrete actions can reach."""
+        actions = getattr(self.module[module_id].unwrapped(), "action_space", None)
+        is_automatic = self.config.get_config_for_module(module_id).target_entropy in (None, "auto")
+        if is_automatic and actions is not None and kind_of(actions) == "Discrete":
+            return _SHARE_OF_ENTROPY * math.log(actions.n)
+        return super()._get_target_entropy(module_id)  # type: ignore[misc]
+
+    # Policies that are idle, or have left
+
+    def postprocess_gradients_for_module(
+        self, *, module_gradients_dict: dict[Any, Any], **others: Any
+    ) -> Any:
+        """A policy that no row of a batch belongs to has no gradients, and clipping none can fail."""
+        if all(gradient is None for gradient in module_gradients_dict.values()):
+            return module_gradients_dict
+        return super().postprocess_gradients_for_module(  # type: ignore[misc]
+            module_gradients_dict=module_gradients_dict, **others
+        )
+
+    def update_from_episodes(self, episodes: Any, **others: object) -> Any:
+        """A replay buffer goes on giving the rows of a policy that has left.
+
+        And the algorithm expects fresh metrics for each policy that the learner reports on.
+        """
+        known = modules_in(self.module)
+        if isinstance(episodes, list):
+            episodes = [x for x in episodes if getattr(x, "module_id", None) in (None, *known)]
+        results = super().update_from_episodes(episodes=episodes, **others)  # type: ignore[misc]
+        trained = self.config.policies_to_train
+        staying = trained if isinstance(trained, list) else known
+        for name, reported in list(results.items()) if isinstance(results, dict) else ():
+            has_learnt = isinstance(reported, dict) and TOTAL_LOSS in reported
+            has_left = has_learnt and name not in staying and not name.startswith(ALL_POLICIES)
+            if has_left or (PROFILE.reports_idle_modules and name in known and not has_learnt):
+                del results[name]
+        return results
+
+    def add_module(self, **arguments: Any) -> Any:
+        if not (self.rlshim_algorithm == "APPO" and PROFILE.appo_cannot_add_modules):
+            return super().add_module(**arguments)  # type: ignore[misc]
+        appo: Any = next(c for c in type(self).__mro__ if c.__module__.endswith(".appo_learner"))
+        spec, module_id = super(appo, self).add_module(**arguments), arguments["module_id"]  # type: ignore[misc]
+        self.module[module_id].unwrapped().make_target_networks()
+        self.curr_kl_coeffs_per_module[module_id]  # type: ignore[attr-defined]  # made on first use, and removal expects it
+        return spec
+
+    def load_state(self, path: str) -> None:
+        """RLlib would build modules anew from their catalog's name, which lacks the model spec."""
+        catalogs = (module.config.catalog_class for module in modules_in(self.module).values())
+        if PROFILE.restore_rebuilds_modules and any(hasattr(c, "model_spec") for c in catalogs):
+            self.module.load_state(Path(path, "module_state"))
+            self._load_optimizers(Path(path, "optimizer_state"))  # type: ignore[attr-defined]
+        else:
+            super().load_state(path)  # type: ignore[misc]
+
+
+def _flat(column: Array) -> Any:
+    return np.ravel(column.detach().cpu().numpy() if torch.is_tensor(column) else column)
+
+
+def _gae_columns(
+    rewards: Array, values: Any, terminateds: Array, is_real: Array, config: RLlibConfig
+) -> dict[str, Array]:
+    next_values = np.where(terminateds, 0, np.roll(values, -1))
+    goes_on = is_real & np.roll(is_real, -1)
+    found = targets.advantages(rewards, values, next_values, goes_on, config.gamma, config.lambda_)
+    real = found[is_real] if is_real.any() else found
+    standardized = (found - real.mean()) / max(real.std(), 1e-4)
+    return {"advantages": standardized, "value_targets": found + values}
+
+
+class TrueAdvantages(ConnectorV2):
+    def __init__(self, config: RLlibConfig) -> None:
+        super().__init__()
+        self._config = config
+
+    def __call__(self, *, rl_module: Module, batch: Batch, **_: Any) -> Any:
+        for module_id, rows in batch.items():
+            module = rl_module[module_id].unwrapped() if module_id in rl_module else None
+            if hasattr(module, "compute_values"):
+                with torch.no_grad():
+                    values = module.compute_values(rows)  # type: ignore[union-attr]
+                is_real = _flat(rows["loss_mask"].bool())
+                columns = _flat(rows["rewards"]), _flat(values), _flat(rows["terminateds"]), is_real
+                for name, column in _gae_columns(*columns, self._config).items():
+                    rows[name] = torch.from_numpy(column).to(values.device).view_as(rows["rewards"])
+        return batch
+
+
+def replace_gae_connector(pipeline: Any, config: RLlibConfig) -> None:
+    for i, connector in enumerate(getattr(pipeline, "connectors", ())):
+        if type(connector).__name__ == "GeneralAdvantageEstimation":
+            pipeline.connectors[i] = TrueAdvantages(config)
+
+
+def gae_of_episodes(learner: Learner, episodes: list[RLlibEpisode]) -> dict[str, Array]:
+    """The start of a batch, for releases that take the extra rows out again before the loss."""
+    pipeline, batch = learner._learner_connector, {}  # type: ignore[var-annotated]
+    _tell_pieces_apart(episodes)
+    pieces = list(pipeline.single_agent_episode_iterator(episodes, agents_that_stepped_only=False))
+    lengths = list(map(len, pieces))
+    truncateds = extra_rows.add_one_ts_to_episodes_and_truncate(pieces)
+    rows = pipeline(rl_module=learner.module, data={}, episodes=episodes, shared_data={})
+    if not torch.is_tensor(next(iter(rows.values()))["rewards"]):
+        rows = MultiAgentBatch({name: SampleBatch(each) for name, each in rows.items()}, 0)
+    with torch.no_grad():
+        every_value = learner._compute_values(rows)
+    extra_rows.remove_last_ts_from_episodes_and_restore_truncateds(pieces, truncateds)
+    for module_id, values in every_value.items():
+        own = [(p, n) for p, n in zip(pieces, lengths) if p.module_id in (None, module_id)]
+        ends = np.cumsum([length + 1 for _, length in own])
+        is_real, terminateds = np.ones(ends[-1], bool), np.zeros(ends[-1], bool)
+        is_real[ends - 1], terminateds[ends - 2] = False, [piece.is_terminated for piece, _ in own]
+        rewards = np.concatenate([np.append(piece.get_rewards(), 0) for piece, _ in own])
+        values = unpad_data_if_necessary([n + 1 for _, n in own], values.cpu().numpy())
+        columns = _gae_columns(rewards, values, terminateds, is_real, learner.config)
+        for (piece, length), end in zip(own, ends):
+            for name, column in columns.items():
+                items = column[end - 1 - length : end - 1]
+                pipeline.add_n_batch_items(batch, name, items, length, piece)
+    return batch
+
+
+def _tell_pieces_apart(episodes: list[RLlibEpisode]) -> None:
+    """The connectors gather rows by their episode's id, which would reorder two pieces of one."""
+    for number, episode in enumerate(episodes):
+        episode.id_ = f"{episode.id_}-{number}"
+        for piece in getattr(episode, "agent_episodes", {}).values():
+            piece.multi_agent_episode_id = episode.id_
+
+
+class VTraceInputs:
+    """For one update. Each row gets its position, so minibatches may be cut and shuffled at will."""
+
+    def __init__(self, whole: dict[str, SampleBatch], algorithm: str) -> None:
+        self._whole, self._has_lambda = whole, algorithm == "APPO"
+        self._values: dict[str, torch.Tensor] = {}  # of the whole batch, by position
+        for rows in whole.values():
+            if _POSITION not in rows:  # APPO may learn from a batch again
+                rewards = rows["rewards"]
+                rows[_POSITION] = torch.arange(rewards.numel(), device=rewards.device).view_as(
+                    rewards
+                )
+
+    def columns(
+        self, modules: Module, *, module_id: str, config: RLlibConfig, batch: Batch, fwd_out: Batch
+    ) -> dict[str, torch.Tensor]:
+        module, positions = modules[module_id].unwrapped(), batch[_POSITION].flatten()
+        with torch.no_grad():
+            if "vf_preds" in fwd_out:
+                values = fwd_out["vf_preds"].detach().flatten()
+            else:
+                values = module.compute_values(
+                    batch, embeddings=fwd_out.get("embeddings")
+                ).flatten()
+            follows = positions.roll(-1) == positions + 1
+            is_whole = (
+                len(values) == self._whole[module_id][_POSITION].numel() and follows[:-1].all()
+            )
+            in_order = values if is_whole else self._all_values(module_id, module)
+        next_values = in_order.roll(-1)[positions] * ~batch["terminateds"].flatten().bool()
+        is_real = batch["loss_mask"].flatten().bool()
+        goes_on = is_real & is_real.roll(-1) & follows
+        shape = batch["rewards"].shape
+        run = shape[1] if len(shape) > 1 else config.get_rollout_fragment_length()
+        goes_on[run - 1 :: run] = False  # the loss reads the batch in runs of this length
+        lambda_ = config.lambda_ if self._has_lambda else 1.0
+        rewards, flags = targets.for_vtrace(
+            batch["rewards"].flatten(), next_values, goes_on.float(), config.gamma, lambda_
+        )
+        if self._has_lambda and PROFILE.vtrace_discounts_by_lambda:
+            flags = (~goes_on).float()
+        rewards = torch.where(is_real, rewards, values)  # no error, where a loss ignores the mask
+        return {"rewards": rewards.view(shape), "terminateds": flags.view(shape)}
+
+    def _all_values(self, module_id: str, module: Module) -> torch.Tensor:
+        if module_id not in self._values:
+            rows = self._whole[module_id]
+            order = rows[_POSITION].flatten().argsort()
+            self._values[module_id] = module.compute_values(rows).flatten()[order]
+        return self._values[module_id]

@@ -1,0 +1,196 @@
+"""The replay buffer of DQN and SAC. RLlib's own never draw an episode's last `n_step - 1` rows, or
+discount them wrongly, and fail on cut episodes in which agents idle or join late."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, Hashable, Iterable
+
+import numpy as np
+import tree
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.execution.segment_tree import MinSegmentTree, SumSegmentTree
+from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
+
+from rlshim._learning.targets import discounted_sum
+from rlshim._types import Array, Settings
+
+_LEAST_PRIORITY = 1e-6
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class _Row:
+    agent: Hashable
+    obs: Any
+    action: Any
+    reward: float
+    next_obs: Any
+    terminated: bool
+    following: _Row | None = None  # the same agent's next transition, once it has come
+
+
+class _PolicyRows:
+    """The latest rows of one policy, with their priorities unless `alpha` is 0."""
+
+    def __init__(self, capacity: int, alpha: float) -> None:
+        self.rows: list[_Row] = []
+        self.drawn: list[int] = []
+        self._capacity, self._alpha, self._added, self._highest = capacity, alpha, 0, 1.0
+        leaves = 1 << (capacity - 1).bit_length() if alpha else 1
+        self._sums, self._minima = SumSegmentTree(leaves), MinSegmentTree(leaves)
+
+    def add(self, row: _Row) -> None:
+        slot, self._added = self._added % self._capacity, self._added + 1
+        self.rows[slot : slot + 1] = [row]
+        self.prioritize(slot, self._highest)
+
+    def prioritize(self, slot: int, priority: float) -> None:
+        if self._alpha:
+            self._highest = max(self._highest, priority)
+            self._sums[slot] = self._minima[slot] = max(priority, _LEAST_PRIORITY) ** self._alpha
+
+    def draw(self, count: int, beta: float, rng: np.random.Generator) -> list[tuple[_Row, float]]:
+        """Rows with their importance weights."""
+        if not self._alpha:
+            return [(self.rows[slot], 1.0) for slot in rng.integers(len(self.rows), size=count)]
+        points, last = (rng.random(count) * self._sums.sum()).tolist(), len(self.rows) - 1
+        self.drawn = [min(self._sums.find_prefixsum_idx(point), last) for point in points]
+        least = self._minima.min()
+        return [(self.rows[slot], (least / self._sums[slot]) ** beta) for slot in self.drawn]
+
+    def get_state(self) -> list[tuple[Any, ...]]:
+        """Oldest first: a row's values, the place of the one that follows it, and its priority."""
+        slots = np.roll(np.arange(len(self.rows)), -self._added).tolist()
+        places = {id(self.rows[slot]): place for place, slot in enumerate(slots)}
+        return [
+            (
+                (row.agent, row.obs, row.action, row.reward, row.next_obs, row.terminated),
+                places.get(id(row.following)),
+                self._sums[slot] ** (1 / self._alpha) if self._alpha else 1.0,
+            )
+            for slot, row in ((slot, self.rows[slot]) for slot in slots)
+        ]
+
+    def set_state(self, state: list[tuple[Any, ...]]) -> None:
+        rows = [_Row(*values) for values, _, _ in state]
+        for row, (_, following, priority) in zip(rows, state):
+            row.following = None if following is None else rows[following]
+            self.add(row)
+            self.prioritize((self._added - 1) % self._capacity, priority)
+
+
+class TransitionReplayBuffer(PrioritizedEpisodeReplayBuffer):
+    """`capacity` is in rows for each policy, as on the old stack.
+
+    It has RLlib's class as its base, because only then is it given new priorities.
+    """
+
+    def __init__(self, capacity: int, alpha: float, seed: int | None) -> None:
+        self.capacity, self._alpha, self.rng = int(capacity), alpha, np.random.default_rng(seed)
+        self._policies: dict[str | None, _PolicyRows] = {}  # under None for a single agent
+        self._unfinished: dict[str, tuple[int, dict[Hashable, _Row]]] = {}  # by episode
+        self._num_timesteps_added = self.sampled_timesteps = 0
+
+    def add(self, episodes: Iterable[Any]) -> None:
+        for episode in episodes:
+            parts = getattr(episode, "agent_episodes", None)
+            start = episode.t_started if parts is None else episode.env_t_started
+            end, last_rows = self._unfinished.pop(episode.id_, (None, {}))
+            if end != start:  # a piece in between was lost with its env runner's answer
+                last_rows = {}
+            for agent, part in ({None: episode} if parts is None else parts).items():
+                if len(part):
+                    policy_id = None if parts is None else episode.module_for(agent)
+                    last_rows[agent] = self._add_rows(policy_id, agent, part, last_rows.get(agent))
+            self._num_timesteps_added += len(episode)
+            if not episode.is_done:
+                self._unfinished[episode.id_] = start + len(episode), last_rows
+
+    def _add_rows(
+        self, policy_id: str | None, agent: Hashable, part: Any, previous: _Row | None
+    ) -> _Row:
+        if policy_id not in self._policies:
+            self._policies[policy_id] = _PolicyRows(self.capacity, self._alpha)
+        obs = previous.next_obs if previous else _owned(part.get_observations(0))
+        for t in range(len(part)):
+            action, next_obs = _owned(part.get_actions(t)), _owned(part.get_observations(t + 1))
+            row = _Row(agent, obs, action, float(part.get_rewards(t)), next_obs, False)
+            self._policies[policy_id].add(row)
+            if previous:
+                previous.following = row
+            previous, obs = row, next_obs
+        row.terminated = bool(part.is_terminated)
+        return row
+
+    def sample(
+        self,
+        num_items: int,
+        *,
+        n_step: int | tuple[int, int] | None = None,
+        gamma: float = 0.99,
+        beta: float | None = None,
+        **_: Any,
+    ) -> list[SingleAgentEpisode]:
+        """That many transitions of each policy, each over `n_step` steps or all that follow it."""
+        transitions: list[SingleAgentEpisode] = []
+        for policy_id, rows in self._policies.items():
+            for row, weight in rows.draw(num_items, beta or 0.0, self.rng):
+                is_range = isinstance(n_step, (tuple, list))
+                most = self.rng.integers(*n_step) if is_range else n_step or 1  # type: ignore[misc]
+                last, rewards = row, [row.reward]
+                while last.following and len(rewards) < most:  # type: ignore[operator]
+                    last = last.following
+                    rewards.append(last.reward)
+                name = str(len(transitions))  # rows that share an id would be reordered
+                transition = SingleAgentEpisode(
+                    name,
+                    observations=[row.obs, last.next_obs],
+                    actions=[row.action],
+                    rewards=[discounted_sum(rewards, gamma)],
+                    terminated=last.terminated,
+                    extra_model_outputs={"weights": [weight], "n_step": [len(rewards)]},
+                    len_lookback_buffer=0,
+                    agent_id=row.agent,
+                    module_id=policy_id,
+                    multi_agent_episode_id=None if policy_id is None else name,
+                )
+                transitions.append(transition)
+        self.sampled_timesteps += num_items
+        return transitions
+
+    def update_priorities(self, priorities: Array, module_id: str | None = None) -> None:
+        rows = self._policies.get(module_id) or self._policies.get(None)
+        if rows:
+            for slot, priority in zip(rows.drawn, np.ravel(priorities).tolist()):
+                rows.prioritize(slot, priority)
+
+    def forget(self, policy_id: str) -> None:
+        self._policies.pop(policy_id, None)
+
+    def get_num_timesteps(self, module_id: str | None = None) -> int:
+        """The rows that it holds, of one policy or of all."""
+        return sum(len(x.rows) for name, x in self._policies.items() if module_id in (None, name))
+
+    __len__ = get_num_timesteps
+
+    def get_metrics(self) -> Settings:
+        return {}
+
+    def get_state(self) -> Settings:
+        rows = {name: each.get_state() for name, each in self._policies.items()}
+        return {"rows": rows, "added": self._num_timesteps_added, "rng": self.rng}
+
+    def set_state(self, state: Settings) -> None:
+        self._policies, self._unfinished = {}, {}
+        if "rows" not in state:  # of RLlib's own buffer, in a checkpoint of format 1 or 2
+            self.add(state["episodes"])
+            return
+        self._num_timesteps_added, self.rng = state["added"], state["rng"]
+        for name, rows in state["rows"].items():
+            self._policies[name] = _PolicyRows(self.capacity, self._alpha)
+            self._policies[name].set_state(rows)
+
+
+def _owned(value: Any) -> Any:
+    """A copy, so that one row does not keep a whole fragment in Ray's object store."""
+    return tree.map_structure(np.array, value)

@@ -1,0 +1,1 @@
+"""The old API stack: Policy and RolloutWorker."""

@@ -1,0 +1,145 @@
+"""Learners, sampling, schedules, replay and exploration, as the old stack's config has them."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+from rlshim._releases import settings as table
+from rlshim._releases.rllib_names import algorithm_class
+from rlshim._releases.settings import DEFAULT_POLICY, STACK_FLAGS
+from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
+from rlshim._stacks.interface import BufferRequest, ConfigApi
+from rlshim._stacks.mixing import algorithm_of, with_mixin
+from rlshim._types import RLlibConfig, Settings
+
+
+class OldConfig(ConfigApi):
+    left_to_adapter = ("render_env",) if PROFILE.five_value_step else ()  # its viewer went with gym
+
+    def switch_on(self, config: RLlibConfig, context: BuildContext) -> None:
+        if PROFILE.api_stack_method:
+            config.api_stack(**dict.fromkeys(STACK_FLAGS, False))
+        elif PROFILE.hybrid_by_default:
+            config.rl_module(_enable_rl_module_api=False).training(_enable_learner_api=False)
+
+    def required_settings(
+        self, settings: Settings, context: BuildContext, *, all_start: bool, recurrent: bool
+    ) -> Iterator[tuple[str, object, str]]:
+        is_ppo = context.algorithm == "PPO" and settings["framework"] == "torch"
+        if is_ppo and recurrent and context.multi_agent and "simple_optimizer" not in settings:
+            yield "simple_optimizer", False, "the simple one drops a policy's last, short minibatch"
+
+    def add_mixins(self, config: RLlibConfig, context: BuildContext) -> None:
+        from ray.rllib.policy.policy import PolicySpec
+
+        from rlshim._stacks.old.policy_mixin import PolicyMixin
+
+        entries = config.__dict__ if PROFILE.config_objects else config["multiagent"]
+        default = algorithm_class(context.algorithm).get_default_policy_class
+        stock = default(config) if PROFILE.config_objects else default(None, config)
+        given = entries["policies"] if context.multi_agent else {DEFAULT_POLICY: PolicySpec()}
+        entries["policies"] = {}
+        for name, spec in given.items():
+            cls = spec.policy_class or stock
+            entries["policies"][name] = PolicySpec(
+                with_mixin(PolicyMixin, cls) if algorithm_of(cls) else cls,
+                spec.observation_space,
+                spec.action_space,
+                spec.config or {},
+            )
+
+    def set_learners(
+        self, native: NativeConfig, learners: int, gpus: float, gpus_each: float
+    ) -> None:
+        if learners > 1:
+            raise native.context.other_stack_only("num_learners", learners)
+        native.pending["num_gpus"] = gpus or gpus_each
+
+    def _set_sampling(self, native: NativeConfig) -> None:
+        algorithm = native.context.algorithm
+        if "simple_optimizer" in native.pending:  # its default looks like a retired key's
+            native.keys["simple_optimizer"] = native.pending.pop("simple_optimizer")
+        if algorithm in ("APPO", "IMPALA"):
+            size = native.pending.pop("minibatch_size", None)
+            if size not in (None, native.context.default("minibatch_size")):
+                remedy = "RLlib would learn from the first minibatch of each batch alone. Remove it"
+                raise native.context.ignores("minibatch_size", size, remedy)
+            if not native.get("num_env_runners"):  # or some releases sample nothing, in silence
+                native.pending["create_env_on_local_worker"] = True
+            if native.context.has("vtrace_drop_last_ts") and native.given["framework"] == "torch":
+                native.pending["vtrace_drop_last_ts"] = False
+        if PROFILE.replays_in_execution_plan and native.context.algorithm in ("DQN", "SAC"):
+            native.pending.pop(
+                "training_intensity", None
+            )  # with no remote runner, it divides by zero
+
+    def stock_buffer(self, native: NativeConfig, request: BufferRequest) -> Settings:
+        context, prioritized = native.context, request.priorities is not None
+        default = context.default("replay_buffer_config")
+        weights = {
+            key if key.startswith("prioritized") else f"prioritized_replay_{key}": value
+            for key, value in (request.priorities or table.BUFFER_PRIORITIES).items()
+        }
+        if context.has("prioritized_replay"):  # the top level decides, whatever the class
+            native.keys.update(weights, prioritized_replay=prioritized)
+            if context.has("final_prioritized_replay_beta"):
+                native.keys["final_prioritized_replay_beta"] = weights["prioritized_replay_beta"]
+            return {**default, "capacity": request.capacity, **request.options}
+        kept = (*table.NEUTRAL_BUFFER_KEYS, "learning_starts")
+        return {
+            **{key: default[key] for key in kept if key in default},
+            "type": f"MultiAgent{'Prioritized' if prioritized else ''}ReplayBuffer",
+            "capacity": request.capacity,
+            **(weights if prioritized else {}),
+            **request.options,
+        }
+
+    def implied_values(self, settings: Settings, context: BuildContext) -> Settings:
+        if context.algorithm == "SAC":
+            return {name: context.default("optimization")[x] for name, x in table.SAC_RATES.items()}
+        if context.algorithm != "DQN":
+            return {}
+        implied = {"epsilon": table.epsilon_schedule(settings.get("exploration_config") or {})}
+        head = (settings.get("model_config") or {}).get("head_fcnet_hiddens")
+        return {**implied, "hiddens": head} if head else implied
+
+    def makes_buffer_class(self, kind: str | type) -> bool:
+        return True
+
+    def translate(self, native: NativeConfig) -> None:
+        self._set_sampling(native)
+        _set_exploration(native)
+        if native.context.algorithm == "SAC":
+            _set_sac_rates(native)
+        for name in ("lr", "entropy_coeff"):
+            schedule = native.pending.get(name)
+            if isinstance(schedule, list):
+                native.pending.update({name: schedule[0][1], f"{name}_schedule": schedule})
+
+
+def _set_exploration(native: NativeConfig) -> None:
+    given = native.pending.get("exploration_config") or {}
+    default = native.context.default("exploration_config") or {"type": "StochasticSampling"}
+    if native.context.algorithm != "DQN":
+        if given and given.get("type", default["type"]) == default["type"]:
+            native.pending["exploration_config"] = {**default, **given}
+        return
+    epsilon = native.pending.pop("epsilon", None)
+    if given.get("type", "EpsilonGreedy") == "EpsilonGreedy":
+        greedy = {"type": "EpsilonGreedy", **table.EPSILON_GREEDY, **given}
+        if epsilon is not None:
+            points = epsilon if isinstance(epsilon, (list, tuple)) else [(0, epsilon), (1, epsilon)]
+            greedy["epsilon_schedule"] = {
+                "type": "ray.rllib.utils.schedules.piecewise_schedule.PiecewiseSchedule",
+                "endpoints": [tuple(point) for point in points],
+                "outside_value": points[-1][1],
+            }
+        native.pending["exploration_config"] = greedy
+
+
+def _set_sac_rates(native: NativeConfig) -> None:
+    native.keys["optimization"] = rates = dict(native.context.default("optimization"))
+    for name, older in table.SAC_RATES.items():
+        rates[older] = native.pending.pop(name, rates[older])
+        if isinstance(rates[older], (list, tuple)):
+            raise native.context.other_stack_only(name, rates[older])

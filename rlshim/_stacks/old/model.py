@@ -1,0 +1,121 @@
+"""The old stack's models and policies: what they take, and how a config describes them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rlshim._codecs.actions import ActionLimits
+from rlshim._codecs.conversions import Codec
+from rlshim._codecs.observations import flat_codec, no_encoding, plain_codec
+from rlshim._codecs.specs import kind_of, leaf_spaces
+from rlshim._models.images import is_image, shaping_keys
+from rlshim._models.spec import ModelNeeds
+from rlshim._releases import settings as table
+from rlshim._settings.context import BuildContext, NativeConfig
+from rlshim._settings.names import older_model_keys, todays_model_keys
+from rlshim._stacks.interface import ModelApi, PolicyPlan
+from rlshim._types import RLlibConfig, Settings, Space
+
+
+class OldModel(ModelApi):
+    masks_distributions = True
+
+    def model_defaults(self, context: BuildContext) -> Settings:
+        return todays_model_keys(context.default("model"))
+
+    def set_model(self, native: NativeConfig, model: Settings) -> None:
+        if native.pending.pop("network", None) and native.context.algorithm == "DQN":
+            native.pending.update(hiddens=[], dueling=False)
+        if model.get("use_lstm") and not (
+            model.get("custom_model") or model.get("vf_share_layers", True)
+        ):
+            raise native.context.ignores(
+                "vf_share_layers", False, "Its LSTM always feeds the value head"
+            )
+        native.keys["model"] = {**native.context.default("model"), **older_model_keys(model)}
+
+    def has_own_memory(self, settings: Settings, policy_id: str) -> bool:
+        model = settings.get("model_config") or {}
+        method = getattr(model.get("custom_model"), "get_initial_state", None)
+        return method is not None and method.__module__ != "ray.rllib.models.modelv2"
+
+    def set_sac_networks(
+        self, native: NativeConfig, model: Settings, networks: dict[str, Settings]
+    ) -> None:
+        """It reads a config for each network, and ignores the common one."""
+        shared = {key: value for key, value in model.items() if key in table.MODEL_KEYS}
+        for name, own in networks.items():
+            stated = older_model_keys({**shared, **own})
+            native.pending[name] = {**native.context.default(name), **stated}
+
+    def model_needs(
+        self, settings: Settings, policy_id: str, limits: ActionLimits, context: BuildContext
+    ) -> ModelNeeds:
+        model = settings.get("model_config") or {}
+        networks = (model, *(settings.get(name) or {} for name in table.SAC_NETWORKS))
+        is_users = any(network.get("custom_model") for network in networks)
+        return ModelNeeds(
+            "own" if is_users else "old",
+            bool(model.get("conv_filters")),
+            None if model.get("custom_action_dist") else limits,
+            all_presets=True,
+        )
+
+    def observation_codec(self, space: Space, needs: ModelNeeds) -> Codec:
+        for path, leaf in leaf_spaces(space):
+            if kind_of(leaf) in ("Graph", "OneOf", "Sequence", "Space", "Text"):
+                raise no_encoding("observation", path, leaf, "which has no fixed size")
+        takes_all = all(_model_takes(leaf, needs) for _, leaf in leaf_spaces(space))
+        return plain_codec(space) if takes_all else flat_codec(space)
+
+    def networks(
+        self, config: RLlibConfig, policy: PolicyPlan, context: BuildContext
+    ) -> dict[str, Settings]:
+        def own(name: str) -> Any:
+            return policy.keys.get(context.key(name), config.get(context.key(name)))
+
+        found = {}
+        for name in table.SAC_NETWORKS if context.algorithm == "SAC" else ["model"]:
+            model = todays_model_keys(own(name))
+            users = policy.request.policy_class or model.get("custom_model")
+            users = policy.model_spec.network if policy.model_spec else users
+            found[name] = {"kind": users} if users else shaping_keys(model, policy)
+            if "head_fcnet_activation" in found[name] and str(found[name]["kind"]).startswith(
+                "MLP"
+            ):
+                found[name]["head_fcnet_activation"] = model["fcnet_activation"]
+        if context.algorithm == "DQN":
+            found["q_heads"] = {"hiddens": own("hiddens"), "dueling": own("dueling")}
+        elif "model" in found:
+            found["model"]["vf_share_layers"] = model["vf_share_layers"]
+        return found
+
+    def set_policies(self, native: NativeConfig, policies: dict[str, PolicyPlan]) -> None:
+        from ray.rllib.policy.policy import PolicySpec
+
+        for policy in policies.values():
+            if policy.model_spec:
+                from rlshim._stacks.old.wrapped_model import WrappedModel
+
+                wrapped = {
+                    "custom_model": WrappedModel,
+                    "custom_model_config": {"model_spec": policy.model_spec},
+                }
+                policy.keys["model"] = {
+                    **(policy.keys.get("model") or native.keys["model"]),
+                    **wrapped,
+                }
+        if not native.context.multi_agent:
+            native.keys.update(*(policy.keys for policy in policies.values()))
+            return
+        native.keys["policies"] = {
+            name: PolicySpec(p.request.policy_class, p.observations.space, p.actions.space, p.keys)
+            for name, p in policies.items()
+        }
+
+
+def _model_takes(leaf: Any, needs: ModelNeeds) -> bool:
+    kind = kind_of(leaf)
+    if kind in ("Box", "MultiDiscrete"):
+        return len(leaf.shape) == 1 or is_image(leaf, needs)
+    return kind not in ("MultiBinary", "Simplex")

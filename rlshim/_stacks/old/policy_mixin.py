@@ -1,0 +1,197 @@
+"""The first base of each torch Policy: it hands RLlib's loss the rows that give true targets."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from typing import Any, Callable, Iterator
+
+import numpy as np
+import torch
+from ray.rllib.policy.sample_batch import SampleBatch
+from ray.rllib.policy.view_requirement import ViewRequirement
+
+from rlshim._helpers import replaced
+from rlshim._learning import targets
+from rlshim._releases.rllib_names import TIME_LIMIT
+from rlshim._releases.settings import native_key
+from rlshim._settings.context import PROFILE
+from rlshim._stored import stored
+from rlshim._types import Array, Batch, RLlibConfig, Settings, Space
+
+_NEXT_VALUES, _GOES_ON = "values_bootstrapped", "rlshim_goes_on"
+_TERMINATEDS = "terminateds" if PROFILE.five_value_step else "dones"
+
+
+@stored
+class PolicyMixin:
+    rlshim_algorithm: str
+    config: Settings
+    model: Any
+    view_requirements: Settings
+    _lock: Any
+    _loaded_batches: list[list[SampleBatch]]
+    global_timestep: int
+    rlshim_clock: Callable[[], int] | None = None  # of env steps; RLlib's counts this policy's rows
+    _is_built = False
+
+    def __init__(
+        self, observation_space: Space, action_space: Space, config: RLlibConfig, **more: Any
+    ) -> None:
+        self.config = config  # IMPALA's schedules read it too early on some releases
+        super().__init__(observation_space, action_space, config, **more)  # type: ignore[call-arg]
+        self.finish_build()
+
+    @property
+    def _is_asynchronous(self) -> bool:
+        return self.rlshim_algorithm in ("APPO", "IMPALA")
+
+    @property
+    def _uses_vtrace(self) -> bool:
+        return self._is_asynchronous and self.config["vtrace"]
+
+    def finish_build(self) -> None:
+        self._is_built = True
+        if self._is_asynchronous:
+            self.batch_divisibility_req = 1  # or RLlib pads batches with rows that it learns from
+        if self._uses_vtrace:
+            for_targets = functools.partial(ViewRequirement, used_for_compute_actions=False)
+            space = self.view_requirements["obs"].space
+            next_obs = for_targets("obs", space, shift=1, used_for_training=False)
+            self.view_requirements.setdefault("new_obs", next_obs)
+            self.view_requirements.setdefault("vf_preds", for_targets())
+
+    def _initialize_loss_from_dummy_batch(self, *args: Any, **kwargs: object) -> None:
+        with self._reading_runs_of(1):
+            super()._initialize_loss_from_dummy_batch(*args, **kwargs)  # type: ignore[misc]
+
+    # In the env runner
+
+    def _compute_action_helper(
+        self,
+        input_dict: Batch,
+        state_batches: Array,
+        seq_lens: Array,
+        explore: Any,
+        timestep: object,
+    ) -> Any:
+        timestep = self.rlshim_clock() if self.rlshim_clock else timestep
+        return super()._compute_action_helper(  # type: ignore[misc]
+            input_dict, state_batches, seq_lens, explore, timestep
+        )
+
+    def extra_action_out(self, *args: Any, **kwargs: object) -> dict[str, Array]:
+        outputs = super().extra_action_out(*args, **kwargs)  # type: ignore[misc]
+        if self._uses_vtrace and "vf_preds" not in outputs:
+            return {**outputs, "vf_preds": self.model.value_function()}
+        return outputs
+
+    def postprocess_trajectory(
+        self, sample_batch: SampleBatch, *args: Any, **kwargs: object
+    ) -> Any:
+        """RLlib calls it with one agent's rows, up to its ending or the end of the fragment."""
+        own = super().postprocess_trajectory  # type: ignore[misc]
+        postprocess = functools.partial(own, sample_batch, *args, **kwargs)
+        if not self._is_built:
+            return postprocess()
+        flags = sample_batch[_TERMINATEDS]
+        if not PROFILE.five_value_step and flags[-1] and sample_batch["infos"][-1].get(TIME_LIMIT):
+            sample_batch[_TERMINATEDS] = np.zeros_like(flags)
+        if self.rlshim_algorithm in ("DQN", "SAC"):
+            return self._with_n_step_flags(postprocess())
+        # A learner thread may be using this very model, which keeps its last input.
+        with self._lock, self._bootstrapping():
+            batch = postprocess()
+            if self._uses_vtrace:
+                self._add_vtrace_columns(batch)
+        batch[_TERMINATEDS] = flags
+        return batch
+
+    def _with_n_step_flags(self, batch: SampleBatch) -> SampleBatch:
+        n_step, gamma = self.config["n_step"], self.config["gamma"]
+        if n_step > 1:
+            batch[_TERMINATEDS] = targets.flags_for_n_step(batch[_TERMINATEDS], n_step, gamma)
+        return batch
+
+    def _bootstrapping(self) -> contextlib.AbstractContextManager[None]:
+        """Without GAE, RLlib takes 0 for the value of a last observation."""
+        if self.config.get("use_gae", True) or not self.config["use_critic"]:
+            return contextlib.nullcontext()
+        return replaced(vars(self), _value=self._value_of)
+
+    def _value_of(self, **inputs: Any) -> float:
+        with torch.no_grad():
+            self.model(self._lazy_tensor_dict(SampleBatch(inputs)))  # type: ignore[attr-defined]
+            return float(self.model.value_function()[0])
+
+    def _add_vtrace_columns(self, batch: SampleBatch) -> None:
+        batch.set_get_interceptor(None)
+        if not PROFILE.vtrace_keeps_next_values:
+            last = 0.0
+            if not batch[_TERMINATEDS][-1]:
+                inputs = batch.get_single_step_input_dict(self.model.view_requirements, "last")
+                last = self._value_of(**inputs)
+            batch[_NEXT_VALUES] = np.append(batch["vf_preds"][1:], np.float32(last))
+        batch[_GOES_ON] = np.float32(np.arange(len(batch), 0, -1) > 1)
+
+    # In the learner
+
+    def learn_on_loaded_batch(self, offset: int = 0, buffer_index: int = 0) -> Any:
+        """The last minibatch also takes the rows that are too few for another one."""
+        shards, key = self._loaded_batches[buffer_index], native_key(PROFILE, "minibatch_size")
+        rest = (max(map(len, shards), default=0) - offset) * len(shards)
+        is_last = self._is_asynchronous or (
+            self.rlshim_algorithm == "PPO" and rest < 2 * self.config[key]
+        )
+        with replaced(self.config, **({key: rest} if is_last else {})):
+            return super().learn_on_loaded_batch(offset, buffer_index)  # type: ignore[misc]
+
+    def _multi_gpu_parallel_grad_calc(self, sample_batches: list[SampleBatch]) -> Any:
+        """Every update passes here, with one padded batch of tensors for each device."""
+        with self._lock, contextlib.ExitStack() as changes:
+            if self._is_asynchronous:
+                # Some releases move the schedules only when they send weights to a remote runner.
+                self.on_global_var_update({"timestep": self.global_timestep})  # type: ignore[attr-defined]
+                length = self._run_length(sample_batches)
+                changes.enter_context(self._reading_runs_of(length))
+                for batch in sample_batches if self._uses_vtrace else ():
+                    changes.enter_context(replaced(batch, **self._vtrace_inputs(batch, length)))
+            elif self.rlshim_algorithm == "PPO" and PROFILE.clips_change_of_value:
+                changes.enter_context(self._capping_squared_errors(sample_batches))
+            return super()._multi_gpu_parallel_grad_calc(sample_batches)  # type: ignore[misc]
+
+    def _run_length(self, batches: list[SampleBatch]) -> int:
+        """The loss reads a batch as runs of equal length: a fragment, or the next that fits."""
+        rows = functools.reduce(math.gcd, (len(batch["rewards"]) for batch in batches))
+        lengths = range(self.config["rollout_fragment_length"], rows)
+        return next((length for length in lengths if rows % length == 0), rows)
+
+    def _reading_runs_of(self, length: int) -> contextlib.AbstractContextManager[None]:
+        if not self._is_asynchronous:
+            return contextlib.nullcontext()
+        return replaced(self.config, rollout_fragment_length=length, vtrace_drop_last_ts=False)
+
+    def _vtrace_inputs(self, batch: SampleBatch, length: int) -> dict[str, Array]:
+        runs = len(batch["seq_lens"]) if self.is_recurrent() else len(batch["rewards"]) // length  # type: ignore[attr-defined]
+        goes_on = batch[_GOES_ON].reshape(runs, -1).clone()
+        goes_on[:, -1] = 0
+        lambda_ = self.config["lambda"] if self.rlshim_algorithm == "APPO" else 1.0
+        rewards, flags = targets.for_vtrace(
+            batch["rewards"], batch[_NEXT_VALUES], goes_on.flatten(), self.config["gamma"], lambda_
+        )
+        return {"rewards": rewards, _TERMINATEDS: flags}
+
+    @contextlib.contextmanager
+    def _capping_squared_errors(self, batches: list[SampleBatch]) -> Iterator[None]:
+        """Switches the release's own clipping off, and shows it no value beyond the cap."""
+        reach = math.sqrt(self.config["vf_clip_param"])
+        with replaced(self.config, vf_clip_param=math.inf), contextlib.ExitStack() as changes:
+            for model, batch in zip(self.model_gpu_towers, batches):  # type: ignore[attr-defined]
+                near = functools.partial(_near, model.value_function, batch["value_targets"], reach)
+                changes.enter_context(replaced(vars(model), value_function=near))
+            yield
+
+
+def _near(values: Callable[[], torch.Tensor], goals: torch.Tensor, reach: float) -> torch.Tensor:
+    return goals + torch.clamp(values() - goals, -reach, reach)

@@ -1,0 +1,150 @@
+"""A `Network`, or RLlib's default model with a mask or a central critic, as a ModelV2."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from ray.rllib.models import ModelCatalog
+from ray.rllib.models.modelv2 import restore_original_dimensions
+from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
+
+from rlshim._codecs.gym_spaces import Box
+from rlshim._codecs.specs import kind_of
+from rlshim._models.network import NEVER_LOGIT, NEVER_Q, forbidden_in
+from rlshim._models.spec import ModelSpec
+from rlshim._stored import stored
+from rlshim._types import Array, Batch, RLlibConfig, Space
+
+_BELOW_FLOAT_MIN = -3.402e38  # RLlib's is -3.4e38, and probabilities need not sum to one exactly
+
+
+@stored
+class WrappedModel(TorchModelV2, torch.nn.Module):
+    """The `custom_model` that makes what RLlib would have made, so no weight changes its name."""
+
+    def __new__(
+        cls,
+        space: Space,
+        actions: Any,
+        outputs: int,
+        config: RLlibConfig,
+        name: str,
+        *,
+        model_spec: ModelSpec,
+        **options: object,
+    ) -> Any:
+        layout, own = model_spec.layout, model_spec.network and NetworkModel
+        config = {**config, "custom_model": own, "custom_model_config": {}}
+        build = functools.partial(
+            ModelCatalog.get_model_v2,
+            action_space=_with_plain_sizes(actions),
+            num_outputs=outputs,
+            model_config=config,
+            framework="torch",
+            name=name,
+            model_interface=next((c for c in cls.__mro__ if c.__name__ == "DQNTorchModel"), None),
+            **options,
+        )
+        inner = space
+        if layout.size > layout.core and not own:
+            inner = ModelCatalog.get_preprocessor_for_space(
+                model_spec.core_space, config
+            ).observation_space
+        model = build(inner)
+        if own:
+            model.runner = model_spec.build_network()
+        elif layout.state:
+            wide = build(Box(-np.inf, np.inf, (layout.core + layout.state,), np.float32))
+            model._value_branch_separate = wide._value_branch_separate
+        model.action_space, model.obs_space = actions, space
+        model.view_requirements["obs"].space = space
+        model.layout, model.core_space = layout, None if inner is space else inner
+        mixin = _QMasking if model_spec.is_q else _LogitMasking
+        model.__class__ = type(type(model).__name__, (mixin, type(model)), {})
+        return model
+
+
+def _with_plain_sizes(actions: Any) -> Any:
+    """The LSTM adds these to its input size, for which recent torch refuses a NumPy integer."""
+    plain = copy.copy(actions)
+    if kind_of(actions) == "Discrete":
+        plain.n = int(actions.n)
+    elif kind_of(actions) == "MultiDiscrete":
+        plain.nvec = actions.nvec.astype(object)
+    return plain
+
+
+class _Unpacking:
+    layout: Any
+    core_space: Space
+
+    def run(self, inputs: Any, state: object, lengths: Array) -> tuple[Any, Any]:
+        layout, vectors = self.layout, inputs["obs_flat"]
+        self.forbidden = forbidden_in(vectors, layout) if layout.choices else None
+        if self.core_space is not None:
+            core = vectors[:, : layout.core].reshape(-1, *self.core_space.shape)
+            inputs["obs_flat"] = core
+            inputs["obs"] = restore_original_dimensions(core, self.core_space, "torch")
+        results = super().forward(inputs, state, lengths)  # type: ignore[misc]
+        self._last_flat_in: Any  # which the value function of RLlib's MLP reads
+        if layout.state:
+            self._last_flat_in = vectors[:, : layout.core + layout.state].float()
+        return results
+
+
+class _LogitMasking(_Unpacking):
+    def forward(self, input_dict: Batch, state: Any, seq_lens: Array) -> tuple[Any, Any]:
+        logits, state = self.run(input_dict, state, seq_lens)
+        return logits if self.forbidden is None else logits.masked_fill(
+            self.forbidden, NEVER_LOGIT
+        ), state
+
+
+class _QMasking(_Unpacking):
+    forward = _Unpacking.run
+
+    def get_q_value_distributions(self, model_out: Array) -> tuple[Any, ...]:
+        scores, *rest = super().get_q_value_distributions(model_out)  # type: ignore[misc]
+        if self.forbidden is None:
+            return (scores, *rest)
+        if len(rest) > 2:  # a distribution, from whose support dueling works out the values again
+            support = rest[0].expand(*self.forbidden.shape, -1)
+            rest[0] = support.masked_fill(self.forbidden[..., None], _BELOW_FLOAT_MIN)
+        return (scores.masked_fill(self.forbidden, NEVER_Q), *rest)
+
+
+class NetworkModel(TorchModelV2, torch.nn.Module):
+    runner: Any
+
+    def __init__(
+        self,
+        obs_space: Space,
+        action_space: Space,
+        num_outputs: int,
+        model_config: Any,
+        name: str,
+        **_: object,
+    ) -> None:
+        TorchModelV2.__init__(self, obs_space, action_space, num_outputs, model_config, name)
+        torch.nn.Module.__init__(self)
+
+    def get_initial_state(self) -> list[Any]:
+        return self.runner.initial_state()
+
+    def forward(self, input_dict: Batch, state: Any, seq_lens: Array) -> tuple[Any, Any]:
+        vectors = input_dict["obs_flat"]
+        if not state:
+            outputs, self._values, _ = self.runner.forward(vectors, [])
+            return outputs, []
+        outputs, values, state = self.runner.forward(
+            vectors.reshape(len(state[0]), -1, vectors.shape[-1]), state
+        )
+        self._values = values.flatten()
+        return outputs.flatten(0, 1), state
+
+    def value_function(self) -> Any:
+        return self._values

@@ -1,0 +1,86 @@
+"""All that rlshim keeps on RLlib's objects: one record for an algorithm, and one for a runner."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import field
+from typing import TYPE_CHECKING, Callable, NamedTuple, Tuple
+
+from rlshim._types import Algorithm, AnyEnv, EnvRunner, Settings
+
+if TYPE_CHECKING:
+    from rlshim._policies.league import League
+
+LoggedValue = Tuple[str, str, float]  # name, reduction and value
+_ATTRIBUTE = "rlshim_state"
+
+
+class EpisodeSummary(NamedTuple):
+    length: int
+    total: float
+    policy_returns: dict[str, tuple[float, int]]  # the sum over its agents, and their count
+    logged: dict[str, tuple[float, int]]
+
+
+@dataclasses.dataclass
+class RunnerStats:
+    """What the envs of some runners have done since the algorithm last asked."""
+
+    steps: int = 0
+    episodes: list[EpisodeSummary] = field(default_factory=list)
+    logged: list[LoggedValue] = field(default_factory=list)
+    warnings: dict[str, str] = field(default_factory=dict)  # by kind, for the main process
+
+    def __add__(self, other: RunnerStats) -> RunnerStats:
+        both = self.steps + other.steps, self.episodes + other.episodes, self.logged + other.logged
+        return RunnerStats(*both, {**self.warnings, **other.warnings})
+
+
+@dataclasses.dataclass(eq=False)
+class RunnerState:
+    """It outlives each of the runner's envs."""
+
+    stats: RunnerStats = field(default_factory=RunnerStats)
+    channel: str | None = None  # under which it leaves its stats, in case it dies
+    league_version: str | None = None
+    kept_calls: dict[str, Callable[[AnyEnv], object]] = field(default_factory=dict)  # for new envs
+    envs_made: int = 0
+    seeds_given: int = 0
+    has_unwrapped_env: bool = False  # and has said so
+    connectors: dict[str, Settings] = field(default_factory=dict)  # of the old stack, by policy
+    _clock_start: int = 0
+    _runners: int = 1
+
+    def take_stats(self) -> RunnerStats:
+        self._clock_start = self._now()
+        taken, self.stats = self.stats, RunnerStats()
+        return taken
+
+    def start_clock(self, steps: int, runners: int) -> Callable[[], int]:
+        """It tells the env steps of all runners, if the others sample as much as this one."""
+        self._clock_start, self._runners = steps - self.stats.steps * runners, runners
+        return lambda: self._now()  # a copy of a module would copy a bound method's object too
+
+    def _now(self) -> int:
+        return self._clock_start + self.stats.steps * self._runners
+
+
+@dataclasses.dataclass(eq=False)
+class AlgorithmState:
+    league: League | None = None  # None: nothing has changed since the build
+    first_league: League | None = None
+    is_restoring: bool = False  # through rlshim, which will finish what RLlib leaves
+    # Under `create_local_env_runner=False`, a runner with no env, and the iteration of its weights.
+    own_runner: EnvRunner = None
+    own_runner_iteration: int | None = None
+
+
+def runner_state(runner: EnvRunner) -> RunnerState:
+    """Without a runner, one that nobody reads."""
+    holder: Settings = {} if runner is None else runner.__dict__
+    return holder.get(_ATTRIBUTE) or holder.setdefault(_ATTRIBUTE, RunnerState())
+
+
+def algorithm_state(algo: Algorithm) -> AlgorithmState:
+    holder: Settings = algo.__dict__
+    return holder.get(_ATTRIBUTE) or holder.setdefault(_ATTRIBUTE, AlgorithmState())

@@ -1,0 +1,154 @@
+"""`tune`: Ray Tune over one of rlshim's configs."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, Callable, Iterator
+
+from ray import tune as ray_tune
+
+from rlshim._checkpoints.places import Remote, place_of
+from rlshim._config.algorithm_config import AlgorithmConfig
+from rlshim._config.nodes import check_nodes
+from rlshim._helpers import Parameters, did_you_mean
+from rlshim._metrics.metrics import (
+    NOT_EVALUATED,
+    NUMBERS,
+    SECTION,
+    TABLES,
+    TUNES_OWN,
+    Metrics,
+    metrics,
+    number_at,
+    path_of,
+)
+from rlshim._policies.requests import SHARED_POLICY
+from rlshim._releases.rllib_names import METRIC_FIELDS, member_name
+from rlshim._settings import names
+from rlshim._settings.context import PROFILE
+from rlshim._settings.names import cleaned
+from rlshim._tune.trial import Search, trial_class
+from rlshim._types import Settings
+from rlshim.errors import ConfigError
+
+
+def tune(
+    config: AlgorithmConfig,
+    stop: Mapping[str, float] | Callable[..., bool],
+    *,
+    param_space: Mapping[str, Any] | None = None,
+    storage_path: str | os.PathLike[str] | None = None,
+    metric: str | None = None,
+    mode: str | None = None,
+    **run_options: Any,
+) -> Any:
+    """Run trials until any `stop` value is reached, and return Tune's ExperimentAnalysis.
+
+    `stop` and `metric` use the names of `metrics`, such as "episode_return_mean", "custom/hits" or
+    "evaluation/episode_return_mean". Search spaces go wherever a value does: in the config, or in
+    `param_space`. `stop` may also be a function of the `Metrics`, or one of Tune's Stoppers. Other
+    keywords are those of `ray.tune.run`, and take the names of `metrics` too.
+    """
+    search = Search(config.copy().update_from_dict(param_space or {}))
+    example = search.example()
+    stop = stop if callable(stop) else limits_of(stop, example)
+    search.metric_paths = {
+        name: path_of(name)
+        for name in _metrics_named_in({**run_options, "stop": stop})
+        if _is_metric(path_of(name))
+    }
+    if metric is not None:
+        path = _checked_path(metric, example)
+        run_options.update(metric="/".join(path if path[0] in TUNES_OWN else (SECTION, *path)))
+        search.metric_paths.update({run_options["metric"]: path, metric: path})
+        mode = mode or "max"
+    check_nodes()
+    example.adjustments  # noqa: B018  (refuses bad settings before any trial starts)
+    if storage_path is not None:
+        place = place_of(storage_path)
+        if not isinstance(place, Remote):
+            run_options[member_name(PROFILE, "tune_storage")] = str(place)
+        elif member_name(PROFILE, "tune_storage") == "storage_path":
+            run_options["storage_path"] = place.uri
+        else:
+            run_options["sync_config"] = ray_tune.SyncConfig(upload_dir=place.uri)
+    reached, is_tunes_kind = stop, len(Parameters(stop).required) == 2
+    return ray_tune.run(
+        trial_class(search),
+        config=search.spaces(),
+        stop=stop if is_tunes_kind else lambda trial_id, result: bool(reached(metrics(result))),
+        mode=mode,
+        **run_options,
+    )
+
+
+def limits_of(stop: Mapping[str, Any], config: AlgorithmConfig) -> _Limits:
+    if not stop:
+        raise ConfigError('`stop` is empty. Give a limit, such as {"training_iteration": 10}.')
+    return _Limits(
+        {
+            _checked_path(name, config): cleaned(f"stop[{name!r}]", limit, 0.0)
+            for name, limit in stop.items()
+        }
+    )
+
+
+def _metrics_named_in(run_options: Settings) -> Iterator[str]:
+    """By schedulers, searchers, Stoppers and the score for keeping checkpoints."""
+    found = [run_options.get("checkpoint_score_attr")]
+    holders = list(run_options.values())
+    for holder in holders:
+        fields = getattr(holder, "__dict__", {})
+        found += map(fields.get, METRIC_FIELDS)
+        holders += [fields[name] for name in ("searcher",) if name in fields]
+    for given in filter(None, found):
+        for name in [given] if isinstance(given, str) else given:
+            yield re.sub("^min-", "", name)
+
+
+def _is_metric(path: tuple[str, ...]) -> bool:
+    evaluated = path[:1] == ("evaluation",)
+    field, *key = path[evaluated:] or ("",)
+    is_known = field in (*NUMBERS, *TABLES) and not (evaluated and field in NOT_EVALUATED)
+    return is_known and bool(key) == (field in TABLES)
+
+
+def _checked_path(name: str, config: AlgorithmConfig) -> tuple[str, ...]:
+    """The way to a number in `Metrics`. Raises if that number could never appear."""
+    path = path_of(name)
+    prefix = path[:1] if path[:1] == ("evaluation",) else ()
+    field, key = (*path[len(prefix) :], "", "")[:2]
+    if not _is_metric(path):
+        known = [n for n in (*NUMBERS, *TABLES) if not (prefix and n in NOT_EVALUATED)]
+        forms = {n: "/".join([*prefix, n, *(["<name>"] if n in TABLES else [])]) for n in known}
+        raise ConfigError(
+            f"No result has the metric {name!r}.{did_you_mean(field, forms, forms)} "
+            "Use the names of rlshim.metrics."
+        )
+    settings = config.to_dict()
+    if prefix and not settings.get("evaluation_interval"):
+        raise ConfigError(f"{name!r} needs evaluation. Set evaluation(evaluation_interval=1).")
+    policies = list(settings.get("policies") or ("default_policy", SHARED_POLICY))
+    if field in ("policy_return_mean", "losses") and key not in policies:
+        raise ConfigError(f"{name!r} names no policy; the config has {policies}.")
+    if field == "custom" and not any(map(settings.get, ("callbacks_class", *names.HOOK_FUNCTIONS))):
+        raise ConfigError(f"{name!r} needs a callback that calls episode.log({key!r}, ...).")
+    return path
+
+
+class _Limits:
+    def __init__(self, limits: dict[tuple[str, ...], float]) -> None:
+        for path, limit in limits.items():
+            if not isinstance(limit, Real):
+                raise ConfigError(f"The limit for {'/'.join(path)} is {limit!r}; give a number.")
+        self._limits = limits
+
+    def __call__(self, reported: Metrics) -> bool:
+        for path, limit in self._limits.items():
+            value = number_at(reported, path)
+            if value is not None and value >= limit:
+                return True
+        return False

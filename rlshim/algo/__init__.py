@@ -1,1 +1,0 @@
-"""Work with a whole algorithm: self-play, evaluation, Tune, and the conformance run."""

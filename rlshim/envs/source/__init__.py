@@ -1,1 +1,0 @@
-"""How an env is written: its protocol, and how it declares its agents and spaces."""

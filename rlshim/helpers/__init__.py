@@ -1,1 +1,0 @@
-"""Small tools that several layers use. They know nothing of Ray."""

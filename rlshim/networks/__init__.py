@@ -1,1 +1,0 @@
-"""`Network`, masks and the central critic, in torch alone. Nothing here needs Ray."""

@@ -1,0 +1,70 @@
+"""gymnasium's spaces, spelt as gymnasium spells them, on every Ray."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from rlshim._codecs.backports import gym
+from rlshim._codecs.conversions import decoder
+from rlshim._codecs.gym_spaces import (
+    Box,
+    Dict,
+    Discrete,
+    MultiBinary,
+    MultiDiscrete,
+    Tuple,
+    convert,
+)
+from rlshim._codecs.observations import plain_codec
+from rlshim.errors import UnsupportedError
+
+__all__ = [
+    "Box",
+    "Dict",
+    "Discrete",
+    "MultiBinary",
+    "MultiDiscrete",
+    "Space",
+    "Tuple",
+    "flatdim",
+    "flatten",
+    "flatten_space",
+    "unflatten",
+]
+
+__path__: list[str] = []  # checkpoints of formats 1 and 2 name modules below this one
+Space: Any = gym.Space
+
+
+# gymnasium's flattening functions, for libraries whose own ignore `start`.
+
+
+def flatdim(space: Space) -> int:
+    return int(gym.spaces.flatdim(convert(space)))
+
+
+def flatten_space(space: Space) -> Space:
+    return gym.spaces.flatten_space(convert(space))
+
+
+def flatten(space: Space, x: object) -> Any:
+    codec = plain_codec(convert(space))
+    return gym.spaces.flatten(codec.space, codec.convert(x))
+
+
+def unflatten(space: Space, x: object) -> Any:
+    codec = plain_codec(convert(space))
+    return decoder(codec.spec)(gym.spaces.unflatten(codec.space, x))
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in ("Graph", "GraphInstance", "OneOf", "Sequence", "Text"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if not hasattr(gym.spaces, name):
+            raise UnsupportedError(
+                f"This Ray uses {gym.__name__} {gym.__version__}, which has no {name} space. "
+                "Describe the value with Box, Discrete, Dict or Tuple, or upgrade Ray."
+            )
+        return getattr(gym.spaces, name)

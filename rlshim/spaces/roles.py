@@ -1,3 +1,0 @@
-"""The two spaces that each agent has."""
-
-ROLES = ("observation", "action")

@@ -1,1 +1,0 @@
-"""The weights of a policy as plain data: their names, their description and their file."""

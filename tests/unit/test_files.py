@@ -1,0 +1,33 @@
+"""Reading experiment files."""
+
+import pytest
+
+from rlshim._config.files import choose_experiment
+from rlshim.errors import ConfigError
+
+LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(30))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "complaint"),
+    [
+        ("a.yaml", None, "cannot be read"),
+        ("a.json", " \n", "line 1: the file is empty"),
+        ("a.yaml", "run: PPO\nconfig:\n\tlr: 1", "line 3"),
+        ("a.yaml", "run: PPO\nrun: DQN", "line 2: 'run' is given twice"),
+        ("a.yaml", "run: PPO\nconfg: {}", "Did you mean 'config'"),
+        ("a.yaml", "lr: !!python/object/apply:print [1]", "line 1"),
+        ("a.yaml", "a: &a [*a]", "line 1: nested past"),
+        ("a.yaml", LAUGHS, r"line \d+: more than 50000 values"),
+        ("a.yaml", "a:\n " + "[" * 5000, "nested past"),
+        ("a.json", "\n" + "[" * 5000, "nested past"),
+        ("a.json", '{"lr": 1,\n}', "line"),
+        ("a.json", " " * 2**21, "past the limit"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_a_bad_file_is_refused_at_once(name, text, complaint, tmp_path):
+    if text is not None:
+        (tmp_path / name).write_text(text)
+    with pytest.raises(ConfigError, match=complaint):
+        choose_experiment(tmp_path / name, None)
