@@ -6,9 +6,11 @@ import contextlib
 import difflib
 import functools
 import inspect
+import warnings
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, MutableMapping
 
 from rlshim._types import Settings
+from rlshim.errors import RlshimWarning
 
 
 class Parameters:
@@ -84,3 +86,8 @@ def replaced(entries: MutableMapping[str, Any], /, **changes: Any) -> Iterator[N
                 entries[key] = before[key]
             else:
                 del entries[key]
+
+
+def warn(message: str | Warning, kind: type[Warning] = RlshimWarning) -> None:
+    """Only for what leaves a run right. All else is cured, or is an error."""
+    warnings.warn(message, kind, stacklevel=3)

@@ -35,7 +35,7 @@ _MOVED = {
     "_WithMeanStdFilter": "_stored:ConnectorFactory",
     "create": "_env.adapt:create",
     "Numbers": "_metrics.metrics:Numbers",
-    "recorder_of": "_metrics.results:recorder_of",
+    "recorder_of": "_algorithm.spec:lifecycle_of",
     "write_recipe": "_checkpoints.rllib_files:write_config",
 }
 _RENAMED_FIELDS = {
@@ -59,7 +59,7 @@ def _fill(module: ModuleType) -> None:
     vars(module)["__getattr__"] = _find
 
 
-def _find(name: str) -> Any:
+def _find(name: str) -> object:
     if name in _MOVED:
         home, _, name = _MOVED[name].partition(":")
         return getattr(importlib.import_module(f"rlshim.{home}"), name)

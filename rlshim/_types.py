@@ -8,6 +8,7 @@ AgentID = Hashable
 ByAgent = Dict[AgentID, Any]
 Step = Tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]  # what a multi-agent step() returns
 ALL, COMMON = "__all__", "__common__"  # its keys that are no agent's
+ONLY_AGENT = "agent0"  # of a single-agent env, as the old stack calls it
 Settings = Dict[str, Any]  # by the name of a setting, of a key or of a keyword
 Json = Dict[str, Any]
 Memory = Dict[str, Any]  # what a policy keeps of one agent's episode

@@ -16,6 +16,7 @@ from rlshim._codecs.gym_spaces import (
     convert,
 )
 from rlshim._codecs.observations import plain_codec
+from rlshim._types import Array
 from rlshim.errors import UnsupportedError
 
 __all__ = [
@@ -47,7 +48,7 @@ def flatten_space(space: Space) -> Space:
     return gym.spaces.flatten_space(convert(space))
 
 
-def flatten(space: Space, x: object) -> Any:
+def flatten(space: Space, x: object) -> Array:
     codec = plain_codec(convert(space))
     return gym.spaces.flatten(codec.space, codec.convert(x))
 

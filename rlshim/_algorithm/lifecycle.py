@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import warnings
 import weakref
 from typing import Any, Callable
 
-from rlshim._algorithm.spec import AlgorithmSpec, rlshim_callbacks, set_optimizer_options
-from rlshim._helpers import Parameters, did_you_mean
+from rlshim._algorithm.spec import AlgorithmSpec, lifecycle_of, set_optimizer_options
+from rlshim._helpers import Parameters, did_you_mean, warn
 from rlshim._metrics.callbacks import own_hooks
 from rlshim._metrics.episodes import with_todays_keywords
 from rlshim._metrics.results import ResultRecorder
@@ -19,7 +18,6 @@ from rlshim._stacks.choice import STACKS
 from rlshim._stacks.state import algorithm_state
 from rlshim._stored import stored
 from rlshim._types import Algorithm, Json, Settings
-from rlshim.errors import RlshimWarning
 
 # Where RLlib lacks these hooks, rlshim fires them.
 FIRED_HERE = ("on_algorithm_init", "on_checkpoint_loaded", "on_evaluate_start", "on_evaluate_end")
@@ -91,7 +89,7 @@ def _call_with(
 
 
 def finish_build(algo: Algorithm) -> Algorithm:
-    lifecycle = rlshim_callbacks(algo)
+    lifecycle = lifecycle_of(algo)
     if lifecycle:
         lifecycle.on_algorithm_init(algorithm=algo)
     return algo
@@ -105,11 +103,9 @@ def _native_name(hook: str, context: BuildContext) -> str | None:
 
 
 def _warn_of_silence(owner: str, hook: str, context: BuildContext, advice: str) -> None:
-    warnings.warn(
+    warn(
         f"{owner}{hook} never fires on the {context.stack} API stack of Ray {PROFILE.version}."
-        f"{did_you_mean(hook, list(HOOKS)) if hook not in _TODAY else ''} {advice}.",
-        RlshimWarning,
-        stacklevel=3,
+        f"{did_you_mean(hook, list(HOOKS)) if hook not in _TODAY else ''} {advice}."
     )
 
 

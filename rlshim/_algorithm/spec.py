@@ -93,14 +93,14 @@ def algorithm_spec(
     )
 
 
-def rlshim_callbacks(algo: Algorithm) -> Any:
+def lifecycle_of(algo: Algorithm) -> Any:
     """None for an algorithm that RLlib's own config built."""
     callbacks = algo.callbacks if isinstance(algo.callbacks, list) else [algo.callbacks]
     return next((c.rlshim_recorder for c in callbacks if hasattr(c, "rlshim_recorder")), None)
 
 
 def spec_of_algorithm(algo: Algorithm) -> AlgorithmSpec | None:
-    return getattr(rlshim_callbacks(algo), "spec", None)
+    return getattr(lifecycle_of(algo), "spec", None)
 
 
 def adapter_config_of(algo: Algorithm) -> TrainingAdapterConfig | None:

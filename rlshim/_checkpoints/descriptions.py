@@ -26,7 +26,7 @@ def attributes(value: Any) -> dict[Any, Any]:
     return unpickling.fields(value) or getattr(value, "__dict__", {})
 
 
-def numbers(value: Any) -> Any:
+def numbers(value: Any) -> Array:
     """An array from itself, from a record, or from the text that RLlib serializes it as."""
     if isinstance(value, str):
         raw = zlib.decompressobj().decompress(base64.b64decode(value), unpickling.MAX_BYTES)
@@ -76,7 +76,7 @@ def _key_name(key: Any) -> str:
     return unpickling.kind(key) or getattr(key, "__name__", None) or str(key)
 
 
-def _compact(bound: Array) -> Any:
+def _compact(bound: Array) -> object:
     """One number if all are equal. At float32's precision, with infinities as text for JSON."""
     with np.errstate(over="ignore"):
         values = [
@@ -113,7 +113,7 @@ def activation_name(given: Any) -> str:
     return _ACTIVATIONS.get(name, name)
 
 
-def agent_key(agent: AgentID) -> Any:
+def agent_key(agent: AgentID) -> str | None:
     return agent if agent is None else str(agent)
 
 

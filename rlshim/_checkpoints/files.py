@@ -1,4 +1,4 @@
-"""Reads stored files without running anything in them, and checks their format and checksum."""
+"""Reads stored files without running anything in them, and holds what a checkpoint's have told."""
 
 from __future__ import annotations
 
@@ -11,9 +11,14 @@ from pathlib import Path
 from typing import Any, Iterator
 
 from rlshim._checkpoints import unpickling
+from rlshim._checkpoints.descriptions import activation_name, describe_space, numbers
+from rlshim._checkpoints.snapshot import Snapshot, portable_names
+from rlshim._checkpoints.unpickling import fields
+from rlshim._codecs.specs import ROLES
 from rlshim._releases import checkpoints as layout
+from rlshim._releases.checkpoints import HIDDEN_RUNS
 from rlshim._releases.profile import installed_profile
-from rlshim._types import Json
+from rlshim._types import Json, Settings
 from rlshim.errors import CheckpointError, RlshimError
 
 _NO_MEMORY = re.compile(r"out ?of ?memory|allocate memory", re.IGNORECASE)
@@ -74,3 +79,50 @@ def check_format(header: Json, path: object, newest: int) -> None:
 
 def checksum(data: object) -> str:
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
+
+
+class Contents:
+    """`snapshots` by policy, and where known the iteration and the step count."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.snapshots: dict[str, Snapshot] = {}
+        self.iteration: int | None = None
+        self.steps: int | None = None
+        self.is_whole = bool(single_file(folder)) or self.has(layout.ALGORITHM_STATE)
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name).is_file()
+
+    def count_steps(self, counters: object) -> None:
+        for count in filter(None, map(fields(counters).get, layout.STEP_COUNTERS)):
+            self.steps = int(numbers(count))
+
+    def algorithm_state(self) -> Json:
+        state = fields(read_safely(self.folder / layout.ALGORITHM_STATE)) if self.is_whole else {}
+        self.iteration = state.get("training_iteration", self.iteration)
+        self.count_steps(state.get("counters"))
+        return state
+
+    def add(self, stack: str, policy_id: str, weights: object, spec: Json) -> Snapshot:
+        family, names = portable_names(fields(weights), stack)
+        tensors = {
+            name: unpickling.array_of(fields(weights)[native]) for native, name in names.items()
+        }
+        if any(tensor is None for tensor in tensors.values()):
+            raise ValueError(f"the weights of policy {policy_id!r} are not arrays")
+        spaces = {r: [describe_space(spec[f"{r}_space"])] for r in ROLES if spec.get(f"{r}_space")}
+        self.snapshots[policy_id] = Snapshot(stack, family, tensors, spaces=spaces)
+        return self.snapshots[policy_id]
+
+
+def note_activation(snapshot: Snapshot, activation: object) -> None:
+    if activation is None or isinstance(activation, str):
+        for name in snapshot.tensors:
+            if name.startswith(HIDDEN_RUNS.get(snapshot.family, ())):
+                snapshot.activations[name.rpartition(".")[0]] = activation_name(activation)
+
+
+def note_scaling(snapshot: Snapshot, config: Settings) -> None:
+    if "normalize_actions" in config:
+        snapshot.normalize_actions = bool(config["normalize_actions"])

@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 from rlshim import _stored
-from rlshim._checkpoints.contents import Contents
 from rlshim._checkpoints.files import (
+    Contents,
     check_format,
     checksum,
     origin,

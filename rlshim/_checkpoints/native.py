@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, Iterator
 
-from rlshim._algorithm.spec import adapter_config_in
+from rlshim._algorithm.spec import adapter_config_in, lifecycle_of
 from rlshim._checkpoints.files import read_safely, reading
 from rlshim._checkpoints.folder import Checkpoint, locate, numbered, write_manifest
 from rlshim._checkpoints.places import Remote, place_of, scratch_in, upload
@@ -30,7 +30,6 @@ from rlshim._checkpoints.rllib_files import (
 )
 from rlshim._env.declarations import makes_no_env
 from rlshim._inference.live_policy import Detached
-from rlshim._metrics.results import recorder_of
 from rlshim._policies.league import LEAGUE_FILE, League, apply_league, read_league, write_league
 from rlshim._releases.checkpoints import WITHOUT_WORKERS
 from rlshim._releases.table import minor_of
@@ -81,7 +80,7 @@ def _write(algo: Algorithm, scratch: Path) -> Path:
 
 
 def _contents(algo: Algorithm) -> Json:
-    stack, recorder = stack_of(algo), recorder_of(algo)
+    stack, recorder = stack_of(algo), lifecycle_of(algo)
     return {
         **{"stack": stack.name, "policies": policy_descriptions(algo), "iteration": algo.iteration},
         "env_steps": recorder.steps_before if recorder else stack.learner.steps_sampled(algo),
@@ -156,12 +155,11 @@ def finish_restore(algo: Algorithm, saved: Checkpoint, saved_league: League | No
     if saved_league:  # RLlib may have given evaluation the mapping of training
         apply_league(algo, saved_league)
     resume_counts(algo, saved.iteration, saved.steps)
-    for name in stack_of(algo).learner.policy_ids(
-        algo
-    ):  # some releases leave env runners or filters as they were
+    # Some releases leave env runners or filters as they were.
+    for name in stack_of(algo).learner.policy_ids(algo):
         if name in saved.snapshots and has_torch_network(algo, name):
             put_weights(algo, name, *fitted(algo, name, saved.snapshots[name]))
-    recorder = recorder_of(algo)
+    recorder = lifecycle_of(algo)
     if recorder:
         recorder.resume(algo, saved.steps or 0, algo.iteration)
 

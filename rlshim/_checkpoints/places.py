@@ -10,6 +10,7 @@ import shutil
 import uuid
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Iterator, NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -61,7 +62,7 @@ class Remote(NamedTuple):
         return re.sub(r"//[^/]*@", "//", self.uri)  # without its keys
 
 
-def _pyarrow() -> Any:
+def _pyarrow() -> ModuleType:
     if find_spec("pyarrow") is None:
         raise CheckpointError("A URI needs pyarrow. Run: pip install pyarrow")
     return importlib.import_module("pyarrow.fs")
@@ -113,9 +114,8 @@ def scratch_in(folder: Path) -> Iterator[Path]:
     scratch = folder / f"{_SCRATCH}{uuid.uuid4().hex}"
     while True:
         with FileLock(f"{scratch}.lock"):
-            if not os.path.exists(
-                f"{scratch}.lock"
-            ):  # another saver cleared it before it was locked
+            # Another saver cleared it before it was locked.
+            if not os.path.exists(f"{scratch}.lock"):
                 continue
             try:
                 scratch.mkdir()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Callable, Iterable
@@ -29,13 +28,14 @@ from rlshim._checkpoints.snapshot import (
 from rlshim._codecs.gym_spaces import convert
 from rlshim._codecs.observations import flat_codec, zero_based
 from rlshim._codecs.specs import ROLES
+from rlshim._helpers import warn
 from rlshim._inference.export import describe_acting
 from rlshim._policies.mapping import mapping_of
 from rlshim._stacks.choice import STACKS, stack_of
 from rlshim._stacks.interface import Stack
 from rlshim._stacks.runners import local_runner, on_all_runners
 from rlshim._types import Algorithm, Array, Json
-from rlshim.errors import CheckpointError, RlshimError, RlshimWarning, SpaceError
+from rlshim.errors import CheckpointError, RlshimError, SpaceError
 
 # The learner thread of APPO and IMPALA may change the weights while they are being tried.
 _TRIES_WHILE_LEARNING = 50
@@ -123,11 +123,9 @@ def _read(place: Path | Remote) -> dict[str, Snapshot]:
 def _warn_of_unknowns(policy_id: str, source: Snapshot) -> None:
     missing = unknowns(source)
     if missing:
-        warnings.warn(
+        warn(
             f"The checkpoint does not tell {', '.join(missing)} of policy {policy_id!r}, so that "
-            "could not be verified. Make sure that the algorithm is built as the saved one was.",
-            RlshimWarning,
-            stacklevel=3,
+            "could not be verified. Make sure that the algorithm is built as the saved one was."
         )
 
 

@@ -105,7 +105,7 @@ def unknowns(source: Snapshot) -> list[str]:
     return [what for what, value in known.items() if not value]
 
 
-def _shape(tensor: Array) -> Any:
+def _shape(tensor: Array) -> object:
     return "nothing" if tensor is None else tuple(np.shape(tensor))
 
 

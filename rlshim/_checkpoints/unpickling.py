@@ -13,6 +13,8 @@ from typing import Any, Callable
 
 import numpy as np
 
+from rlshim._types import Array
+
 MAX_BYTES = 2**32  # of one file
 MAX_NESTING = 100  # of tuples, which are hashed recursively when they are keys
 _MAX_ITEMS = 10**7  # in one tuple, counting those that it shares
@@ -66,7 +68,7 @@ def fields(value: Any) -> dict[Any, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def array_of(value: Any) -> Any:
+def array_of(value: Any) -> Array:
     """The numbers that a record stands for, or None if it is no array, scalar or tensor."""
     name = kind(value)
     if isinstance(value, (int, float)):

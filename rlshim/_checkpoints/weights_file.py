@@ -9,6 +9,7 @@ import os
 import re
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from rlshim.errors import CheckpointError
 FORMAT = 2
 
 
-def _safetensors() -> Any:
+def _safetensors() -> ModuleType:
     if find_spec("safetensors") is None:
         raise CheckpointError("Weights files need safetensors. Run: pip install safetensors")
     return importlib.import_module("safetensors.numpy")

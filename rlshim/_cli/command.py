@@ -145,10 +145,7 @@ def _train_briefly(env: Any, env_config: Settings, ignore: str) -> dict[str, str
             try:
                 check_training(env, env_config, stack, ignore=ignore)
                 outcomes[stack] = "passed"
-            except (
-                Exception,
-                SystemExit,
-            ) as error:  # of the env, of RLlib or ours: each is a finding
+            except (Exception, SystemExit) as error:  # whoever's it is, it is a finding
                 outcomes[stack] = f"failed: {type(error).__name__}: {error.__cause__ or error}"
     return outcomes
 

@@ -97,7 +97,7 @@ def diagnose() -> Json:
         **report,
         "stacks": stacks_of(profile),
         "quirks": _quirks(profile),
-        "wrong_targets": list(map(str, target_faults(profile))),
+        "wrong_targets": list(target_faults(profile)),
         "problems": problems,
         "import_error": error,
         "ok": not problems and error is None,

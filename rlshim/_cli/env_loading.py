@@ -7,9 +7,8 @@ import importlib
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
-from rlshim._types import Json
+from rlshim._types import AnyEnv, Json
 from rlshim.errors import ToolingError
 
 
@@ -20,7 +19,7 @@ def split_target(target: str) -> tuple[str, str]:
     return place, name
 
 
-def load_env(target: str) -> Any:
+def load_env(target: str) -> AnyEnv:
     place, name = split_target(target)
     folder, module_name = Path.cwd(), place
     if place.endswith(".py"):

@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import sys
-import warnings
 from typing import Any, Callable, Iterator, Sequence
 
 import ray
@@ -17,6 +16,7 @@ from rlshim._checkpoints.places import Remote, place_of
 from rlshim._cli.env_loading import load_env
 from rlshim._config.algorithm_config import AlgorithmConfig
 from rlshim._config.files import Experiment, parse_yaml
+from rlshim._helpers import warn
 from rlshim._metrics.metrics import Metrics, metrics
 from rlshim._settings.names import cleaned
 from rlshim._tune.run import limits_of
@@ -62,9 +62,7 @@ class Training:
         for name in ("checkpoint_every", "keep", "num_samples"):
             options[name] = cleaned(name, options.get(name), 0)
         for name in sorted(options.keys() - set(_CARRIED_OUT)):
-            warnings.warn(
-                f"rlshim train ignores `{name}`. Use rlshim.tune.", ConfigWarning, stacklevel=2
-            )
+            warn(f"rlshim train ignores `{name}`. Use rlshim.tune.", ConfigWarning)
         self._reached = limits_of(stop, self._search.example()) if stop else None
         self._points = [p for _ in range(options["num_samples"] or 1) for p in self._search.grid()]
         for point in self._points:  # a bad setting in the last trial is told before the first runs
@@ -74,10 +72,8 @@ class Training:
     def run(self) -> None:
         if self._reached is None:
             self._say("There is no `stop` rule, so it trains until Ctrl-C.")
-        output, name = (
-            place_of(self._options.get("output") or "rlshim_results"),
-            re.sub(r"[^\w-]+", "_", self._name),
-        )
+        output = place_of(self._options.get("output") or "rlshim_results")
+        name = re.sub(r"[^\w-]+", "_", self._name)
         for number, point in enumerate(self._points):
             if point or len(self._points) > 1:
                 self._say(f"Trial {number + 1} of {len(self._points)}: {point}")

@@ -18,12 +18,12 @@ Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple = map(
 )
 
 
-def dict_of(parts: Mapping[Any, Any]) -> Any:
+def dict_of(parts: Mapping[Any, Any]) -> Space:
     """A Dict space that keeps the order of `parts`."""
     return Dict(list(parts.items()))
 
 
-def convert(space: Space, path: str = "space") -> Any:
+def convert(space: Space, path: str = "space") -> Space:
     kind, parts = kind_of(space), parts_of(space)
     if parts is not None:
         # Always rebuilt: the Dict of early gym lacks the mapping methods that RLlib calls.

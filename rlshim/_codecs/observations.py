@@ -80,12 +80,10 @@ class PackedCodec(Codec):
 
     def __init__(self, core: Codec, flat: Codec, layout: Layout) -> None:
         self.core, self.flat, self.layout = core, flat, layout
-        self.space, self.spec, self.convert, self.is_flat = (
-            core.space,
-            core.spec,
-            core.convert,
-            False,
-        )
+        self.space = core.space
+        self.spec = core.spec
+        self.convert = core.convert
+        self.is_flat = False
         rest = np.array([0] * layout.state + [1] * layout.appended_mask, np.float32)
         if rest.size:
             low = np.hstack([flat.space.low, np.where(rest, 0, -np.inf)])
@@ -97,7 +95,7 @@ class PackedCodec(Codec):
         return PackedCodec, (self.core, self.flat, self.layout)
 
     @functools.cached_property
-    def flags(self) -> Any:
+    def flags(self) -> Array:
         """The positions that hold 0 or 1 alone, and that a model may have to tell apart."""
         places = [range(self.layout.mask.start, self.layout.mask.stop)]
         places += [

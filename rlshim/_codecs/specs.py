@@ -135,7 +135,7 @@ class SpaceMismatch(Exception):
         self.expected, self.found, self.path = expected, found, ""
 
 
-def as_array(value: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+def as_array(value: Any, shape: tuple[int, ...], dtype: Any) -> Array:
     """A copy of `value` with this shape and dtype, unless that would change its meaning."""
     try:
         given = np.asarray(value)
@@ -205,7 +205,7 @@ def leaves_of(nested: Any) -> list[Any]:
     return found
 
 
-def flat_mask(given: Any, choices: tuple[int, ...]) -> Any:
+def flat_mask(given: Any, choices: tuple[int, ...]) -> Array:
     """Those of a MultiDiscrete's entries may come one by one, or end to end."""
     is_split = isinstance(given, (tuple, list)) and len(given) and np.ndim(given[0])
     mask = np.concatenate([np.ravel(part) for part in given]) if is_split else np.ravel(given)

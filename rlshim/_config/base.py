@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import warnings
 from typing import TYPE_CHECKING, Any, Iterator, Mapping, TypeVar
 
 import yaml
 
 from rlshim._config.build import BuildPlan, overruled_by, paths_in, plan_build, to_native, without
 from rlshim._config.nodes import check_nodes
-from rlshim._helpers import Forwarding
+from rlshim._helpers import Forwarding, warn
 from rlshim._releases import settings as table
 from rlshim._releases.settings import setting_named
 from rlshim._releases.support import default_stack
@@ -19,7 +18,7 @@ from rlshim._settings import names
 from rlshim._settings.context import PROFILE, BuildContext
 from rlshim._settings.saved import load_saved
 from rlshim._stacks.choice import STACKS, choose_stack, stack_flags
-from rlshim._types import Settings
+from rlshim._types import RLlibConfig, Settings
 from rlshim.errors import ConfigWarning, RlshimError
 
 Self = TypeVar("Self", bound="ConfigBase")
@@ -43,8 +42,12 @@ class ConfigBase(Forwarding):
         stated, inherited = load_saved(self.algorithm, given, self._current())
         self._apply(copied(stated), copied(inherited))
         vars(self)["_inherited"] = self._inherited | getattr(given, "inherited", frozenset())
-        for name in {*stated, *inherited}:
-            self._handed_out.show(name, self._value(name))
+        for name in self._handed_out.keys() & {*stated, *inherited}:
+            container, value = self._handed_out.pop(name)[0], self._value(name)
+            if isinstance(container, dict) and isinstance(value, dict):  # it follows the setting
+                container.clear()
+                container.update(value)
+                self._handed_out[name] = container, copied(container)
         return self
 
     def _apply(self, stated: Settings, inherited: Settings) -> None:
@@ -56,31 +59,32 @@ class ConfigBase(Forwarding):
         vars(self).update(_settings=settings, _inherited=marked & paths_in(settings))
 
     @property
-    def _handed_out(self) -> HandedOut:
-        return vars(self).setdefault("_containers", HandedOut())
+    def _handed_out(self) -> dict[str, tuple[Any, Any]]:
+        """By setting, the one container that callers have, and how it last looked."""
+        return vars(self).setdefault("_containers", {})
 
     def _current(self) -> Settings:
         """The settings, with the edits that were made in place."""
-        for name, container, changed in self._handed_out.edited():
-            value, gone = copied(container), set()
+        for name, (now, before) in list(self._handed_out.items()):
+            if isinstance(now, WithDefaults):
+                now.adopt_edited_defaults()
+            if _is_unchanged(before, now):
+                continue
+            value, gone = copied(now), [name] if name in table.MERGED_DEEPLY else []
             if name in table.MERGED:
-                value = {key: value[key] for key in changed}
-                gone = {
-                    f"{name}.{key}"
-                    for key in self._settings.get(name) or ()
-                    if key not in container
-                }
-            elif name in table.MERGED_DEEPLY:
-                gone = {name}
+                same = [k for k in now if k in before and _is_unchanged(before[k], now[k])]
+                value = {key: part for key, part in value.items() if key not in same}
+                gone = [f"{name}.{key}" for key in self._settings.get(name) or () if key not in now]
             stated = names.read(self.algorithm, {name: value})
             vars(self)["_settings"] = without(self._settings, gone)
             self._apply(stated, {})
+            self._handed_out[name] = now, copied(now)
         return self._settings
 
     def _plan(self) -> BuildPlan:
         return plan_build(self.algorithm, copied(self._current()), self._inherited)
 
-    def to_native(self) -> Any:
+    def to_native(self) -> RLlibConfig:
         """RLlib's own config for `algo_class`: an AlgorithmConfig, or a dict up to Ray 2.1.
 
         Makes one env to read its spaces, and closes it.
@@ -90,7 +94,7 @@ class ConfigBase(Forwarding):
         for remark in build.plan.adjustments:
             _LOG.warning("rlshim: %s", remark)
         for text in build.plan.warnings.values():
-            warnings.warn(text, ConfigWarning, stacklevel=2)
+            warn(text, ConfigWarning)
         return build.config
 
     def copy(self: Self, copy_frozen: bool | None = None) -> Self:
@@ -109,7 +113,9 @@ class ConfigBase(Forwarding):
             raise KeyError(spelling)
         self._current()
         name, _, key = names.todays_name(spelling).partition(".")
-        value = self._handed_out.hand_out(name, self._value(name))
+        value = self._value(name)
+        if type(value) in (dict, WithDefaults, list, set):
+            value = self._handed_out.setdefault(name, (value, copied(value)))[0]
         return (value or {}).get(key) if key else value
 
     def _value(self, name: str) -> Any:
@@ -118,11 +124,8 @@ class ConfigBase(Forwarding):
             with contextlib.suppress(RlshimError):  # the env decides; the build will say why not
                 value = self._plan().settings.get(name, value)
         defaults = defaults_of_entries(self.algorithm, self._settings, name)
-        return (
-            WithDefaults(value or {}, defaults)
-            if defaults and isinstance(value or {}, dict)
-            else value
-        )
+        has_defaults = defaults and isinstance(value or {}, dict)
+        return WithDefaults(value or {}, defaults) if has_defaults else value
 
     def __setitem__(self, spelling: str, value: Any) -> None:
         self.update_from_dict({spelling: value})
@@ -262,36 +265,3 @@ class WithDefaults(dict):  # type: ignore[type-arg]
 
 
 write_as_dict(WithDefaults)
-
-
-class HandedOut:
-    """By setting, the one container that callers have, and how it last looked."""
-
-    def __init__(self) -> None:
-        self._containers: dict[str, tuple[Any, Any]] = {}
-
-    def hand_out(self, name: str, value: Any) -> Any:
-        if type(value) not in (dict, WithDefaults, list, set):
-            return value
-        return self._containers.setdefault(name, (value, copied(value)))[0]
-
-    def edited(self) -> Iterator[tuple[str, Any, list[Any]]]:
-        """Name, container and changed keys. Each counts as seen once the caller has taken it."""
-        for name, (now, before) in list(self._containers.items()):
-            if isinstance(now, WithDefaults):
-                now.adopt_edited_defaults()
-            if not _is_unchanged(before, now):
-                keys = list(now) if isinstance(now, dict) else []
-                changed = [
-                    k for k in keys if k not in before or not _is_unchanged(before[k], now[k])
-                ]
-                yield name, now, changed
-                self._containers[name] = now, copied(now)
-
-    def show(self, name: str, value: Any) -> None:
-        """The setting has a new value. A dict that is out there follows it."""
-        container, _ = self._containers.pop(name, (None, None))
-        if isinstance(container, dict) and isinstance(value, dict):
-            container.clear()
-            container.update(value)
-            self._containers[name] = container, copied(container)

@@ -362,16 +362,10 @@ def _passes(
     except RlshimError:
         return False
     if context.algorithm == "PPO" and "rollout_fragment_length" in added:
-        fragment, runners, envs, batch = (
-            settings.get(name, context.default(name))
-            for name in (
-                "rollout_fragment_length",
-                "num_env_runners",
-                "num_envs_per_env_runner",
-                "train_batch_size",
-            )
-        )
         # Ray 1.x cut it to fit the batch, where later releases raise.
-        batch = settings.get("train_batch_size_per_learner") or batch
-        return fragment == "auto" or batch % (fragment * max(runners, 1) * envs) == 0
+        get = NativeConfig(settings, context).get
+        envs = max(get("num_env_runners"), 1) * get("num_envs_per_env_runner")
+        batch = settings.get("train_batch_size_per_learner") or get("train_batch_size")
+        fragment = get("rollout_fragment_length")
+        return fragment == "auto" or batch % (fragment * envs) == 0
     return True

@@ -40,19 +40,14 @@ class EnvEntry:
         handle = find_runner()
         if handle and handle.evaluates:
             adapter_config = adapter_config.evaluation or adapter_config
-        if makes_no_env.get() and adapter_config.multi_agent is not None:
-            return adapter_of(
-                SpacesOnlyEnv(adapter_config.first_policys_env()),
-                adapter_config,
-                adapter_config.multi_agent,
-            )
         is_main = not (handle and (handle.worker_index or handle.evaluates))
-        if adapter_config.spaces_only and is_main and not getattr(env_config, "worker_index", 0):
-            return adapter_of(
-                SpacesOnlyEnv(adapter_config.spaces_only),
-                adapter_config,
-                adapter_config.multi_agent,
-            )
+        spaces = None
+        if makes_no_env.get() and adapter_config.multi_agent is not None:
+            spaces = adapter_config.first_policys_env()
+        elif is_main and not getattr(env_config, "worker_index", 0):
+            spaces = adapter_config.spaces_only
+        if spaces:
+            return adapter_of(SpacesOnlyEnv(spaces), adapter_config, adapter_config.multi_agent)
         env = create(creator, own_context({} if env_config is None else env_config))
         adapter = adapter_of(env, adapter_config, adapter_config.multi_agent)
         if adapter_config.spaces_only and isinstance(adapter, SingleAgentAdapter):
@@ -115,7 +110,7 @@ def _registration(name: str) -> tuple[str, Any] | None:
 
 
 @stored
-def make_gym_env(name: str, env_config: Any, registered: tuple[str, Any] | None = None) -> Any:
+def make_gym_env(name: str, env_config: Any, registered: tuple[str, Any] | None = None) -> AnyEnv:
     library = importlib.import_module(registered[0]) if registered else gym
     if registered and name not in _specs_of(library):
         _specs_of(library)[name] = registered[1]

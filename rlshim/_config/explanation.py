@@ -93,7 +93,7 @@ def _elsewhere(algorithm: str, name: str) -> dict[str, dict[str, str]]:
     }
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any) -> object:
     if isinstance(value, dict):
         return {str(key): _plain(part) for key, part in value.items()}
     if isinstance(value, (list, tuple, set)):

@@ -17,12 +17,11 @@ from rlshim._config.env_entry import creator_for
 from rlshim._env.adapt import adapt, create
 from rlshim._env.adapter import flat_state
 from rlshim._env.declarations import EnvInfo, SpacesOnlyEnv
-from rlshim._env.env_apis import ONLY_AGENT
 from rlshim._env.multi_agent import MultiAgentAdapter
 from rlshim._env.single_agent import SingleAgentAdapter
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._settings.context import BuildContext
-from rlshim._types import AgentID, AnyEnv, ByAgent, Settings, Space
+from rlshim._types import ONLY_AGENT, AgentID, AnyEnv, ByAgent, Settings, Space
 from rlshim.errors import RlshimError, SpaceError
 
 

@@ -104,10 +104,8 @@ def _optimizer(native: NativeConfig) -> None:
 def _learners(native: NativeConfig, stack: Stack) -> None:
     """No GPU and no remote learner unless asked for: IMPALA's defaults differ by release."""
     learners = native.pending.pop("num_learners", 0)
-    total, each = (
-        native.pending.pop("num_gpus", None),
-        native.pending.pop("num_gpus_per_learner", None),
-    )
+    total = native.pending.pop("num_gpus", None)
+    each = native.pending.pop("num_gpus_per_learner", None)
     if total and each and total != each * max(learners, 1):
         raise ConfigError(
             f"num_gpus={total} disagrees with num_gpus_per_learner={each} for {max(learners, 1)} "

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import re
-import warnings
 from collections.abc import Mapping
 from typing import Any, Callable
 
@@ -17,14 +16,17 @@ from rlshim._env.recognition import env_api_of
 from rlshim._env.single_agent import SingleAgentAdapter
 from rlshim._helpers import Parameters
 from rlshim._stored import stored
-from rlshim._types import AnyEnv
-from rlshim.errors import ConfigWarning, EnvError
+from rlshim._types import AnyEnv, Settings
+from rlshim.errors import ConfigError, EnvError
 
+_RLLIBS_NAME = re.compile(r"(env_)?(config|context)|_+")
 _WHOLE_CONFIG = re.compile(
-    r"conf|cfg|context|ctx|param|option|setting|(^|_|kw)args$|dict|^_+$", re.IGNORECASE
+    r"(\w*_|env)?(conf|config|configuration|cfg|context|ctx|param|parameter|opt|option|setting|"
+    r"arg|kwarg|dict)s?",
+    re.IGNORECASE,
 )
-_MAPPING_TYPE = re.compile(r"EnvContext|EnvConfig")
 _ONE_SETTING = re.compile(r"render|seed|size|(^|_)mode$|^(max|min|num|n)_")
+_PLAIN_TYPE = re.compile(r"(typing\.)?(Optional\[|<class ')?(bool|float|int|str)\b")
 
 
 def adapt(
@@ -87,51 +89,38 @@ def adapter_of(
     return SingleAgentAdapter(env_api, config, find_runner())
 
 
-def create(creator: Callable[..., Any], env_config: Any) -> Any:
+def create(creator: Callable[..., AnyEnv], env_config: Settings) -> AnyEnv:
+    """The first parameter gets the whole config, as from RLlib, unless it is one of its entries."""
     parameters = Parameters(creator)
-    first = parameters.positional[0] if parameters.positional else None
-    if first is None:
+    if not parameters.positional:
         takes_one = parameters.takes_any_positional and not parameters.required
         return creator(env_config) if takes_one else creator(**env_config)
+    if _takes_whole(parameters, env_config):
+        return creator(env_config)
+    unknown = [key for key in env_config if key not in parameters.accepted(env_config)]
+    if unknown:
+        name, first = getattr(creator, "__name__", "Env"), parameters.positional[0].name
+        raise ConfigError(
+            f"env_config has {unknown}, and {name} has no such parameters. Remove them, or, if "
+            f"`{first}` takes the whole of env_config, pass `lambda config: {name}(config)`."
+        )
+    return creator(**env_config)
+
+
+def _takes_whole(parameters: Parameters, env_config: Settings) -> bool:
+    first = parameters.positional[0]
     if not set(parameters.required) <= {first.name}:
-        return creator(**env_config)
-    if _WHOLE_CONFIG.search(first.name) or _MAPPING_TYPE.search(str(first.annotation)):
-        return creator(env_config)
-    named = [key for key in env_config if key in parameters.names]
-    others = [key for key in env_config if key not in parameters.names]
-    has_default = first.default is not first.empty
-    has_plain_default = has_default and not (
-        first.default is None or isinstance(first.default, Mapping)
-    )
-    is_setting = has_plain_default or (has_default and bool(_ONE_SETTING.search(first.name)))
-    if is_setting or first.name in named:
-        if others and not parameters.takes_any_keyword:
-            if not is_setting:
-                _warn(
-                    creator,
-                    f"gets all of env_config as `{first.name}`, since it has no parameters {others}",
-                    first.name,
-                )
-                return creator(env_config)
-            _warn(
-                creator,
-                f"has no parameters {others}, so those entries of env_config are lost",
-                first.name,
-            )
-        return creator(**parameters.accepted(env_config))
-    if not named:
-        return creator(env_config)
-    spreads = has_default and not others
-    how = f"gets {named} as keywords, and nothing" if spreads else "gets all of env_config"
-    _warn(creator, f"{how} as `{first.name}`, which may not be what it means", first.name)
-    return creator(**env_config) if spreads else creator(env_config)
-
-
-def _warn(creator: Callable[..., Any], what: str, first: str) -> None:
-    name = getattr(creator, "__name__", "Env")
-    warnings.warn(
-        f"{name} {what}. To be clear, pass `lambda config: {name}(**config)`, or rename `{first}` "
-        "to `config` if it takes the whole.",
-        ConfigWarning,
-        stacklevel=3,
-    )
+        return False
+    if _RLLIBS_NAME.fullmatch(first.name) or re.search("EnvCon(text|fig)", str(first.annotation)):
+        return True
+    if first.name in env_config:
+        return False
+    if first.default is first.empty:
+        return True
+    if not (first.default is None or isinstance(first.default, Mapping)):
+        return False
+    if _PLAIN_TYPE.match(str(first.annotation)):
+        return False
+    if _WHOLE_CONFIG.fullmatch(first.name) and not re.match("(max|min|num|n)_", first.name):
+        return True
+    return not (_ONE_SETTING.search(first.name) or env_config.keys() & set(parameters.names))

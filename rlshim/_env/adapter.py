@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, Callable
 
 import numpy as np
@@ -14,7 +13,7 @@ from rlshim._codecs.specs import SpaceMismatch, leaves_of
 from rlshim._env.adapter_config import AdapterConfig, EpisodeTotals
 from rlshim._env.autowrap.callers import find_runner
 from rlshim._env.env_apis import EnvApi
-from rlshim._helpers import Forwarding
+from rlshim._helpers import Forwarding, warn
 from rlshim._stacks.choice import RunnerHandle
 from rlshim._stacks.state import runner_state
 from rlshim._types import AgentID, AnyEnv, Array, ByAgent, Filter, Settings
@@ -48,7 +47,7 @@ class Adapter(Forwarding):
     def _forwards(self, name: str) -> bool:
         return super()._forwards(name) and name != "env"
 
-    def _forwarded(self, name: str) -> Any:
+    def _forwarded(self, name: str) -> object:
         return getattr(self.env, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -79,7 +78,7 @@ class Adapter(Forwarding):
         return dict(getattr(self.env, "metadata", None) or {})
 
     @property
-    def render_mode(self) -> Any:
+    def render_mode(self) -> object:
         return getattr(self.env, "render_mode", None)
 
     def render(self, *args: Any, **kwargs: object) -> Any:
@@ -135,7 +134,7 @@ class Adapter(Forwarding):
             if self._adapter_config.keeps_totals and self._handle and self._handle.worker_index:
                 self._runner_state.stats.warnings[kind] = message
             else:
-                warnings.warn(DataLossWarning(message, kind), stacklevel=3)
+                warn(DataLossWarning(message, kind))
 
     def _clipped(self, reward: float) -> float:
         limit = self._adapter_config.clip_rewards
@@ -155,7 +154,7 @@ class Adapter(Forwarding):
         )
 
 
-def flat_state(state: Any) -> Any:
+def flat_state(state: Any) -> Array:
     return np.concatenate([np.ravel(leaf) for leaf in leaves_of(state)]).astype(np.float32)
 
 
@@ -207,7 +206,7 @@ class Extras:
             "Correct the env, or turn masks off with environment(action_mask_key=None)."
         )
 
-    def _of_everyone(self) -> Any:
+    def _of_everyone(self) -> Array:
         if self._everyone is None:
             self._everyone = self._adapter.flat_codecs()
         seen = self._observations

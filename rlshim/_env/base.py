@@ -9,7 +9,7 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
 
 from rlshim._codecs.backports import gym
 from rlshim._codecs.gym_spaces import Tuple, convert, dict_of
-from rlshim._codecs.specs import parts_of
+from rlshim._codecs.specs import ROLES, parts_of
 from rlshim._env.autowrap.detect import Detectable, DetectableWithAgents
 from rlshim._env.buffer import as_reward
 from rlshim._env.declarations import AgentSpaces, Derived, declared_space, likely_agents, own_method
@@ -139,56 +139,45 @@ class MultiAgentEnv(_EnvBase, DetectableWithAgents, RLlibMultiAgentEnv):
         act_space: Space = None,
     ) -> MultiAgentEnv:
         """An env in which each group is one agent, with Tuple spaces and its members' rewards."""
-        return _GroupedEnv(AgentGroups(self, groups), obs_space, act_space)
+        return _GroupedEnv(self, groups, obs_space, act_space)
 
 
 class _GroupedEnv(MultiAgentEnv):
-    def __init__(self, groups: AgentGroups, obs_space: Space, act_space: Space) -> None:
-        self._groups, self.env, self.groups = groups, groups.env, groups.members_of
-        self.possible_agents = groups.agents
-        self.observation_spaces = groups.spaces("observation", obs_space)
-        self.action_spaces = groups.spaces("action", act_space)
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
-        return self._groups.reset(seed, options)
-
-    def step(self, action_dict: ByAgent) -> Step:
-        return self._groups.step(action_dict)
-
-
-class AgentGroups:
     """A group gets the sum of its members' rewards, and ends when all of them have ended."""
 
-    def __init__(self, env: AnyEnv, groups: Mapping[AgentID, Sequence[AgentID]]) -> None:
-        self.env, self.members_of = env, {name: list(members) for name, members in groups.items()}
+    def __init__(
+        self, env: AnyEnv, groups: Mapping[AgentID, Sequence[AgentID]], *spaces: Space
+    ) -> None:
+        self.env, self.groups = env, {name: list(members) for name, members in groups.items()}
         self._env_api = MultiAgentApi(env)
-        self._members = dict.fromkeys(m for members in self.members_of.values() for m in members)
-        if len(self._members) < sum(map(len, self.members_of.values())):
+        self._members = dict.fromkeys(m for members in self.groups.values() for m in members)
+        if len(self._members) < sum(map(len, self.groups.values())):
             raise EnvError(
-                f"The groups {self.members_of} overlap. Put each agent in one group at most."
+                f"The groups {self.groups} overlap. Put each agent in one group at most."
             )
         self._agent_spaces = AgentSpaces(env, lambda: self._env_api.reset()[0])
         self._loners = [agent for agent in self._agent_spaces.agents if agent not in self._members]
-        self.agents = [*self.members_of, *self._loners]
+        self.possible_agents = [*self.groups, *self._loners]
+        self.observation_spaces, self.action_spaces = map(self._spaces, ROLES, spaces)
 
-    def spaces(self, role: str, given: Any) -> ByAgent:
+    def _spaces(self, role: str, given: Space) -> ByAgent:
         spaces = {agent: self._agent_spaces.space(role, agent) for agent in self._loners}
-        for name, members in self.members_of.items():
+        for name, members in self.groups.items():
             if given is None:
                 spaces[name] = Tuple([self._agent_spaces.space(role, member) for member in members])
             else:
                 spaces[name] = convert((parts_of(given) or {}).get(name, given))
         return spaces
 
-    def reset(self, seed: int | None, options: Any) -> tuple[ByAgent, ByAgent]:
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
         observations, infos = self._env_api.reset(seed, options)
         self._latest: ByAgent = {}
         self._truncated: dict[AgentID, bool] = {}  # for each member that has ended
         return self._group_observations(observations), self._group_infos(infos, {})
 
     def step(self, action_dict: ByAgent) -> Step:
-        actions = self._without(action_dict, self.members_of)
-        for name, members in self.members_of.items():
+        actions = _without(action_dict, self.groups)
+        for name, members in self.groups.items():
             if name in action_dict:
                 pairs = zip(members, action_dict[name])
                 actions.update({m: action for m, action in pairs if m in self._asked})
@@ -198,9 +187,9 @@ class AgentGroups:
                 self._truncated.setdefault(member, not terminateds.get(member))
         infos = self._group_infos(infos, rewards)
         rewards, terminateds, truncateds = (
-            self._without(column, self._members) for column in (rewards, terminateds, truncateds)
+            _without(column, self._members) for column in (rewards, terminateds, truncateds)
         )
-        for name, members in self.members_of.items():
+        for name, members in self.groups.items():
             rewards[name] = sum(infos[name]["_group_rewards"])
             if all(member in self._truncated for member in members):
                 truncateds[name] = any(self._truncated[member] for member in members)
@@ -211,8 +200,8 @@ class AgentGroups:
         """A member that is idle or done is shown by its latest observation, and gets no action."""
         self._latest.update(observations)
         self._asked = {agent for agent in observations if agent not in self._truncated}
-        grouped = self._without(observations, self._members)
-        for name, members in self.members_of.items():
+        grouped = _without(observations, self._members)
+        for name, members in self.groups.items():
             if any(member in observations for member in members):
                 unseen = [member for member in members if member not in self._latest]
                 if unseen:
@@ -224,14 +213,14 @@ class AgentGroups:
         return grouped
 
     def _group_infos(self, infos: ByAgent, rewards: ByAgent) -> ByAgent:
-        grouped = self._without(infos, self._members)
-        for name, members in self.members_of.items():
+        grouped = _without(infos, self._members)
+        for name, members in self.groups.items():
             grouped[name] = {  # under the names that QMIX reads
                 "_group_info": [infos.get(member, {}) for member in members],
                 "_group_rewards": [as_reward(rewards.get(member)) for member in members],
             }
         return grouped
 
-    @staticmethod
-    def _without(values: ByAgent, agents: Container[AgentID]) -> ByAgent:
-        return {agent: value for agent, value in values.items() if agent not in agents}
+
+def _without(values: ByAgent, agents: Container[AgentID]) -> ByAgent:
+    return {agent: value for agent, value in values.items() if agent not in agents}

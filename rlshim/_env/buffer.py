@@ -197,10 +197,8 @@ class TransitionBuffer:
         if flagged_alive:
             kind, found = "respawn", "it had ended, and is now observed and flagged as not done"
         else:
-            kind, found = (
-                "comeback",
-                "it had ended, and is observed with no flag; it gets no action",
-            )
+            kind = "comeback"
+            found = "it had ended, and is observed with no flag; it gets no action"
         fix = (
             "RLlib cannot restart an agent within an episode: give each life its own id, or, if "
             "the agent stays done, keep its flag set"

@@ -10,9 +10,8 @@ from typing import Any, Callable, Hashable, Iterable, Iterator
 from rlshim._codecs.backports import gym
 from rlshim._codecs.gym_spaces import convert, fingerprint
 from rlshim._codecs.specs import ROLES, kind_of, parts_of
-from rlshim._env.env_apis import ONLY_AGENT
 from rlshim._stored import stored
-from rlshim._types import ALL, AgentID, AnyEnv, Settings, Space
+from rlshim._types import ALL, ONLY_AGENT, AgentID, AnyEnv, Settings, Space
 from rlshim.errors import EnvError, SpaceError
 
 MOST_SPACES = 32  # that are remembered besides those of the declared agents
@@ -169,9 +168,8 @@ class AgentSpaces:
             if parts and not (role == "observation" and shows_whole_dict(parts, seen)):
                 self._keyed[role] = self.declares_agents = True
                 agents += parts
-        self.agents = self.everyone = list(
-            dict.fromkeys(agents)
-        )  # an adapter drops scripted `agents`
+        # An adapter drops scripted `agents`.
+        self.agents = self.everyone = list(dict.fromkeys(agents))
         self.declared = frozenset(self.agents)
         self.complete = frozenset(in_order(declared(env, "possible_agents") or ()))
 
@@ -193,7 +191,7 @@ class AgentSpaces:
             )
         return self._latest[role][1]
 
-    def _shared(self, space: Space) -> Any:
+    def _shared(self, space: Space) -> Space:
         """Agents with equal spaces get the same object, also if the env builds one for each."""
         if len(self._converted) > 2 * len(self.declared) + MOST_SPACES:
             self._converted.clear()
@@ -217,7 +215,7 @@ class SpacesOnlyEnv:
         """It holds attributes, under the names that an env declares them by."""
         vars(self).update(description)
 
-    def reset(self) -> Any:
+    def reset(self) -> object:
         own = vars(self)
         if "possible_agents" not in own:
             return own["observation_space"].sample(), {}
@@ -225,7 +223,7 @@ class SpacesOnlyEnv:
         spaces = own.get("observation_spaces") or dict.fromkeys(agents, own["observation_space"])
         return {agent: spaces[agent].sample() for agent in agents}, {}
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: Any) -> object:
         raise EnvError(
             "This process has no env, only its spaces. To sample, give the config an env, and set "
             "num_env_runners, and evaluation_num_env_runners if you evaluate."

@@ -12,10 +12,9 @@ from rlshim._env.declarations import declared, own_method
 from rlshim._helpers import Parameters
 from rlshim._releases.profile import installed_profile
 from rlshim._releases.rllib_names import TIME_LIMIT
-from rlshim._types import ALL, COMMON, AgentID, AnyEnv, ByAgent, Settings, Step
+from rlshim._types import ALL, COMMON, ONLY_AGENT, AgentID, AnyEnv, ByAgent, Settings, Step
 from rlshim.errors import EnvError
 
-ONLY_AGENT = "agent0"  # the old stack's name for it
 FIVE_VALUES = installed_profile().five_value_step
 
 

@@ -43,7 +43,7 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         self._reassigned: set[AgentID] = set()
         log_once("ma_env_super_ctor_called")  # spends the checker's complaint about `_agent_ids`
 
-    def to_base_env(self, *args: Any, **kwargs: object) -> Any:
+    def to_base_env(self, *args: Any, **kwargs: object) -> object:
         self._handle = self._handle or caller_of_to_base_env()
         return super().to_base_env(*args, **kwargs)
 
@@ -186,13 +186,12 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
             self._warn_held(f"has gone on for {PATIENCE} steps", "Truncate episodes now and then")
         return step
 
-    def _encode(self, agent: AgentID, observation: Any) -> Any:
+    def _encode(self, agent: AgentID, observation: Any) -> object:
         if agent not in self._encoders:
             self._admit(agent)
         if self._adapter_config.has_groups and agent not in self._reassigned:
-            self._reassigned.add(
-                agent
-            )  # its policy may be of another kind than in the last episode
+            # Its policy may be of another kind than in the last episode.
+            self._reassigned.add(agent)
             for role, codecs in self._codecs.items():
                 codecs[agent] = self._make_codec(
                     role, agent, self._totals.assignment.model_of(agent)

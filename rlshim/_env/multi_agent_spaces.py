@@ -50,9 +50,8 @@ class MultiAgentSpaces(Adapter):
                     f"{self._env_api.name} gives agent {agent!r} no {role} space, and the new API "
                     f"stack needs one. Assign `{role}_space`, or add the agent to `{role}_spaces`."
                 )
-            return plain_codec(
-                None, action=role == "action"
-            )  # the old stack can take spaces from the policies
+            # The old stack can take spaces from the policies.
+            return plain_codec(None, action=role == "action")
         group = group or self._adapter_config.group_of(agent)
         key = role, id(space), group
         if key not in self._shared_codecs:

@@ -72,10 +72,8 @@ class ByPositionApi(MultiAgentApi):
         else:
             truncateds = {}
         rewards = [rewards] * len(self._agents) if np.ndim(rewards) == 0 else rewards
-        seen, earned = (
-            self._by_agent(observations, "observations"),
-            self._by_agent(rewards, "rewards"),
-        )
+        seen = self._by_agent(observations, "observations")
+        earned = self._by_agent(rewards, "rewards")
         return seen, earned, terminateds, truncateds, self._infos(info)
 
     def rewards_in(self, result: tuple[Any, ...]) -> ByAgent:

@@ -15,9 +15,9 @@ from rlshim._env.adapter import Adapter
 from rlshim._env.adapter_config import AdapterConfig, EpisodeTotals
 from rlshim._env.buffer import as_reward
 from rlshim._env.declarations import declared
-from rlshim._env.env_apis import FIVE_VALUES, ONLY_AGENT, SingleAgentApi, four_values_of_one
+from rlshim._env.env_apis import FIVE_VALUES, SingleAgentApi, four_values_of_one
 from rlshim._stacks.choice import RunnerHandle
-from rlshim._types import AgentID, ByAgent, Space
+from rlshim._types import ONLY_AGENT, AgentID, ByAgent, Space
 from rlshim.errors import EnvError
 
 
@@ -80,7 +80,7 @@ class SingleAgentAdapter(Adapter, gym.Env):
         observation, info = self._env_api.reset()
         return {ONLY_AGENT: observation}, {ONLY_AGENT: info}
 
-    def _show(self, observation: Any, info: object) -> Any:
+    def _show(self, observation: Any, info: object) -> object:
         codec = self._observations
         self._shown = self._translate(codec.convert, observation, "observation")
         if self._extras and isinstance(codec, PackedCodec):

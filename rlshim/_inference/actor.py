@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Callable, Hashable, Iterable
 
 from rlshim._inference.stored_policy import StoredPolicy, load_policy
-from rlshim._types import AgentID, Algorithm, Json
+from rlshim._types import AgentID, Algorithm, ByAgent, Json
 
 
 class Actor:
@@ -105,5 +105,5 @@ class Actor:
         return self._policy.act(rows, agents, memories, masks, explore)
 
 
-def _by_id(values: Mapping[Hashable, Any] | Iterable[Any]) -> dict[Any, Any]:
+def _by_id(values: Mapping[Hashable, Any] | Iterable[Any]) -> ByAgent:
     return dict(values) if isinstance(values, Mapping) else dict(enumerate(values))

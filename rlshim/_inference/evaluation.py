@@ -21,7 +21,7 @@ from rlshim._codecs.conversions import Codec, decoder
 from rlshim._codecs.specs import OPAQUE
 from rlshim._env.adapt import create
 from rlshim._env.adapter import Adapter
-from rlshim._env.env_apis import FIVE_VALUES, ONLY_AGENT, MultiAgentApi
+from rlshim._env.env_apis import FIVE_VALUES, MultiAgentApi
 from rlshim._env.multi_agent import MultiAgentAdapter
 from rlshim._env.recognition import env_api_of
 from rlshim._env.single_agent import SingleAgentAdapter
@@ -38,7 +38,7 @@ from rlshim._settings.context import BuildContext
 from rlshim._settings.names import cleaned
 from rlshim._stacks.choice import stack_of
 from rlshim._stacks.state import runner_state
-from rlshim._types import ALL, AgentID, Algorithm, AnyEnv, Space
+from rlshim._types import ONLY_AGENT, AgentID, Algorithm, AnyEnv, ByAgent, Space
 from rlshim.errors import ConfigError, EnvError
 
 _BAR = 30
@@ -126,11 +126,9 @@ class _Match:
             BuildContext("", stack_of(algo).name), _Rules()
         )
         creator, given = spec.evaluation_env or (algo.env_creator, algo.config["env_config"])
-        given = (
-            names.merged({"env_config": dict(given)}, {"env_config": env_config})["env_config"]
-            if env_config
-            else dict(given)
-        )
+        given = names.merged({"env_config": dict(given)}, {"env_config": env_config or given})[
+            "env_config"
+        ]
         mapping = league.changed(
             evaluation_mapping=function or league.evaluation_mapping
         ).mapping_for(evaluation=True)
@@ -170,20 +168,15 @@ class _Match:
         first = adapter.reset(seed=seed)
         seen, whole = first[0] if FIVE_VALUES else first, Episode(uuid.uuid4().hex, adapter)
         earned: Any = 0.0
-        ended: dict[Any, bool] = {}
+        ended: set[AgentID] = set()
         for actor in self._actors.values():
             actor.reset()
         self._after(whole, "on_episode_start")
         while not whole._totals.is_over:
             if has_agents:
-                asked = {agent: each for agent, each in seen.items() if not ended.get(agent)}
+                asked = {agent: each for agent, each in seen.items() if agent not in ended}
                 seen, earned, *flags, _ = adapter.step(self._actions(whole, asked, earned or {}))
-                ended = {
-                    agent: True
-                    for column in flags
-                    for agent in column
-                    if column[agent] and agent != ALL
-                }
+                ended = {agent for column in flags for agent in column if column[agent]}
             else:
                 seen, earned, *_ = adapter.step(
                     self._actions(whole, {ONLY_AGENT: seen}, {ONLY_AGENT: earned})[ONLY_AGENT]
@@ -196,10 +189,8 @@ class _Match:
             self._film.add_frame(self.env)
         self._recorder._call(hook, whole, self._keywords)
 
-    def _actions(
-        self, whole: Episode, asked: dict[Any, Any], earned: dict[Any, float]
-    ) -> dict[Any, Any]:
-        by_policy: dict[str, dict[Any, Any]] = {}
+    def _actions(self, whole: Episode, asked: ByAgent, earned: dict[Any, float]) -> ByAgent:
+        by_policy: dict[str, ByAgent] = {}
         for agent, observation in asked.items():
             by_policy.setdefault(whole.policy_of(agent), {})[agent] = observation
         actions = {}

@@ -48,10 +48,8 @@ class LivePolicy:
             self._detach(algo)
             return
         stack, adapter_config = stack_of(algo), adapter_config_of(algo)
-        scripted_policies, policies = (
-            adapter_config.scripted_policies if adapter_config else {},
-            stack.learner.policy_ids(algo),
-        )
+        scripted_policies = adapter_config.scripted_policies if adapter_config else {}
+        policies = stack.learner.policy_ids(algo)
         if policy_id is None and len(policies) == 1:
             (policy_id,) = policies
         if policy_id is None or policy_id not in (*policies, *scripted_policies):
@@ -63,9 +61,10 @@ class LivePolicy:
             return
         self.inference = stack.learner.inference(algo, policy_id)
         template = template_of(algo, policy_id)
-        codecs = _configured_codecs(adapter_config, template) or _codecs_from_env(
-            algo, self.inference, policy_id
-        )
+        if adapter_config and template:
+            codecs = adapter_config.codecs_of(template)
+        else:
+            codecs = _codecs_from_env(algo, self.inference, policy_id)
         self._settle(*codecs, algo.config["normalize_actions"])
 
     def _detach(self, policy: Any) -> None:
@@ -78,8 +77,12 @@ class LivePolicy:
         self.policy_id = beside.policy_id
         filters = {agent: ObservationFilter(statistics) for agent, statistics in beside.filters}
         self.inference = beside.stack.checkpoint.detached_inference(policy, beside.config, filters)
-        codecs = _configured_codecs(beside.adapter_config, beside.template) or _plain_codecs(
-            self.inference
+        config = beside.adapter_config
+        is_known = config is not None and beside.template in config.own_spaces
+        codecs = (
+            config.codecs_of(beside.template)
+            if config and is_known
+            else _plain_codecs(self.inference)
         )
         self._settle(*codecs, beside.normalize_actions)
 
@@ -128,22 +131,12 @@ class LivePolicy:
             keep_signs(each, vector, codec.flags, updates=False)
 
 
-def _configured_codecs(
-    config: TrainingAdapterConfig | None, template: str | None
-) -> tuple[Codec, Codec] | None:
-    return (
-        config.codecs_of(template)
-        if config and template and template in config.own_spaces
-        else None
-    )
-
-
 def _plain_codecs(inference: Inference) -> tuple[Codec, Codec]:
     spaces = convert(inference.observation_space), convert(inference.action_space)
     return plain_codec(spaces[0]), plain_codec(spaces[1], action=True)
 
 
-def _unsquash(action: Any, spaces: Any) -> Any:
+def _unsquash(action: Any, spaces: Any) -> object:
     if isinstance(spaces, dict):
         return {key: _unsquash(action[key], part) for key, part in spaces.items()}
     if isinstance(spaces, tuple):

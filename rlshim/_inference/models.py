@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import warnings
 from collections.abc import Mapping
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -21,9 +20,9 @@ from rlshim._codecs.specs import (
     flat_mask,
     leaves_in,
 )
-from rlshim._helpers import Parameters
+from rlshim._helpers import Parameters, warn
 from rlshim._types import Array, Batch, Json, Memory, Space
-from rlshim.errors import CheckpointError, ConfigError, RlshimWarning, SpaceError
+from rlshim.errors import CheckpointError, ConfigError, SpaceError
 
 # By family, the runs of layers that lead to the outputs. The dueling value moves no choice.
 ACTING_RUNS = {
@@ -65,7 +64,7 @@ class Mlp:
                 self._layers.append((weight, tensors[f"{layer}.bias"], _ACTIVATIONS[activation]))
         self._log_std = tensors.get("log_std")
 
-    def __call__(self, x: Any, memories: object = None) -> Any:
+    def __call__(self, x: Any, memories: object = None) -> Array:
         """For one vector, or for rows of them."""
         for weight, bias, activation in self._layers:
             x = x.dot(weight)
@@ -107,7 +106,7 @@ class TorchNetwork:
         )
         self.remembers = bool(self._runner.initial_state())
 
-    def __call__(self, rows: Batch, memories: list[Memory]) -> Any:
+    def __call__(self, rows: Batch, memories: list[Memory]) -> Array:
         import torch
 
         with torch.no_grad():
@@ -130,28 +129,19 @@ def _space(spec: CodecSpec) -> Space:
         if spec["kind"] == "dict":
             return library.Dict(list(parts.items())) if library else _Dict(parts)
         return library.Tuple(parts.values()) if library else _Tuple(parts.values())
-    shape = tuple(spec["shape"])
-    if "choices" in spec:
-        name, sizes = (
-            ("nvec", np.reshape(spec["choices"], shape)) if shape else ("n", spec["choices"][0])
-        )
-        if library:
-            return library.MultiDiscrete(sizes) if shape else library.Discrete(sizes)
-        return SimpleNamespace(shape=shape, dtype=np.dtype("int64"), **{name: sizes})
-    if spec.get("type") == "MultiBinary":
-        n = shape[0] if len(shape) == 1 else shape
-        return (
-            library.MultiBinary(n)
-            if library
-            else SimpleNamespace(shape=shape, n=n, dtype=np.dtype("int8"))
-        )
-    dtype = np.dtype(spec["dtype"])
-    low, high = bounds_of(spec, dtype)
-    return (
-        library.Box(low, high, dtype=dtype)
-        if library
-        else SimpleNamespace(shape=shape, low=low, high=high, dtype=dtype)
-    )
+    fields: Json
+    shape, dtype = tuple(spec["shape"]), np.dtype(spec["dtype"])
+    if "choices" in spec and shape:
+        kind, fields = "MultiDiscrete", {"nvec": np.reshape(spec["choices"], shape)}
+    elif "choices" in spec:
+        kind, fields = "Discrete", {"n": spec["choices"][0]}
+    elif spec.get("type") == "MultiBinary":
+        kind, fields = "MultiBinary", {"n": shape[0] if len(shape) == 1 else shape}
+    else:
+        kind, fields = "Box", dict(zip(("low", "high", "dtype"), (*bounds_of(spec, dtype), dtype)))
+    if library:
+        return getattr(library, kind)(**fields)
+    return SimpleNamespace(**{"shape": shape, "dtype": dtype, **fields})
 
 
 class _Dict(dict):  # type: ignore[type-arg]
@@ -216,7 +206,7 @@ class ActionHead:
         return int(outputs.argmax())
 
 
-def mask_for(policy_id: str, layout: Layout | None, observation: Any, given: object) -> Any:
+def mask_for(policy_id: str, layout: Layout | None, observation: Any, given: object) -> Array:
     """Flat, or None if there is none."""
     if given is not None and not (layout and layout.mask_is_in_info):
         raise ConfigError(
@@ -228,11 +218,9 @@ def mask_for(policy_id: str, layout: Layout | None, observation: Any, given: obj
     if not layout.mask_is_in_info and isinstance(observation, Mapping):
         given = observation[layout.mask_key]
     if given is None:
-        warnings.warn(
+        warn(
             f"Policy {policy_id!r} got no mask, so it may choose any action. Pass "
-            f"action_mask=info[{layout.mask_key!r}].",
-            RlshimWarning,
-            stacklevel=5,
+            f"action_mask=info[{layout.mask_key!r}]."
         )
         return None
     try:

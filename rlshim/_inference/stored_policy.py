@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from typing import Any, Callable
 
 import numpy as np
@@ -13,6 +12,7 @@ from rlshim._checkpoints.files import reading
 from rlshim._checkpoints.snapshot import NETWORK, Snapshot, unknowns
 from rlshim._codecs.conversions import decoder, flattener
 from rlshim._codecs.specs import CodecSpec, Layout, SpaceMismatch, width_of
+from rlshim._helpers import warn
 from rlshim._inference.models import (
     ACTING_RUNS,
     ActionHead,
@@ -23,7 +23,7 @@ from rlshim._inference.models import (
 )
 from rlshim._learning.filter import ObservationFilter, filter_for
 from rlshim._types import AgentID, Array, Json, Memory
-from rlshim.errors import CheckpointError, RlshimWarning, SpaceError
+from rlshim.errors import CheckpointError, SpaceError
 
 WITH_RAY = "Where Ray is installed, use Actor(rlshim.from_checkpoint(path, policy_id))."
 _USUAL_EPSILON = 0.02
@@ -59,10 +59,8 @@ class StoredPolicy:
         self.mask_key = layout.mask_key if layout.mask_is_in_info else None
         self._model = TorchNetwork(snapshot, acting, network) if network else Mlp(snapshot)
         self.remembers = self._model.remembers
-        self._flatten, self._decode = (
-            flattener(acting["observation"]),
-            decoder(acting["action"]),
-        )
+        self._flatten = flattener(acting["observation"])
+        self._decode = decoder(acting["action"])
         self._filters = {
             agent: ObservationFilter(statistics) for agent, statistics in snapshot.filters or ()
         }
@@ -76,7 +74,7 @@ class StoredPolicy:
             [self._decode(i) for i in range(emitted["choices"][0])] if is_one_choice else None
         )
 
-    def greedy(self, observation: Any) -> Any:
+    def greedy(self, observation: Any) -> object:
         """The quick way, if it `is_simple`."""
         try:
             outputs = self._model(self._flatten(observation), [])
@@ -98,7 +96,7 @@ class StoredPolicy:
         masks = [mask_for(self.policy_id, self._layout, *pair) for pair in zip(rows, masks)]
         return [self._action(each, mask, explore) for each, mask in zip(outputs, masks)]
 
-    def outputs(self, rows: list[Any], agents: list[AgentID], memories: list[Memory]) -> Any:
+    def outputs(self, rows: list[Any], agents: list[AgentID], memories: list[Memory]) -> Array:
         try:
             vectors = [self._flatten(row) for row in rows]
         except SpaceMismatch as mismatch:
@@ -107,7 +105,7 @@ class StoredPolicy:
             vectors = [filter_for(self._filters, a)(x, False) for a, x in zip(agents, vectors)]
         return self._model(np.stack(vectors), memories)
 
-    def _action(self, outputs: Array, mask: Array, explore: bool) -> Any:
+    def _action(self, outputs: Array, mask: Array, explore: bool) -> object:
         try:
             return self._decode(self._head.action(outputs, mask, explore))
         except SpaceMismatch as mismatch:
@@ -152,11 +150,9 @@ def load_policy(
             raise CheckpointError(f"{subject} {needs}.")
         policy = None if network else StoredPolicy(policy_id, snapshot, acting, None, seed)
     if lacking:
-        warnings.warn(
+        warn(
             f"{subject} does not tell {', '.join(lacking)}. Import it into its algorithm and export "
-            "it again to add that.",
-            RlshimWarning,
-            stacklevel=3,
+            "it again to add that."
         )
     # A Network is built outside `reading`, since its errors are the user's own.
     return policy or StoredPolicy(policy_id, snapshot, acting, network, seed)
@@ -197,7 +193,7 @@ def acting_from_descriptions(snapshot: Snapshot, subject: str) -> tuple[Json, li
     return acting, lacking
 
 
-def _without_starts(form: Any) -> Any:
+def _without_starts(form: Any) -> object:
     if isinstance(form, dict):
         return {key: _without_starts(part) for key, part in form.items() if key != "start"}
     return [_without_starts(part) for part in form] if isinstance(form, list) else form

@@ -9,13 +9,12 @@ from statistics import fmean
 from typing import Any, Callable, Iterable
 
 from rlshim._env.adapter import Adapter
-from rlshim._env.env_apis import ONLY_AGENT
 from rlshim._env.single_agent import SingleAgentAdapter
 from rlshim._helpers import Forwarding
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.state import LoggedValue
-from rlshim._types import AgentID, Algorithm, AnyEnv, Batch, Json, Settings
+from rlshim._types import ONLY_AGENT, AgentID, Algorithm, AnyEnv, Batch, Json, Settings
 from rlshim.errors import ConfigError, UnsupportedError
 
 _REDUCTIONS: dict[str, Callable[[list[float]], float]] = {"sum": sum, "min": min, "max": max}
@@ -40,7 +39,7 @@ class Episode(Forwarding):
         self._has_one_agent = isinstance(adapter, SingleAgentAdapter)
         self._logged: dict[str, tuple[float, int]] = {}  # sum and count
 
-    def _forwarded(self, name: str) -> Any:
+    def _forwarded(self, name: str) -> object:
         return getattr(self._native, name)
 
     def __len__(self) -> int:
@@ -172,7 +171,7 @@ class Logger(Forwarding):
                 ("/".join(map(str, path)), options.get("reduce") or "mean", float(value))
             )
 
-    def _forwarded(self, name: str) -> Any:
+    def _forwarded(self, name: str) -> object:
         if self._native is None:
             raise UnsupportedError(
                 f"This Ray has no MetricsLogger on this API stack, so there is no {name}. "

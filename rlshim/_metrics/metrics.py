@@ -11,7 +11,7 @@ from numbers import Real
 from statistics import fmean
 from typing import Any, Dict, Iterable, Iterator, Optional, Sequence
 
-from rlshim._releases import result_keys as keys
+from rlshim._releases import rllib_names as keys
 from rlshim._stacks.state import EpisodeSummary
 from rlshim._types import Json
 from rlshim.errors import ConfigError

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import pickle
 import uuid
-import warnings
 from typing import Any
 
 from ray.experimental import internal_kv as store
 
-from rlshim._algorithm.spec import AlgorithmSpec, rlshim_callbacks
+from rlshim._algorithm.spec import AlgorithmSpec
+from rlshim._helpers import warn
 from rlshim._metrics.callbacks import Logger, reduced
 from rlshim._metrics.episodes import EpisodeRecorder, runner_in
 from rlshim._metrics.metrics import (
@@ -21,13 +21,12 @@ from rlshim._metrics.metrics import (
     native_losses,
     summarise,
 )
-from rlshim._releases.result_keys import EVALUATION
-from rlshim._releases.rllib_names import default_callbacks
+from rlshim._releases.rllib_names import EVALUATION, default_callbacks
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._stacks.runners import on_runners, runner_group
 from rlshim._stacks.state import EpisodeSummary, LoggedValue, RunnerStats, runner_state
 from rlshim._types import Algorithm, EnvRunner, Json, Settings
-from rlshim.errors import DataLossWarning, RlshimWarning
+from rlshim.errors import DataLossWarning
 
 
 class ResultRecorder(EpisodeRecorder):
@@ -141,18 +140,16 @@ class ResultRecorder(EpisodeRecorder):
     def _warn_if_idle(self, result: Json, losses: dict[str, float | None]) -> None:
         before, self._reported = self._reported, int(lifetime_steps(result) or 0)
         if self.spec.must_learn and (self._reported == before or not losses):
-            warnings.warn(
+            warn(
                 f"Iteration {result['training_iteration']} trained on nothing: no batch reached "
                 "the learner. If the env is slow, raise sample_timeout_s or shorten "
-                "rollout_fragment_length. If not, check that an agent uses a policy that trains.",
-                RlshimWarning,
-                stacklevel=2,
+                "rollout_fragment_length. If not, check that an agent uses a policy that trains."
             )
 
     def _warn_of_losses(self, fresh: RunnerStats) -> None:
         for kind in sorted(fresh.warnings.keys() - self._warned):
             self._warned.add(kind)
-            warnings.warn(DataLossWarning(fresh.warnings[kind], kind), stacklevel=2)
+            warn(DataLossWarning(fresh.warnings[kind], kind))
 
     def _keep_up(self, algorithm: Algorithm) -> None:
         """Once the runners' stats are in, and before the user's hooks."""
@@ -175,7 +172,3 @@ def _take_stats(channel: str | None, runner: EnvRunner) -> RunnerStats:
     state = runner_state(runner)
     state.channel = channel if getattr(runner, "worker_index", None) else None
     return state.take_stats()
-
-
-def recorder_of(algo: Algorithm) -> ResultRecorder | None:
-    return rlshim_callbacks(algo)

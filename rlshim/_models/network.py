@@ -125,10 +125,8 @@ def check_shapes(
 ) -> None:
     network, first = runner.rlshim_network.eval(), runner.initial_state()
     name, axes = type(network).__name__, (_ROWS, _STEPS) if first else (_ROWS,)
-    vectors, state = (
-        torch.zeros(*axes, layout.size),
-        [torch.stack([part] * _ROWS) for part in first],
-    )
+    vectors = torch.zeros(*axes, layout.size)
+    state = [torch.stack([part] * _ROWS) for part in first]
     with torch.no_grad():
         result = network(runner.observations(vectors), *[runner.nested(state)] if first else [])
         wanted = "(outputs, values, state)" if first else "(outputs, values)"

@@ -41,11 +41,8 @@ def needs_of(
 
 def codec_for(role: str, space: Space, needs: ModelNeeds) -> Codec:
     if role == "action":
-        return (
-            action_codec(space, needs.action_limits)
-            if needs.action_limits
-            else plain_codec(space, action=True)
-        )
+        limits = needs.action_limits
+        return action_codec(space, limits) if limits else plain_codec(space, action=True)
     if needs.observations in STACKS:
         return STACKS[needs.observations].model.observation_codec(space, needs)
     is_nested = kind_of(space) in ("Dict", "Tuple")
@@ -89,11 +86,9 @@ class TrainingAdapterConfig(AdapterConfig, StoredRecord):
 
     def group_of(self, agent: AgentID) -> str:
         """A policy whose model is like that of the agent's."""
-        learners = (
-            sorted(self.mapping.possible_answers(agent) & self.needs.keys())
-            if self.has_groups
-            else ()
-        )
+        if not self.has_groups:
+            return next(iter(self.needs))
+        learners = sorted(self.mapping.possible_answers(agent) & self.needs.keys())
         return next(iter(learners or self.needs))
 
     @functools.cached_property

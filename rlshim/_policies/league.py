@@ -36,9 +36,8 @@ class League(StoredRecord):
     trained: list[str]
     mapping: Any
     evaluation_mapping: Any = None  # None: as in training
-    templates: dict[str, str] = dataclasses.field(
-        default_factory=dict
-    )  # added policy: configured one
+    # Added policy: configured one.
+    templates: dict[str, str] = dataclasses.field(default_factory=dict)
     frozen: list[str] = dataclasses.field(default_factory=list)
     leaving: list[str] = dataclasses.field(default_factory=list)  # removed, but still playing
     kept: dict[tuple[bool, str], Callable[[Any], object]] = dataclasses.field(default_factory=dict)

@@ -35,7 +35,7 @@ class _EpisodeOfEitherStack(Forwarding):
     def _forwards(self, name: str) -> bool:
         return name != "_episode"
 
-    def _forwarded(self, name: str) -> Any:
+    def _forwarded(self, name: str) -> object:
         if self._episode is None:
             raise AttributeError(
                 f"policy_mapping_fn reads episode.{name}, but is asked before RLlib has an episode, "

@@ -120,9 +120,8 @@ def for_each_env(
             raise part
     if keep:
         league = league_of(algo)
-        apply_league(
-            algo, league.changed()
-        )  # or an env takes itself for new, and gets the call twice
+        # Or an env takes itself for new, and gets the call twice.
+        apply_league(algo, league.changed())
         apply_league(algo, league.changed(kept={**league.kept, (evaluation, str(keep)): fn}))
     return [result for part in parts for result in part]
 
@@ -151,7 +150,7 @@ def _require(league: League, policy_id: str) -> None:
         )
 
 
-def _pinned(league: League) -> Any:
+def _pinned(league: League) -> object:
     """Without a function, the only policy plays. That must last when there are more."""
     is_default = getattr(league.mapping, "function", ...) is None
     only = league.policies[0] if len([*league.policies, *league.scripted_policies]) == 1 else None

@@ -70,10 +70,8 @@ def _common(minor: Minor) -> set[str]:
 
 def defaults_in_effect(minor: Minor, algorithm: str) -> Settings:
     """On the release's default stack, also where the two stacks read different settings."""
-    found, is_new = (
-        dict(todays_defaults(minor, algorithm)),
-        minor in Span(ALGORITHMS[algorithm].new_by_default),
-    )
+    found = dict(todays_defaults(minor, algorithm))
+    is_new = minor in Span(ALGORITHMS[algorithm].new_by_default)
     if algorithm == "DQN" and is_new:
         found["hiddens"] = []
     elif algorithm == "DQN" and found:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from importlib.util import find_spec
 from typing import overload
 
+from rlshim._helpers import warn
 from rlshim._releases.table import (
     NEWEST,
     OLDEST,
@@ -17,7 +17,7 @@ from rlshim._releases.table import (
     minor_of,
     release_for,
 )
-from rlshim.errors import RayNotFoundError, RlshimWarning
+from rlshim.errors import RayNotFoundError
 
 
 class Behaviour:
@@ -190,10 +190,8 @@ def installed_profile() -> Profile:
 
     profile = Profile(ray.__version__)
     if profile.is_newer_than_known:
-        warnings.warn(
+        warn(
             f"Ray {profile.version} is newer than any release that rlshim was tested on, so it is "
-            f"treated as {NEWEST.name}. Upgrade rlshim, or install ray=={NEWEST.version}.",
-            RlshimWarning,
-            stacklevel=2,
+            f"treated as {NEWEST.name}. Upgrade rlshim, or install ray=={NEWEST.version}."
         )
     return profile

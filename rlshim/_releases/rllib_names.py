@@ -1,4 +1,4 @@
-"""Where each release keeps the classes, members and hooks that have moved, and its defaults."""
+"""What each release calls its classes, members, hooks and result keys, and its defaults."""
 
 from __future__ import annotations
 
@@ -87,30 +87,17 @@ ALGORITHM_OF_CLASS = {
     **{name: name for name in ("PPO", "APPO", "IMPALA", "DQN", "SAC")},
     **{"AsyncPPO": "APPO", "VTrace": "IMPALA", "Impala": "IMPALA", "DQNRainbow": "DQN"},
 }
-# today's name: the names that may stand for it, of which the first that a release has counts
-HOOKS: dict[str, tuple[str, ...]] = {
-    name: (name, *older)
-    for name, *older in map(
-        str.split,
-        (
-            "on_episode_created",
-            "on_episode_start",
-            "on_episode_step",
-            "on_episode_end",
-            "on_sample_end",
-            "on_environment_created on_sub_environment_created",
-            "on_algorithm_init on_trainer_init",
-            "on_train_result",
-            "on_evaluate_start",
-            "on_evaluate_end",
-            "on_checkpoint_loaded",
-            "on_env_runners_recreated on_workers_recreated",
-            "on_evaluate_offline_start",
-            "on_evaluate_offline_end",
-            "on_offline_eval_runners_recreated",
-        ),
-    )
+_HOOKS = """on_episode_created on_episode_start on_episode_step on_episode_end on_sample_end
+    on_environment_created on_algorithm_init on_train_result on_evaluate_start on_evaluate_end
+    on_checkpoint_loaded on_env_runners_recreated on_evaluate_offline_start on_evaluate_offline_end
+    on_offline_eval_runners_recreated""".split()
+_OLDER_HOOKS = {
+    "on_environment_created": ("on_sub_environment_created",),
+    "on_algorithm_init": ("on_trainer_init",),
+    "on_env_runners_recreated": ("on_workers_recreated",),
 }
+# today's name: the names that may stand for it, of which the first that a release has counts
+HOOKS = {name: (name, *_OLDER_HOOKS.get(name, ())) for name in _HOOKS}
 # today's name of a hook's keyword: its older ones
 KEYWORDS = {
     "algorithm": ("trainer",),
@@ -118,6 +105,33 @@ KEYWORDS = {
     "env_runner_group": ("worker_set",),
     "env_runner_indices": ("worker_ids",),
 }
+SAMPLING = ("env_runners", "env_runner_results", "sampler_results")
+EVALUATION = ("evaluation", "evaluation_results")
+LEARNING = ("learners", "learner_results")
+EPISODE_COUNT = ("episodes_this_iter", "num_episodes")
+LIFETIME_STEPS = "num_env_steps_sampled_lifetime"
+STEPS = "num_env_steps_sampled"  # for the lifetime on the old stack, and one iteration on the new
+AGENT_STEPS = "num_agent_steps_sampled"
+ITERATION_STEPS = "num_env_steps_sampled_this_iter"
+OLDEST_STEPS = "timesteps_total"
+ALL_POLICIES = "__all"  # starts the key of the learner's metrics over all policies
+TOTAL_LOSS = "total_loss"
+SAC_LOSSES = ("actor_loss", "critic_loss", "alpha_loss")
+
+# RLlib's name for a metric: the name that `Metrics` has for it.
+METRIC_NAMES = {
+    OLDEST_STEPS: "env_steps_lifetime",
+    LIFETIME_STEPS: "env_steps_lifetime",
+    STEPS: "env_steps_lifetime",
+    "custom_metrics": "custom",
+    **{f"episode_reward_{x}": f"episode_return_{x}" for x in ("mean", "min", "max")},
+    "policy_reward_mean": "policy_return_mean",
+}
+
+# Names that scripts and Tune's status table read, and that some releases' results lack.
+EXPECTED_BY_TUNE = (
+    *("episode_reward_mean", "env_runners/episode_return_mean", OLDEST_STEPS, LIFETIME_STEPS),
+)
 
 
 def class_path(profile: Profile, role: str) -> str:

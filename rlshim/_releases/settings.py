@@ -80,6 +80,8 @@ _ACTIVATIONS = tuple(
     leaky_relu leakyrelu prelu rrelu glu hardtanh hardswish hardsigmoid hardshrink
     softshrink tanhshrink logsigmoid logsoftmax softmin softmax2d identity""".split()
 )
+_ATTENTION = """dim head_dim init_gru_gate_bias memory_inference memory_training num_heads
+    num_transformer_units position_wise_mlp_dim use_n_prev_actions use_n_prev_rewards""".split()
 _NONE_UNASKED = 0, "no GPU and no remote learner is used unless you ask"
 
 SETTINGS = {
@@ -268,16 +270,7 @@ SETTINGS = {
     "model_config._disable_preprocessor_api": Setting(neutral=(ANY,), stack="old"),
     "model_config._time_major": Setting(neutral=(False,), stack="old"),
     "model_config._use_default_native_models": Setting(neutral=(False,), stack="old"),
-    "model_config.attention_dim": Setting(neutral=(ANY,), stack="old"),
-    "model_config.attention_head_dim": Setting(neutral=(ANY,), stack="old"),
-    "model_config.attention_init_gru_gate_bias": Setting(neutral=(ANY,), stack="old"),
-    "model_config.attention_memory_inference": Setting(neutral=(ANY,), stack="old"),
-    "model_config.attention_memory_training": Setting(neutral=(ANY,), stack="old"),
-    "model_config.attention_num_heads": Setting(neutral=(ANY,), stack="old"),
-    "model_config.attention_num_transformer_units": Setting(neutral=(ANY,), stack="old"),
-    "model_config.attention_position_wise_mlp_dim": Setting(neutral=(ANY,), stack="old"),
-    "model_config.attention_use_n_prev_actions": Setting(neutral=(ANY,), stack="old"),
-    "model_config.attention_use_n_prev_rewards": Setting(neutral=(ANY,), stack="old"),
+    **{f"model_config.attention_{key}": Setting(neutral=(ANY,), stack="old") for key in _ATTENTION},
     "model_config.conv_activation": Setting(
         TEXT, Is.OTHER_WORDS | Is.HYPERPARAMETER, choices=_ACTIVATIONS
     ),

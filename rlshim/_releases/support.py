@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Iterator, NamedTuple
 
 from rlshim._helpers import did_you_mean
 from rlshim._releases.profile import Profile, installed_profile
@@ -148,16 +148,8 @@ def support_in(profile: Profile, feature: str, stack: str | None = None) -> Supp
     )
 
 
-class TargetFault(NamedTuple):
-    stack: str
-    algorithms: tuple[str, ...]
-    what: str
-
-    def __str__(self) -> str:
-        return f"{', '.join(self.algorithms)} on the {self.stack} API stack: {self.what}."
-
-
-def target_faults(profile: Profile) -> list[TargetFault]:
+def target_faults(profile: Profile) -> Iterator[str]:
+    """Those of RLlib's own configs, in words."""
     vtrace, replaying = ("APPO", "IMPALA"), ("DQN", "SAC")
     candidates = [
         (not profile.five_value_step, "old", ("PPO", *vtrace, *replaying), "a truncation counts as a termination"),
@@ -170,9 +162,7 @@ def target_faults(profile: Profile) -> list[TargetFault]:
         (True, "new", vtrace, "targets are wrong at a truncation and at the end of a fragment"),
         (True, "new", replaying, "with n_step, rows near an episode's end are left out or wrongly discounted"),
     ]  # fmt: skip
-    faults = (
-        TargetFault(stack, tuple(x for x in names if not refusal(profile, x, stack)), what)
-        for applies, stack, names, what in candidates
-        if applies
-    )
-    return [fault for fault in faults if fault.algorithms]
+    for applies, stack, names, what in candidates:
+        present = [name for name in names if not refusal(profile, name, stack)]
+        if applies and present:
+            yield f"{', '.join(present)} on the {stack} API stack: {what}."

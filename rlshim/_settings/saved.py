@@ -10,11 +10,11 @@ import ast
 import functools
 import json
 import re
-import warnings
 from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Iterator
 
+from rlshim._helpers import warn
 from rlshim._releases import audit
 from rlshim._releases import settings as table
 from rlshim._releases.profile import Profile
@@ -35,19 +35,17 @@ _CLASS = re.compile(r"<class '([\w.<>]+)'>")
 _RLLIBS = re.compile(r"(<|<class ')?ray\.(?!rllib\.examples)|<function AlgorithmConfig\.")
 
 
-class Loaded(NamedTuple):
-    """Both are under today's names."""
-
-    stated: Settings
-    inherited: Settings
-
-
 def is_whole(given: Mapping[str, Any]) -> bool:
     return len(given) >= _WHOLE
 
 
-def load_saved(algorithm: str, given: Mapping[str, Any], present: Mapping[str, object]) -> Loaded:
-    """`present` is what the config has already, which stands in for code that became text."""
+def load_saved(
+    algorithm: str, given: Mapping[str, Any], present: Mapping[str, object]
+) -> tuple[Settings, Settings]:
+    """The stated settings and the inherited ones, under today's names.
+
+    `present` is what the config has already, which stands in for code that became text.
+    """
     stated = dict(given)
     untouched: Settings = {}
     if is_whole(given) and algorithm in MAIN_ALGORITHMS:
@@ -71,7 +69,7 @@ def load_saved(algorithm: str, given: Mapping[str, Any], present: Mapping[str, o
     inherited: Settings = {}
     for key, value in untouched.items():  # one by one, since two spellings may disagree
         inherited = names.merged(inherited, names.read(algorithm, {key: value}))
-    return Loaded(names.read(algorithm, stated), inherited)
+    return names.read(algorithm, stated), inherited
 
 
 def likeliest_algorithm(given: Mapping[str, Any]) -> str:
@@ -94,7 +92,7 @@ def _refusals(algorithm: str, given: Settings) -> Iterator[tuple[str, str]]:
             yield key, f"{key}={value!r:.80}: {error}"
 
 
-def _as_json(value: Any) -> Any:
+def _as_json(value: Any) -> object:
     try:
         return json.loads(json.dumps(value))
     except (TypeError, ValueError):
@@ -260,11 +258,10 @@ def _revived_policies(policies: Any) -> Any:
         if was_code(spec) and is_rllibs(spec):
             spec = None
             if list(policies) != [table.DEFAULT_POLICY]:
-                warnings.warn(
+                warn(
                     f"The saved config names the policy {policy_id!r}, but not its overrides. If it "
                     "had any, give them in multi_agent(policies=...).",
                     ConfigWarning,
-                    stacklevel=2,
                 )
         elif hasattr(spec, "policy_class"):
             spec = spec.policy_class, spec.observation_space, spec.action_space, spec.config

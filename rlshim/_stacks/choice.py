@@ -84,7 +84,7 @@ def choose_stack(algorithm: str, settings: Mapping[str, Any]) -> Stack:
 
 
 class RunnerHandle:
-    """The env runner that holds an env. It does not keep the env runner alive, and its copies know the stack alone."""
+    """The env runner that holds an env, weakly. Its copies know the stack alone."""
 
     def __init__(self, stack_name: str, runner: EnvRunner = None) -> None:
         self.stack = STACKS[stack_name]

@@ -15,7 +15,7 @@ from typing import (
     TypeVar,
 )
 
-from rlshim._checkpoints.contents import Contents
+from rlshim._checkpoints.files import Contents
 from rlshim._codecs.actions import ActionLimits
 from rlshim._codecs.conversions import Codec
 from rlshim._models.spec import ModelNeeds, ModelSpec
@@ -92,9 +92,8 @@ class PolicyPlan(NamedTuple):
 
 
 class ConfigApi(Protocol):
-    left_to_adapter: tuple[
-        str, ...
-    ]  # settings of the env that this stack's env runners do not read
+    # Settings of the env that this stack's env runners do not read.
+    left_to_adapter: tuple[str, ...]
 
     def required_settings(
         self, settings: Settings, context: BuildContext, *, all_start: bool, recurrent: bool

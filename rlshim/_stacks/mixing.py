@@ -33,7 +33,7 @@ def add_mixin(mixin: type, instance: Module) -> None:
 def unwrap_scalars(optimizer: object) -> None:
     """A restore turns an optimizer's options into tensors, on which torch's Adam can fail."""
 
-    def plain(value: Any) -> Any:
+    def plain(value: Any) -> object:
         if isinstance(value, (tuple, list)):
             return type(value)(map(plain, value))
         return value.item() if getattr(value, "shape", None) == () else value

@@ -33,7 +33,7 @@ class PacedStep:
         self._algo, self._pace, self._count_steps = weakref.ref(algo), pace, count_steps
         self._counted = 0
 
-    def __call__(self) -> Any:
+    def __call__(self) -> object:
         algo: Algorithm = self._algo()
         self._counted = self._count_steps(algo)  # a restore may have moved it
         step = getattr(type(algo), member_name(PROFILE, "training_step"))
@@ -68,12 +68,10 @@ def _entries(config: RLlibConfig) -> Settings:
 def _asking_for(algo: Algorithm, updates: object) -> Settings:
     intensity = _Intensity(1)
     intensity.quotient = updates
-    if PROFILE.intensity_sets_samples:
-        return {"training_intensity": intensity}
-    return {
-        "training_intensity": intensity,
-        "num_workers": algo.config["num_workers"] or 1,
-    }  # a divisor
+    divisor = (
+        {} if PROFILE.intensity_sets_samples else {"num_workers": algo.config["num_workers"] or 1}
+    )
+    return {"training_intensity": intensity, **divisor}
 
 
 def pace_updates(

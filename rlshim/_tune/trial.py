@@ -13,6 +13,7 @@ from typing import Any, Dict, Iterator, Mapping
 from ray import tune
 
 from rlshim._algorithm.lifecycle import Dispatcher, finish_build
+from rlshim._algorithm.spec import lifecycle_of
 from rlshim._checkpoints.folder import TRIAL_COUNTS, Checkpoint
 from rlshim._checkpoints.native import finish_restore, restoring
 from rlshim._checkpoints.portable import policy_descriptions
@@ -22,7 +23,6 @@ from rlshim._config.base import ConfigBase, copied, write_as_dict
 from rlshim._env.autowrap.callers import is_read_by_plain_rllib
 from rlshim._helpers import Forwarding, Parameters
 from rlshim._metrics.metrics import metrics, number_at
-from rlshim._metrics.results import recorder_of
 from rlshim._policies.league import apply_league, read_league, write_league
 from rlshim._releases.rllib_names import algorithm_class
 from rlshim._releases.settings import BOOKKEEPING
@@ -65,7 +65,7 @@ class Search:
     def example(self) -> Any:
         return self.filled(self.grid()[0])
 
-    def native(self, values: Mapping[str, Any]) -> Any:
+    def native(self, values: Mapping[str, Any]) -> RLlibConfig:
         config = self.filled(values).to_native()
         for key in values.keys() & set(BOOKKEEPING):  # what Tune adds for its own use
             if isinstance(config, dict):
@@ -180,10 +180,10 @@ class Trial:
             result[name] = math.nan if number is None else number
         return result
 
-    def save_checkpoint(self, checkpoint_dir: str) -> Any:
+    def save_checkpoint(self, checkpoint_dir: str) -> object:
         write_config(self, checkpoint_dir)
         write_league(self, checkpoint_dir)
-        recorder: Any = recorder_of(self)
+        recorder: Any = lifecycle_of(self)
         counts = {"iteration": self.iteration, "env_steps": recorder.steps_before}
         Path(checkpoint_dir, TRIAL_COUNTS).write_text(
             json.dumps({**counts, "policies": policy_descriptions(self)})
@@ -203,7 +203,7 @@ class Trial:
         finish_restore(self, Checkpoint(folder), saved_league)
 
     @classmethod
-    def default_resource_request(cls, config: RLlibConfig) -> Any:
+    def default_resource_request(cls, config: RLlibConfig) -> object:
         own = config if _is_rllibs(config) else cls.search.native(config)
         return algorithm_class(cls.search.config.algorithm).default_resource_request(own)
 
@@ -243,6 +243,9 @@ class SettingsDict(Dict[str, Any]):
 
     def items(self) -> Any:
         return self._for_reader().items()
+
+    def get(self, name: str, default: object = None) -> object:
+        return self._for_reader().get(name, default)
 
     def __reduce_ex__(self, protocol: object) -> Any:
         return dict, (), None, None, iter(self._for_reader().items())

@@ -25,7 +25,8 @@ _READ_UNSEEN = r"""
 """
 _READ_UNSEEN_ON = {
     "old": r"""
-        model_config.attention_.* model_config.custom_model_config model_config.dim model_config.framestack model_config.grayscale
+        model_config.attention_.* model_config.custom_model_config
+        model_config.dim model_config.framestack model_config.grayscale
         model_config.zero_mean model_config.lstm_use_prev_.* model_config._time_major eager_.* simple_optimizer
         prioritized_replay.* final_prioritized_replay_beta extra_python_environs_for_worker
         min_.*_per_(iteration|reporting) _lr_vf _separate_vf_optimizer .*_tf_.* tf_.*
@@ -64,7 +65,8 @@ _REVIEWED = r"""
     extra_python_environs_for_.* sampler_perf_stats_ema_coef .*_state_server.* epsilon
     max_requests_in_flight_per_learner minibatch_size num_epochs replay_proportion
     model_config..*_initializer.* model_config.always_check_shapes model_config.encoder_latent_dim model_config._.*
-    model_config.log_std_clip_param model_config.free_log_std model_config.fusionnet_.* model_config..*_use_layernorm
+    model_config.log_std_clip_param model_config.free_log_std
+    model_config.fusionnet_.* model_config..*_use_layernorm
     after_train_step use_critic .*_hps .*trainer.* rl_module_class _validate_exploration.*
     model_config.vf_share_layers model_config.no_final_linear model_config.custom_action_dist
     model_config.lstm_.*

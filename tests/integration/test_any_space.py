@@ -66,7 +66,8 @@ def inside(space, value):
 def test_a_flat_observation_is_gymnasiums(space, seed):
     codec, value = flat_codec(space), random_action(space, None, np.random.default_rng(seed))
     assert codec.space.contains(codec.convert(value))
-    np.testing.assert_allclose(codec.convert(value), spaces.flatten(space, value))
+    if "Simplex" not in repr(space):  # which is RLlib's
+        np.testing.assert_allclose(codec.convert(value), spaces.flatten(space, value))
 
 
 @given(

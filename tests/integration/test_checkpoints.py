@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -133,7 +134,7 @@ def test_a_failed_save_leaves_the_earlier_one_whole(trained, monkeypatch):
         def fail(*args, fault=fault):
             raise fault
 
-        monkeypatch.setattr(manifest, "write", fail)
+        monkeypatch.setattr(os, "fsync", fail)
         with pytest.raises(raised):
             save(source, path.parent)
         assert sorted(path.parent.rglob("*")) == listing

@@ -8,6 +8,7 @@ import pytest
 import tree
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load_file
 
 import rlshim
 from rlshim import Actor, export_weights, metrics, spaces
@@ -16,6 +17,7 @@ from tests.support import native
 from tests.support.configs import built, tiny
 from tests.support.deployed import SETUPS, WIDE, config_of, observations_of, sampling
 from tests.support.envs import BOX, TWO, Pair, Walk, point
+from tests.support.origins import FIXTURES
 from tests.support.tasks import Masked, Plain, Recall, Remembering
 
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -86,12 +88,24 @@ def test_what_cannot_act_without_ray_is_refused_with_the_route(stack, tmp_path):
     assert Actor(rlshim.from_checkpoint(path, "default_policy")).act(point(1)) == expected
 
 
-def test_a_file_of_format_1_acts_and_says_what_it_lacks():
-    files = sorted(Path(__file__).parents[1].joinpath("fixtures").rglob("*.safetensors"))
-    assert files
-    for file in files:
-        with pytest.warns(RlshimWarning, match="does not tell its action masks"):
-            assert Actor.load(file).policy_id
+@pytest.mark.parametrize(
+    "file", sorted(FIXTURES.glob("format1-*.safetensors")), ids=lambda f: f.stem
+)
+def test_a_file_of_format_1_acts_as_its_tensors_say_and_tells_what_it_lacks(file):
+    with pytest.warns(RlshimWarning, match="does not tell its action masks"):
+        actor = Actor.load(file)
+    weights, rng = load_file(file), np.random.default_rng(0)
+
+    def layer(name, x):
+        return (
+            weights[f"shared_policy/{name}.0.weight"] @ x + weights[f"shared_policy/{name}.0.bias"]
+        )
+
+    for turn, place in zip(
+        rng.integers(4, size=50), np.float32(rng.uniform(0, 9, (50, 2)) ** 2 / 9)
+    ):
+        logits = layer("logits", np.tanh(layer("actor", np.hstack([np.eye(4)[turn], place]))))
+        assert actor.act({"turn": turn, "place": place}) == logits.argmax()
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,6 @@ from rlshim._env.adapt import create
 from rlshim._env.check.training import check_training
 from rlshim.errors import (
     ConfigError,
-    ConfigWarning,
     EnvCheckError,
     EnvError,
     SpaceError,
@@ -56,21 +55,34 @@ def test_the_bounded_entries_of_a_half_bounded_box_explore(stack):
 
 
 @pytest.mark.parametrize(
-    ("creator", "expected", "warns"),
+    ("creator", "expected"),
     [
-        (lambda render_mode=None, pay=1: (render_mode, pay), (None, 5), False),
-        (lambda pay: pay, 5, False),
-        (lambda render_mode=None, **rest: rest, {"pay": 5}, False),
-        (lambda config=None, pay=1: (config, pay), ({"pay": 5}, 1), False),
-        (lambda c: c, {"pay": 5}, False),
-        (lambda c, pay=1: (c, pay), ({"pay": 5}, 1), True),
-        (lambda level=None, pay=1: (level, pay), (None, 5), True),
-        (lambda render_mode=None, wage=1: (render_mode, wage), (None, 1), True),
+        (lambda render_mode=None, pay=1: (render_mode, pay), (None, 5)),
+        (lambda pay: pay, 5),
+        (lambda render_mode=None, **rest: rest, {"pay": 5}),
+        (lambda config=None, pay=1: (config, pay), ({"pay": 5}, 1)),
+        (lambda env_params=None: env_params, {"pay": 5}),
+        (lambda c: c, {"pay": 5}),
+        (lambda c, pay=1: (c, pay), ({"pay": 5}, 1)),
+        (lambda level=None, pay=1: (level, pay), (None, 5)),
     ],
 )
-def test_env_config_fills_keywords_or_goes_whole(creator, expected, warns, recwarn):
+def test_env_config_fills_keywords_or_goes_whole(creator, expected):
     assert create(creator, {"pay": 5}) == expected
-    assert any(w.category is ConfigWarning for w in recwarn) == warns
+
+
+@pytest.mark.parametrize("name", ["num_options", "prediction_horizon", "confidence", "n_params"])
+@pytest.mark.parametrize("default", ["=4", "=None", ""])
+def test_a_parameter_gets_its_own_entry_whatever_it_is_called(name, default):
+    creator = eval(f"lambda {name}{default}, size=3: ({name}, size)")
+    assert create(creator, {name: 8}) == (8, 3)
+    if default:
+        assert create(creator, {"size": 5}) == (creator()[0], 5)
+
+
+def test_an_entry_that_no_parameter_takes_is_refused():
+    with pytest.raises(ConfigError, match=r"\['pay'\].*no such parameters"):
+        create(lambda render_mode=None, wage=1: wage, {"pay": 5})
 
 
 @pytest.mark.parametrize("alike", [True, False])
@@ -205,13 +217,13 @@ class Quitting(Walk):
 
 
 def test_the_command_fails_if_the_env_exits_unless_that_is_waived(capsys):
-    assert main(["check", "tests.test_real_envs:Quitting"]) == 1
+    assert main(["check", "tests.integration.test_env_apis:Quitting"]) == 1
     assert "SystemExit" in capsys.readouterr().out
     assert (
         main(
             [
                 "check",
-                "tests.test_real_envs:Quitting",
+                "tests.integration.test_env_apis:Quitting",
                 "--ignore",
                 "crash",
                 "--ignore",

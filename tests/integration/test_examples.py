@@ -132,8 +132,17 @@ def test_the_manuals_code_runs(page, tmp_path, monkeypatch, capsys):
         assert "\nassert " in "".join(examples_in(page))
 
 
-def test_the_downstream_example_conforms(assert_conforms):
-    assert assert_conforms(example("downstream/nim_game.py")["Nim"]) is None
+def test_the_downstream_example_conforms_and_a_faulty_copy_does_not(assert_conforms):
+    nim = example("downstream/nim_game.py")["Nim"]
+    assert_conforms(nim)
+
+    class Unpaid(nim):
+        def step(self, actions):
+            observations, rewards, *rest = super().step(actions)
+            return observations, dict.fromkeys(rewards, float("nan")), *rest
+
+    with pytest.raises(rlshim.errors.EnvCheckError, match="bad reward"):
+        assert_conforms(Unpaid)
 
 
 def test_conformance_fails_for_an_env_that_loses_a_reward(api_stack):
@@ -177,5 +186,8 @@ def test_the_check_command(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(ROOT)
     assert main(["check", "examples/downstream/nim_game.py:Nim", "--train", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["training"] == dict.fromkeys(native.STACKS, "passed")
-    assert main(["check", "tests.test_check_env:Faulty", "--env-config", '{"level": 1}']) == 1
+    assert (
+        main(["check", "tests.integration.test_check_env:Faulty", "--env-config", '{"level": 1}'])
+        == 1
+    )
     assert "[not finite] agent 'a', episode 0, step 1" in capsys.readouterr().out

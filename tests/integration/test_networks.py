@@ -1,5 +1,7 @@
 """`Network`, the central critic, and what the default networks must not lose."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -199,12 +201,25 @@ def test_repeated_trains(stack):
     env = showing(
         spaces.Dict({"me": BOX, "near": Repeated(BOX, 3)}), {"me": point(1), "near": [point(2)]}
     )
-    with built(tiny(env, stack)) as algo:
-        assert metrics(algo.train()).losses
+    with built(tiny(env, stack, lr=0.1)) as algo:
+        before = copy.deepcopy(first_layer(algo, stack))
+        algo.train()
+        moved = (first_layer(algo, stack) != before).any(0)
+    assert moved.tolist() == [True] * 5 + [False] * 4  # its own two, the length, one item, padding
+
+
+def first_layer(algo, stack):
+    network = configs.network(algo, stack, "shared_policy")
+    return next(x.detach() for x in network.parameters() if x.shape[1:] == (9,))
 
 
 @pytest.mark.parametrize("actions", [spaces.Discrete(2), spaces.MultiDiscrete([2, 3])])
 def test_an_lstm_takes_previous_actions(actions):
     model = {"use_lstm": True, "lstm_cell_size": 4, "max_seq_len": 2, "lstm_use_prev_action": True}
-    with built(tiny(type("Env", (Pair,), {"action_space": actions}), "old", model=model)) as algo:
-        assert metrics(algo.train()).losses
+    config = tiny(type("Env", (Pair,), {"action_space": actions}), "old", model=model, lr=0.1)
+    with built(config) as algo:
+        weights = algo.get_policy("shared_policy").model.lstm.weight_ih_l0
+        before = weights.detach().clone()
+        algo.train()
+        assert weights.shape[1] == 8 + np.sum(getattr(actions, "nvec", 2))
+        assert (weights != before)[:, 8:].any(0).all()  # each previous action has had a gradient

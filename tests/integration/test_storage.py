@@ -99,7 +99,7 @@ def test_two_savers_that_want_one_number_both_succeed(algo, tmp_path, monkeypatc
 
 WRITER = """
 import pathlib, sys, time
-from rlshim.weights.places import scratch_in
+from rlshim._checkpoints.places import scratch_in
 with scratch_in(pathlib.Path(sys.argv[1])) as scratch:
     print(scratch, flush=True)
     time.sleep(600)

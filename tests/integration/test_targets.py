@@ -172,6 +172,8 @@ def test_check_env_names_the_algorithms_whose_targets_need_the_cures(algorithm, 
     config = with_fixed_critic(Alone, stack, algorithm, **settings)
     if algorithm in REPLAYING:  # some releases cannot replay uniformly by themselves
         config.training(prioritized_replay=True, replay_buffer_config={"alpha": 1e-9, "beta": 1e-9})
+        if native.RAY < (2, 0):  # which divides by its number of remote runners
+            config.training(training_intensity=None)
     monkeypatch.setattr(STACKS[stack].config, "add_mixins", lambda *_: None)
     for cure in ("prepare", "prepare_replay"):
         monkeypatch.setattr(STACKS[stack].learner, cure, lambda *_: None)

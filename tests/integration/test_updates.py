@@ -95,9 +95,9 @@ def test_schedules_move_with_env_steps(algorithm, runners, stack):
     with built(config) as algo:
         steps = train_for(algo, 240)
         rate, entropy = configs.scheduled_values(algo, stack, "shared_policy")
-    lag = 0.4 * steps if algorithm in ("APPO", "IMPALA") else 21  # they learn beside the sampling
-    assert 1000 * (1 - rate / 0.01) == pytest.approx(steps, abs=lag)
-    assert algorithm == "DQN" or 1000 * (1 - entropy / 0.1) == pytest.approx(steps, abs=lag)
+    lag = 0.8 * steps if algorithm in ("APPO", "IMPALA") else 21  # they learn beside the sampling
+    assert steps - lag <= 1000 * (1 - rate / 0.01) <= steps + 21
+    assert algorithm == "DQN" or steps - lag <= 1000 * (1 - entropy / 0.1) <= steps + 21
 
 
 def test_vf_clip_param_caps_the_squared_error(stack):

@@ -179,7 +179,8 @@ WRONG_TARGETS = r"wrong target"
 @trial(healthy=True, fails_with=r"KeyError: 'values_bootstrapped'")
 def vtrace_keeps_next_values(folder):
     with built(tiny(Walk, "old", "IMPALA")) as algo:
-        assert native.sampler(algo).sample()["values_bootstrapped"].any()
+        (rows,) = native.sampler(algo).sample().as_multi_agent().policy_batches.values()
+        assert rows["values_bootstrapped"].any()
 
 
 @trial(healthy=False, fails_with=WRONG_TARGETS)

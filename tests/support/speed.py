@@ -20,5 +20,10 @@ def quick_stack_inspection():
             frame = frame.f_back
         return frames
 
-    with mock.patch.object(inspect, "stack", stack):
+    def for_connectors(context=1):
+        is_connector = sys._getframe(1).f_globals["__name__"].startswith("ray.rllib.connectors")
+        return (stack if is_connector else real)(context)[1:]
+
+    real = inspect.stack
+    with mock.patch.object(inspect, "stack", for_connectors):
         yield

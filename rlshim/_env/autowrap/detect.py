@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import sys
 import threading
-import warnings
 from types import FrameType
 from typing import Any, Iterator
 
@@ -27,6 +26,7 @@ from rlshim._env.autowrap.callers import (
 from rlshim._env.autowrap.interception import OWN, Interceptor, interceptor_of, release
 from rlshim._env.autowrap.wrap import Wrapping, wrapping_of
 from rlshim._env.declarations import WrittenForRlshim, layers_of
+from rlshim._helpers import warn
 from rlshim._releases.rllib_names import (
     ENV_ATTRIBUTES,
     ENV_METHODS,
@@ -51,7 +51,7 @@ class Detectable(WrittenForRlshim):
         return env
 
     @property
-    def unwrapped(self) -> Any:
+    def unwrapped(self) -> AnyEnv:
         detect(self, sys._getframe(1))
         return super().unwrapped  # type: ignore[misc]
 
@@ -211,7 +211,7 @@ def _held_in(frames: list[FrameType]) -> Iterator[object]:
         yield from value if type(value) is list else (value,)
 
 
-def _outermost(env: AnyEnv, candidates: Iterator[object], default: Any) -> Any:
+def _outermost(env: AnyEnv, candidates: Iterator[object], default: Any) -> AnyEnv:
     stacks = [layers_of(each) for each in candidates if issubclass(type(each), gym.Env)]
     return max((layers for layers in stacks if layers[-1] is env), key=len, default=[default])[0]
 
@@ -243,11 +243,10 @@ def _warn_if_unwrapped(env: AnyEnv, handle: RunnerHandle) -> None:
         core = layers_of(held)[-1]
         if not (isinstance(core, Adapter) or wrapping_of(core) or state.has_unwrapped_env):
             state.has_unwrapped_env = True
-            warnings.warn(
+            warn(
                 f"RLlib samples {type(core).__name__}, which uses the rlshim env "
                 f"{type(env).__name__} but is neither an rlshim env nor a gym wrapper. The import "
                 "alone cannot protect its rewards and observations. Register it with "
                 "rlshim.register_env, or derive it from rlshim's class.",
                 DataLossWarning,
-                stacklevel=4,
             )

@@ -129,7 +129,7 @@ class WrappingFactory:
     def __init__(self, factory: Callable[[int], Any], handle: RunnerHandle) -> None:
         self._factory, self._handle = factory, handle
 
-    def __call__(self, index: int) -> Any:
+    def __call__(self, index: int) -> AnyEnv:
         held = self._factory(index)
         env = layers_of(held)[-1]
         if isinstance(env, WrittenForRlshim):

@@ -14,7 +14,7 @@ from rlshim._env.env_apis import name_of
 from rlshim._helpers import did_you_mean
 from rlshim._releases.profile import installed_profile
 from rlshim._releases.support import target_faults
-from rlshim._types import ByAgent, Settings
+from rlshim._types import AnyEnv, ByAgent, Settings
 from rlshim.errors import ConfigError, EnvCheckError, EnvError
 
 
@@ -42,7 +42,7 @@ def check_env(
     )
     made = []
 
-    def make() -> Any:
+    def make() -> AnyEnv:
         env = env_or_factory
         if is_factory:
             try:
@@ -58,7 +58,7 @@ def check_env(
     chooser = chooser_for(action_fn) if action_fn else None
     env = make()
     report = Report(name_of(env.env if isinstance(env, Adapter) else env))
-    report.wrong_targets = list(map(str, target_faults(installed_profile())))
+    report.wrong_targets = list(target_faults(installed_profile()))
     inspector = Inspector(env, report, chooser)
     try:
         moves: list[ByAgent] = []
@@ -130,10 +130,8 @@ def _replay(
     except (Exception, SystemExit) as error:
         found = repr(error)
     if inspector.env_api.takes_seed:
-        into, fix = (
-            report.errors,
-            "Draw all chance from that seed, and restore all state in reset()",
-        )
+        into = report.errors
+        fix = "Draw all chance from that seed, and restore all state in reset()"
     else:
         into, fix = report.warnings, "Give reset() a `seed` parameter, and draw all chance from it"
     expected = f"seed {seed} and the same actions to repeat the episode"

@@ -72,7 +72,7 @@ class Inspector:
             self._noted.add((kind, agent, path))
             into.append(Finding(kind, agent, self.episode, self.step, path, *words))
 
-    def play(self, seed: int, moves: list[ByAgent]) -> Iterator[dict[Any, Any]]:
+    def play(self, seed: int, moves: list[ByAgent]) -> Iterator[ByAgent]:
         """Yield a digest of each step. Actions come from `moves`, which grows where it ends."""
         self.step = 0
         player: Any = self.env_api
@@ -88,7 +88,7 @@ class Inspector:
         observations, infos = player.reset(seed)
         step: Step = (observations, {}, {}, {}, infos)
         while True:
-            self._digest: dict[Any, Any] = {}
+            self._digest: ByAgent = {}
             self._inspect(step, buffer)
             yield self._digest
             if buffer.over:
@@ -144,7 +144,7 @@ class Inspector:
             self.note(self._report.errors, "no space", agent, role, *words)
         return space
 
-    def _observe(self, agent: AgentID, observation: Any) -> Any:
+    def _observe(self, agent: AgentID, observation: Any) -> object:
         if agent not in self._specs:
             space = self._space("observation", agent)
             self._specs[agent] = space, spec_of(space)
@@ -167,7 +167,7 @@ class Inspector:
                 self._note_repair("reused array", agent, path, "the previous one overwritten")
             self._arrays[agent, path] = given, given.tobytes()
 
-    def _choose(self, agent: AgentID, observation: Any, info: object, rng: object) -> Any:
+    def _choose(self, agent: AgentID, observation: Any, info: object, rng: object) -> object:
         if self._chooser:
             return self._chooser(agent, observation, info)
         space = self._space("action", agent)

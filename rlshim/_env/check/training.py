@@ -81,9 +81,8 @@ def _tiny_ppo(env: AnyEnv, env_config: Settings | None) -> AlgorithmConfig:
             kinds: dict[Any, str] = {}
             policy_of = {}
             for agent in adapter.possible_agents:
-                kind = tuple(
-                    id(adapter.own_space(role, agent)) for role in ROLES
-                )  # equal ones are one
+                # Equal ones are one.
+                kind = tuple(id(adapter.own_space(role, agent)) for role in ROLES)
                 policy_of[agent] = kinds.setdefault(kind, f"policy_{len(kinds)}")
             config.multi_agent(
                 policies=set(policy_of.values()),
@@ -109,10 +108,8 @@ def _compare(
     if not played:
         raise EnvError(f"No episode ended in {_MOST_BATCHES} batches. Audit with shorter episodes.")
     for episode, reward in played.values():
-        acted, scripted_policy_for = (
-            episode._totals.acted,
-            episode._totals.assignment.scripted_policy_for,
-        )
+        acted = episode._totals.acted
+        scripted_policy_for = episode._totals.assignment.scripted_policy_for
         earned = sorted(
             (steps, reward.get(a, 0.0) * compares_rewards)
             for a, steps in acted.items()

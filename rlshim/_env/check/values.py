@@ -60,7 +60,7 @@ def _first(where: Array) -> tuple[int, ...]:
     return tuple(int(i) for i in np.unravel_index(np.argmax(where), np.shape(where)))
 
 
-def digest_of(value: Any) -> Any:
+def digest_of(value: Any) -> object:
     """What is kept of a value to compare it with a replay. A large array is summed in stretches."""
     if not isinstance(value, np.ndarray) or value.size <= _MOST_KEPT:
         return value
@@ -94,14 +94,14 @@ def chooser_for(action_fn: Callable[..., Any]) -> Chooser:
     return action_fn if needed == 3 else lambda agent, observation, _: action_fn(agent, observation)
 
 
-def mask_in(*places: Any) -> Any:
+def mask_in(*places: Any) -> Array:
     for place in places:
         if isinstance(place, Mapping) and "action_mask" in place:
             return place["action_mask"]
     return None
 
 
-def random_action(space: Space, mask: Array, rng: Any) -> Any:
+def random_action(space: Space, mask: Array, rng: Any) -> object:
     """Raises LookupError if the mask does not fit the space or allows nothing."""
     kind, children = kind_of(space), children_of(space)
     start = getattr(space, "start", 0)

@@ -5,9 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Mapping
 
-from rlshim._checkpoints.contents import Contents, note_activation, note_scaling
 from rlshim._checkpoints.descriptions import agent_key, describe_filter
-from rlshim._checkpoints.files import read_json, read_safely
+from rlshim._checkpoints.files import (
+    Contents,
+    note_activation,
+    note_scaling,
+    read_json,
+    read_safely,
+)
 from rlshim._checkpoints.snapshot import Filters
 from rlshim._checkpoints.unpickling import fields
 from rlshim._releases import checkpoints as layout
@@ -20,7 +25,26 @@ from rlshim.errors import UnsupportedError
 
 class NewCheckpoint(CheckpointApi):
     def read_checkpoint(self, contents: Contents) -> None:
-        _read_modules(contents, module_states(contents.folder))
+        config = fields(contents.algorithm_state().get("config"))
+        if contents.is_whole and not config:
+            config = _constructor_arguments(contents.folder)
+        has_connectors = not config or config.get("_env_to_module_connector") is not None
+        filters = _read_connector_filters(contents, has_connectors)
+        for policy_id, file in module_states(contents.folder).items():
+            if file.parent.name == layout.EARLY_MODULE_FOLDER:
+                spec = read_json(file.parents[1] / layout.EARLY_MODULE_METADATA)
+                spec = spec["module_spec_dict"]["module_config"]
+            else:
+                spec = _constructor_arguments(file.parent)
+            snapshot = contents.add("new", policy_id, read_safely(file), spec)
+            if has_connectors:  # they change the space, and what it was is not stored
+                snapshot.spaces.pop("observation", None)
+            model = fields(spec.get("model_config") or spec.get("model_config_dict"))
+            note_activation(snapshot, model.get("fcnet_activation", "tanh"))
+            note_scaling(snapshot, config)
+            snapshot.filters = (
+                None if filters is None else filters.get(policy_id, filters.get(None, []))
+            )
 
     def detached_inference(
         self, policy: Any, config: RLlibConfig, filters: Mapping[str | None, Filter]
@@ -61,29 +85,6 @@ def module_states(folder: Path) -> dict[str, Path]:
             level = layout.EARLY_MODULE_FOLDER in pattern
             return {file.parents[level].name: file for file in files}
     return {}
-
-
-def _read_modules(contents: Contents, files: dict[str, Path]) -> None:
-    config = fields(contents.algorithm_state().get("config"))
-    if contents.is_whole and not config:
-        config = _constructor_arguments(contents.folder)
-    has_connectors = not config or config.get("_env_to_module_connector") is not None
-    filters = _read_connector_filters(contents, has_connectors)
-    for policy_id, file in files.items():
-        if file.parent.name == layout.EARLY_MODULE_FOLDER:
-            spec = read_json(file.parents[1] / layout.EARLY_MODULE_METADATA)
-            spec = spec["module_spec_dict"]["module_config"]
-        else:
-            spec = _constructor_arguments(file.parent)
-        snapshot = contents.add("new", policy_id, read_safely(file), spec)
-        if has_connectors:  # they change the space, and what it was is not stored
-            snapshot.spaces.pop("observation", None)
-        model = fields(spec.get("model_config") or spec.get("model_config_dict"))
-        note_activation(snapshot, model.get("fcnet_activation", "tanh"))
-        note_scaling(snapshot, config)
-        snapshot.filters = (
-            None if filters is None else filters.get(policy_id, filters.get(None, []))
-        )
 
 
 def _read_connector_filters(

@@ -67,27 +67,6 @@ class NewConfig(ConfigApi):
         each = int(each) if each == int(each) else each
         native.pending.update(num_learners=learners, num_gpus_per_learner=each, num_gpus=0)
 
-    def _set_sampling(self, native: NativeConfig) -> None:
-        if (
-            native.get("minibatch_size") is None
-            and native.context.default("minibatch_size") == "auto"
-        ):
-            del native.pending["minibatch_size"]  # later releases call that default None
-        pending, context = native.pending, native.context
-        if pending.get("train_batch_size") is not None:
-            learners = max(pending["num_learners"], 1)
-            pending["train_batch_size_per_learner"] = pending["train_batch_size"] // learners
-        pending.pop("simple_optimizer", None)  # a Learner has one way to step, whatever this says
-        records = pending.get("output") and not context.is_dead("output")  # by a runner of RLlib's
-        if context.algorithm == "PPO" and not (PROFILE.samples_repeatedly or records):
-            from rlshim._stacks.new import full_batch_runners as runners
-
-            multi, single = runners.FullBatchMultiAgentRunner, runners.FullBatchSingleAgentRunner
-            pending.setdefault("env_runner_cls", multi if context.multi_agent else single)
-        if pending.get("evaluation_interval") and PROFILE.evaluates_only_async:
-            native.keys["enable_async_evaluation"] = True
-        _set_connectors(native)
-
     def stock_buffer(self, native: NativeConfig, request: BufferRequest) -> Settings:
         weights = dict(request.priorities or {})
         floor = weights.pop("prioritized_replay_eps", None)
@@ -113,10 +92,29 @@ class NewConfig(ConfigApi):
         return isinstance(kind, type)
 
     def translate(self, native: NativeConfig) -> None:
-        self._set_sampling(native)
+        _set_sampling(native)
         _set_exploration(native)
         if native.context.algorithm == "SAC":
             _set_sac_rates(native)
+
+
+def _set_sampling(native: NativeConfig) -> None:
+    if native.get("minibatch_size") is None and native.context.default("minibatch_size") == "auto":
+        del native.pending["minibatch_size"]  # later releases call that default None
+    pending, context = native.pending, native.context
+    if pending.get("train_batch_size") is not None:
+        learners = max(pending["num_learners"], 1)
+        pending["train_batch_size_per_learner"] = pending["train_batch_size"] // learners
+    pending.pop("simple_optimizer", None)  # a Learner has one way to step, whatever this says
+    records = pending.get("output") and not context.is_dead("output")  # by a runner of RLlib's
+    if context.algorithm == "PPO" and not (PROFILE.samples_repeatedly or records):
+        from rlshim._stacks.new import full_batch_runners as runners
+
+        multi, single = runners.FullBatchMultiAgentRunner, runners.FullBatchSingleAgentRunner
+        pending.setdefault("env_runner_cls", multi if context.multi_agent else single)
+    if pending.get("evaluation_interval") and PROFILE.evaluates_only_async:
+        native.keys["enable_async_evaluation"] = True
+    _set_connectors(native)
 
 
 def _set_exploration(native: NativeConfig) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from rlshim._releases.result_keys import AGENT_STEPS, STEPS
+from rlshim._releases.rllib_names import AGENT_STEPS, STEPS
 from rlshim._stored import stored
 from rlshim._types import RLlibConfig
 
@@ -42,7 +42,7 @@ class _FullBatch:
             more = sample(**options)
             episodes += more
 
-    def get_metrics(self) -> Any:
+    def get_metrics(self) -> object:
         if not self._steps_of_share:
             return super().get_metrics()  # type: ignore[misc]
         from ray.rllib.utils.metrics.metrics_logger import MetricsLogger

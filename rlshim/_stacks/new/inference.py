@@ -72,10 +72,10 @@ class ModuleInference(Inference):
     def filters(self) -> Mapping[str | None, Filter]:
         return self._filters()
 
-    def _flatten(self, observation: Any, agent: AgentID, memory: Memory) -> Any:
+    def _flatten(self, observation: Any, agent: AgentID, memory: Memory) -> object:
         return flatten_inputs_to_1d_tensor(observation, self._struct, batch_axis=False)
 
-    def _normalise(self, observation: Any, agent: AgentID, memory: Memory) -> Any:
+    def _normalise(self, observation: Any, agent: AgentID, memory: Memory) -> object:
         chosen = filter_for(self._filters(), agent)
         if isinstance(chosen, ObservationFilter):
             return filtered(chosen, observation, update=False)
@@ -133,7 +133,7 @@ class ModuleInference(Inference):
         return _mode(self._distribution.from_logits(logits))
 
 
-def _stack_frames(count: int, observation: Any, agent: AgentID, memory: Memory) -> Any:
+def _stack_frames(count: int, observation: Any, agent: AgentID, memory: Memory) -> object:
     earlier = memory.get("frames") or [np.zeros_like(observation)] * count
     memory["frames"] = [*earlier[1:], observation]
     return np.concatenate(memory["frames"], -1)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any, Callable, TypeVar
 
-from rlshim._releases.result_keys import LIFETIME_STEPS, SAMPLING, STEPS
-from rlshim._releases.rllib_names import member_name, rllib_class
+from rlshim._releases.rllib_names import LIFETIME_STEPS, SAMPLING, STEPS, member_name, rllib_class
 from rlshim._releases.settings import is_stock_buffer
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.interface import Inference, LearnerApi
@@ -139,7 +138,7 @@ def _add_q_mixins(steps: int, runner: EnvRunner) -> None:
             module.rlshim_clock = None if is_async or config.in_evaluation else clock
 
 
-def _update_schedules(algo: Algorithm, **arguments: Any) -> Any:
+def _update_schedules(algo: Algorithm, **arguments: Any) -> object:
     group, steps = algo.learner_group, algo._counters[STEPS]
     return type(group).additional_update(group, **{**arguments, "timestep": steps})
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from ray.rllib.connectors.connector_v2 import ConnectorV2
+from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils.postprocessing import episodes as extra_rows
 from ray.rllib.utils.postprocessing.zero_padding import unpad_data_if_necessary
@@ -20,7 +21,7 @@ from ray.rllib.utils.postprocessing.zero_padding import unpad_data_if_necessary
 from rlshim._codecs.specs import kind_of
 from rlshim._helpers import replaced
 from rlshim._learning import targets
-from rlshim._releases.result_keys import ALL_POLICIES, TOTAL_LOSS
+from rlshim._releases.rllib_names import ALL_POLICIES, TOTAL_LOSS
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.new.learner_thread import lock_updates, wait_outside_steps
 from rlshim._stacks.new.runner import modules_in
@@ -32,15 +33,12 @@ _POSITION = "rlshim_position"
 
 
 @stored
-class LearnerMixin:
+class LearnerMixin(TorchLearner):
     rlshim_algorithm: str | None
-    config: RLlibConfig
-    module: Module
-    _learner_connector: Any
     _vtrace: VTraceInputs | None = None  # of the update under way
 
     def build(self) -> None:
-        super().build()  # type: ignore[misc]
+        super().build()
         self.finish_build()
 
     def finish_build(self) -> None:
@@ -59,22 +57,22 @@ class LearnerMixin:
 
     def _compute_gae_from_episodes(self, *, episodes: list[RLlibEpisode]) -> tuple[Any, list[Any]]:
         if not PROFILE.gae_reads_next_episode:
-            return super()._compute_gae_from_episodes(episodes=episodes)  # type: ignore[misc]
+            return super()._compute_gae_from_episodes(episodes=episodes)
         return gae_of_episodes(self, episodes), episodes
 
-    def _set_slicing_by_batch_id(self, batch: Batch, *, value: bool) -> Any:
+    def _set_slicing_by_batch_id(self, batch: Batch, *, value: bool) -> object:
         """Every update passes here with `value` set, before its batch is split."""
         if value and self.rlshim_algorithm in ("APPO", "IMPALA"):
             self._vtrace = VTraceInputs(batch.policy_batches, self.rlshim_algorithm)
         for rows in batch.policy_batches.values() if PROFILE.sequence_slices_lose_infos else ():
             if "seq_lens" in rows:
                 rows.pop("infos", None)
-        return super()._set_slicing_by_batch_id(batch, value=value)  # type: ignore[misc]
+        return super()._set_slicing_by_batch_id(batch, value=value)
 
-    def compute_loss_for_module(self, **arguments: Any) -> Any:
+    def compute_loss_for_module(self, **arguments: Any) -> object:
         changes = self._vtrace.columns(self.module, **arguments) if self._vtrace else {}
         with replaced(arguments["batch"], **changes):
-            return super().compute_loss_for_module(**arguments)  # type: ignore[misc]
+            return super().compute_loss_for_module(**arguments)
 
     def _get_target_entropy(self, module_id: str) -> float:
         """SAC's own choice is below 0, which no policy for Discrete actions can reach."""
@@ -82,7 +80,7 @@ class LearnerMixin:
         is_automatic = self.config.get_config_for_module(module_id).target_entropy in (None, "auto")
         if is_automatic and actions is not None and kind_of(actions) == "Discrete":
             return _SHARE_OF_ENTROPY * math.log(actions.n)
-        return super()._get_target_entropy(module_id)  # type: ignore[misc]
+        return super()._get_target_entropy(module_id)
 
     # Policies that are idle, or have left
 
@@ -92,11 +90,11 @@ class LearnerMixin:
         """A policy that no row of a batch belongs to has no gradients, and clipping none can fail."""
         if all(gradient is None for gradient in module_gradients_dict.values()):
             return module_gradients_dict
-        return super().postprocess_gradients_for_module(  # type: ignore[misc]
+        return super().postprocess_gradients_for_module(
             module_gradients_dict=module_gradients_dict, **others
         )
 
-    def update_from_episodes(self, episodes: Any, **others: object) -> Any:
+    def update_from_episodes(self, episodes: Any, **others: object) -> object:
         """A replay buffer goes on giving the rows of a policy that has left.
 
         And the algorithm expects fresh metrics for each policy that the learner reports on.
@@ -104,7 +102,7 @@ class LearnerMixin:
         known = modules_in(self.module)
         if isinstance(episodes, list):
             episodes = [x for x in episodes if getattr(x, "module_id", None) in (None, *known)]
-        results = super().update_from_episodes(episodes=episodes, **others)  # type: ignore[misc]
+        results = super().update_from_episodes(episodes=episodes, **others)
         trained = self.config.policies_to_train
         staying = trained if isinstance(trained, list) else known
         for name, reported in list(results.items()) if isinstance(results, dict) else ():
@@ -114,13 +112,13 @@ class LearnerMixin:
                 del results[name]
         return results
 
-    def add_module(self, **arguments: Any) -> Any:
+    def add_module(self, **arguments: Any) -> object:
         if not (self.rlshim_algorithm == "APPO" and PROFILE.appo_cannot_add_modules):
-            return super().add_module(**arguments)  # type: ignore[misc]
+            return super().add_module(**arguments)
         appo: Any = next(c for c in type(self).__mro__ if c.__module__.endswith(".appo_learner"))
-        spec, module_id = super(appo, self).add_module(**arguments), arguments["module_id"]  # type: ignore[misc]
+        spec, module_id = super(appo, self).add_module(**arguments), arguments["module_id"]
         self.module[module_id].unwrapped().make_target_networks()
-        self.curr_kl_coeffs_per_module[module_id]  # type: ignore[attr-defined]  # made on first use, and removal expects it
+        self.curr_kl_coeffs_per_module[module_id]  # made on first use, and removal expects it
         return spec
 
     def load_state(self, path: str) -> None:
@@ -128,12 +126,12 @@ class LearnerMixin:
         catalogs = (module.config.catalog_class for module in modules_in(self.module).values())
         if PROFILE.restore_rebuilds_modules and any(hasattr(c, "model_spec") for c in catalogs):
             self.module.load_state(Path(path, "module_state"))
-            self._load_optimizers(Path(path, "optimizer_state"))  # type: ignore[attr-defined]
+            self._load_optimizers(Path(path, "optimizer_state"))
         else:
-            super().load_state(path)  # type: ignore[misc]
+            super().load_state(path)
 
 
-def _flat(column: Array) -> Any:
+def _flat(column: Array) -> Array:
     return np.ravel(column.detach().cpu().numpy() if torch.is_tensor(column) else column)
 
 

@@ -38,9 +38,8 @@ def between_updates(function: Callable[[Learner], _Result], learner: Learner) ->
         return function(learner)
     if not isinstance(thread._update_method, _LockedUpdate):  # its config has no mixin
         lock_updates(thread, learner)
-        thread._update_method.has_begun.wait(
-            _LONGEST_UPDATE_S
-        )  # one without the lock may be running
+        # One without the lock may be running.
+        thread._update_method.has_begun.wait(_LONGEST_UPDATE_S)
     with thread._update_method.lock:
         return function(learner)
 

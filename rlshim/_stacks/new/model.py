@@ -23,7 +23,7 @@ from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
 from rlshim._settings.names import older_model_keys, todays_model_keys
 from rlshim._stacks.interface import ModelApi, PolicyPlan, PolicyRequest
 from rlshim._stored import stored
-from rlshim._types import Array, Batch, RLlibConfig, Settings, Space
+from rlshim._types import Array, Batch, Module, RLlibConfig, Settings, Space
 from rlshim.errors import ConfigError, UnsupportedError
 
 MODEL_KEY = native_key(PROFILE, "model_config") if PROFILE.module_model_config else "model"
@@ -244,7 +244,7 @@ class NewModel(ModelApi):
             }
 
 
-def _module_input(native: NativeConfig, policy: PolicyPlan) -> Any:
+def _module_input(native: NativeConfig, policy: PolicyPlan) -> Space:
     """Only the user knows what their connector makes of the observations."""
     is_reshaped = native.given.get("env_to_module_connector")
     return policy.request.observation_space if is_reshaped else policy.observations.space
@@ -260,13 +260,13 @@ class StructuredCatalog:
     def __init__(self, observation_space: Space, *args: Any, **kwargs: object) -> None:
         super().__init__(self.structured_space, *args, **kwargs)  # type: ignore[call-arg]
 
-    def build_encoder(self, framework: str) -> Any:
+    def build_encoder(self, framework: str) -> Module:
         encoder = super().build_encoder(framework)  # type: ignore[misc]
         restructure = functools.partial(_restructure, self.structured_space)
         encoder.register_forward_pre_hook(restructure, prepend=True)
         return encoder
 
-    def build_qf_encoder(self, framework: str) -> Any:
+    def build_qf_encoder(self, framework: str) -> Module:
         from ray.rllib.core.models.catalog import Catalog
 
         flat: Any = copy.copy(self)  # SAC's own critic reads the vector, beside the action
@@ -300,7 +300,7 @@ class StructuredModule:
         vars(holder)["observation_space"] = self.structured_space
         super().setup()  # type: ignore[misc]
 
-    def _on_structure(self, method: str, batch: Batch, *args: Any, **kwargs: object) -> Any:
+    def _on_structure(self, method: str, batch: Batch, *args: Any, **kwargs: object) -> object:
         if hasattr(batch["obs"], "shape"):
             (batch,) = _restructure(self.structured_space, None, (batch,))
         return getattr(super(), method)(batch, *args, **kwargs)

@@ -191,6 +191,6 @@ class TransitionReplayBuffer(PrioritizedEpisodeReplayBuffer):
             self._policies[name].set_state(rows)
 
 
-def _owned(value: Any) -> Any:
+def _owned(value: Any) -> object:
     """A copy, so that one row does not keep a whole fragment in Ray's object store."""
     return tree.map_structure(np.array, value)

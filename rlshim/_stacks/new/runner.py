@@ -215,7 +215,7 @@ class NewLeague(LeagueApi):
     def note_env(self, episode: RLlibEpisode, env: AnyEnv) -> None:
         _envs_of_episodes[self.episode_id(episode)] = env
 
-    def env_of(self, episode: RLlibEpisode, runner: EnvRunner) -> Any:
+    def env_of(self, episode: RLlibEpisode, runner: EnvRunner) -> AnyEnv:
         return _envs_of_episodes.pop(self.episode_id(episode), None)
 
     def policies_that_played(self, samples: Batch) -> Iterator[tuple[str, dict[Hashable, str]]]:
@@ -248,7 +248,7 @@ class NewLeague(LeagueApi):
 class QModuleMixin:
     rlshim_clock: Callable[[], int] | None = None  # of env steps, which some releases miscount
 
-    def _forward_exploration(self, batch: Batch, t: int = 0, **kwargs: Any) -> Any:
+    def _forward_exploration(self, batch: Batch, t: int = 0, **kwargs: Any) -> object:
         steps = self.rlshim_clock() if self.rlshim_clock and t < EXPLORATION_IS_OVER else t
         return super()._forward_exploration(batch, t=steps, **kwargs)  # type: ignore[misc]
 

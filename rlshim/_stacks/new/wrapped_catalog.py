@@ -45,10 +45,10 @@ class WrappedCatalog:
             return ImagesAndRestConfig(cls.model_spec, model_config_dict)
         return super()._get_encoder_config(observation_space, model_config_dict, **kwargs)  # type: ignore[misc]
 
-    def build_encoder(self, framework: str) -> Any:
+    def build_encoder(self, framework: str) -> Module:
         return self._unpacking(super().build_encoder(framework), masks=True)  # type: ignore[misc]
 
-    def build_actor_critic_encoder(self, framework: str) -> Any:
+    def build_actor_critic_encoder(self, framework: str) -> Module:
         whole, layout = super().build_actor_critic_encoder(framework), self.model_spec.layout  # type: ignore[misc]
         for name, encoder in list(whole.named_children()):
             if name == "critic_encoder" and layout.state:
@@ -66,18 +66,18 @@ class WrappedCatalog:
                 self._unpacking(encoder, masks=name != "critic_encoder")
         return whole
 
-    def build_pi_head(self, framework: str) -> Any:
+    def build_pi_head(self, framework: str) -> Module:
         return self._masking(super().build_pi_head, framework, NEVER_LOGIT)  # type: ignore[misc]
 
-    def build_af_head(self, framework: str) -> Any:
+    def build_af_head(self, framework: str) -> Module:
         return self._masking(super().build_af_head, framework, NEVER_Q)  # type: ignore[misc]
 
-    def build_vf_head(self, framework: str) -> Any:
+    def build_vf_head(self, framework: str) -> Module:
         if self.model_spec.network:
             return ValuesHead()
         return _wrap(super().build_vf_head(framework), _value, self.latent_dims[0])  # type: ignore[misc]
 
-    def _unpacking(self, encoder: Module, *, masks: bool) -> Any:
+    def _unpacking(self, encoder: Module, *, masks: bool) -> Module:
         layout = self.model_spec.layout
         if self.model_spec.network:
             return encoder
@@ -88,7 +88,7 @@ class WrappedCatalog:
             self.model_spec.core_space.shape,
         )
 
-    def _masking(self, build: Any, framework: str, never: float) -> Any:
+    def _masking(self, build: Any, framework: str, never: float) -> Module:
         if self.model_spec.network:
             return OutputsHead()
         head = build(framework)
@@ -99,7 +99,7 @@ class WrappedCatalog:
         )
 
 
-def _wrap(module: Module, function: Any, *arguments: object) -> Any:
+def _wrap(module: Module, function: Any, *arguments: object) -> Module:
     """A copy of the module, such as a target network, gets a wrapper of its own."""
     module.forward = functools.partial(function, module, *arguments)
     return module
@@ -124,12 +124,12 @@ def _encode(
     return results
 
 
-def _mask(head: Module, width: int, never: float, embedding: Array) -> Any:
+def _mask(head: Module, width: int, never: float, embedding: Array) -> Array:
     outputs = type(head).forward(head, embedding[..., :width])
     return outputs.masked_fill(embedding[..., width:] > 0, never)
 
 
-def _value(head: Module, width: int, embedding: Array) -> Any:
+def _value(head: Module, width: int, embedding: Array) -> Array:
     return type(head).forward(head, embedding[..., :width])
 
 

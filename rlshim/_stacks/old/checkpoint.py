@@ -7,9 +7,14 @@ from types import SimpleNamespace
 from typing import Any, Mapping
 
 from rlshim._checkpoints import unpickling
-from rlshim._checkpoints.contents import Contents, note_activation, note_scaling
 from rlshim._checkpoints.descriptions import describe_filter
-from rlshim._checkpoints.files import read_safely, single_file
+from rlshim._checkpoints.files import (
+    Contents,
+    note_activation,
+    note_scaling,
+    read_safely,
+    single_file,
+)
 from rlshim._checkpoints.unpickling import fields
 from rlshim._releases import checkpoints as layout
 from rlshim._stacks.interface import CheckpointApi, Inference

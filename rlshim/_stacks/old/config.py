@@ -55,24 +55,6 @@ class OldConfig(ConfigApi):
             raise native.context.other_stack_only("num_learners", learners)
         native.pending["num_gpus"] = gpus or gpus_each
 
-    def _set_sampling(self, native: NativeConfig) -> None:
-        algorithm = native.context.algorithm
-        if "simple_optimizer" in native.pending:  # its default looks like a retired key's
-            native.keys["simple_optimizer"] = native.pending.pop("simple_optimizer")
-        if algorithm in ("APPO", "IMPALA"):
-            size = native.pending.pop("minibatch_size", None)
-            if size not in (None, native.context.default("minibatch_size")):
-                remedy = "RLlib would learn from the first minibatch of each batch alone. Remove it"
-                raise native.context.ignores("minibatch_size", size, remedy)
-            if not native.get("num_env_runners"):  # or some releases sample nothing, in silence
-                native.pending["create_env_on_local_worker"] = True
-            if native.context.has("vtrace_drop_last_ts") and native.given["framework"] == "torch":
-                native.pending["vtrace_drop_last_ts"] = False
-        if PROFILE.replays_in_execution_plan and native.context.algorithm in ("DQN", "SAC"):
-            native.pending.pop(
-                "training_intensity", None
-            )  # with no remote runner, it divides by zero
-
     def stock_buffer(self, native: NativeConfig, request: BufferRequest) -> Settings:
         context, prioritized = native.context, request.priorities is not None
         default = context.default("replay_buffer_config")
@@ -107,7 +89,7 @@ class OldConfig(ConfigApi):
         return True
 
     def translate(self, native: NativeConfig) -> None:
-        self._set_sampling(native)
+        _set_sampling(native)
         _set_exploration(native)
         if native.context.algorithm == "SAC":
             _set_sac_rates(native)
@@ -115,6 +97,24 @@ class OldConfig(ConfigApi):
             schedule = native.pending.get(name)
             if isinstance(schedule, list):
                 native.pending.update({name: schedule[0][1], f"{name}_schedule": schedule})
+
+
+def _set_sampling(native: NativeConfig) -> None:
+    algorithm = native.context.algorithm
+    if "simple_optimizer" in native.pending:  # its default looks like a retired key's
+        native.keys["simple_optimizer"] = native.pending.pop("simple_optimizer")
+    if algorithm in ("APPO", "IMPALA"):
+        size = native.pending.pop("minibatch_size", None)
+        if size not in (None, native.context.default("minibatch_size")):
+            remedy = "RLlib would learn from the first minibatch of each batch alone. Remove it"
+            raise native.context.ignores("minibatch_size", size, remedy)
+        if not native.get("num_env_runners"):  # or some releases sample nothing, in silence
+            native.pending["create_env_on_local_worker"] = True
+        if native.context.has("vtrace_drop_last_ts") and native.given["framework"] == "torch":
+            native.pending["vtrace_drop_last_ts"] = False
+    if PROFILE.replays_in_execution_plan and native.context.algorithm in ("DQN", "SAC"):
+        # With no remote runner, it divides by zero.
+        native.pending.pop("training_intensity", None)
 
 
 def _set_exploration(native: NativeConfig) -> None:

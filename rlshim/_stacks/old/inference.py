@@ -95,7 +95,7 @@ class PolicyInference(Inference):
 def _greedy(policy: Any, batch: Batch, states: list[Any]) -> tuple[Any, list[Any]]:
     import torch
 
-    def to_torch(array: Array) -> Any:
+    def to_torch(array: Array) -> Array:
         tensor = torch.as_tensor(array, device=policy.device)
         return tensor.float() if tensor.dtype == torch.float64 else tensor
 

@@ -6,7 +6,7 @@ import functools
 import weakref
 from typing import Any, Callable, TypeVar
 
-from rlshim._releases.result_keys import STEPS
+from rlshim._releases.rllib_names import STEPS
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.interface import Inference, LearnerApi
 from rlshim._stacks.mixing import add_mixin, algorithm_of, unwrap_scalars
@@ -16,6 +16,7 @@ from rlshim._stacks.state import runner_state
 from rlshim._types import Algorithm, EnvRunner, Module, Settings
 
 _Result = TypeVar("_Result")
+_SCHEDULES = ("_lr_schedule", "_entropy_coeff_schedule")
 
 
 class OldLearner(LearnerApi):
@@ -49,7 +50,7 @@ class OldLearner(LearnerApi):
         self.before_restore(algo)  # in case RLlib's own restore() is called
         self._set_clocks(algo, _count_steps(algo))
         for policy in map(algo.get_policy, self.policy_ids(algo)):
-            for name in ("_lr_schedule", "_entropy_coeff_schedule"):
+            for name in _SCHEDULES:
                 schedule = getattr(policy, name, None)
                 if schedule and not isinstance(schedule, _ByEnvSteps):
                     setattr(policy, name, _ByEnvSteps(schedule, algo))
@@ -86,9 +87,7 @@ class OldLearner(LearnerApi):
         self.on_optimizers(algo, _take_own_rate)
         self._set_clocks(algo, steps)
         for policy in map(algo.get_policy, self.policy_ids(algo)):
-            if getattr(policy, "_lr_schedule", None) or getattr(
-                policy, "_entropy_coeff_schedule", None
-            ):
+            if any(getattr(policy, name, None) for name in _SCHEDULES):
                 policy.on_global_var_update({"timestep": policy.global_timestep or steps})
 
     def trained_policies(self, algo: Algorithm) -> list[str]:

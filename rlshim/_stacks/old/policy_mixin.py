@@ -137,7 +137,7 @@ class PolicyMixin:
 
     # In the learner
 
-    def learn_on_loaded_batch(self, offset: int = 0, buffer_index: int = 0) -> Any:
+    def learn_on_loaded_batch(self, offset: int = 0, buffer_index: int = 0) -> object:
         """The last minibatch also takes the rows that are too few for another one."""
         shards, key = self._loaded_batches[buffer_index], native_key(PROFILE, "minibatch_size")
         rest = (max(map(len, shards), default=0) - offset) * len(shards)
@@ -147,7 +147,7 @@ class PolicyMixin:
         with replaced(self.config, **({key: rest} if is_last else {})):
             return super().learn_on_loaded_batch(offset, buffer_index)  # type: ignore[misc]
 
-    def _multi_gpu_parallel_grad_calc(self, sample_batches: list[SampleBatch]) -> Any:
+    def _multi_gpu_parallel_grad_calc(self, sample_batches: list[SampleBatch]) -> object:
         """Every update passes here, with one padded batch of tensors for each device."""
         with self._lock, contextlib.ExitStack() as changes:
             if self._is_asynchronous:

@@ -69,9 +69,8 @@ class OldRunner(RunnerApi):
     def set_filters(
         self, runner: EnvRunner, policy_id: str, statistics: dict[str | None, Json]
     ) -> None:
-        shape = runner.policy_map[
-            policy_id
-        ].observation_space.shape  # a restore may change the filter's
+        # A restore may change the filter's.
+        shape = runner.policy_map[policy_id].observation_space.shape
         load_rllib_filter(runner.filters[policy_id], filter_for(statistics, None), shape)
 
     def filters_of_shape(self, runner: EnvRunner, shape: tuple[int, ...]) -> list[Filter]:
@@ -115,7 +114,7 @@ class OldLeague(LeagueApi):
     def set_mapping(self, runner: EnvRunner, mapping: Callable[..., str]) -> None:
         runner.set_policy_mapping_fn(mapping)
 
-    def env_of(self, episode: RLlibEpisode, runner: EnvRunner) -> Any:
+    def env_of(self, episode: RLlibEpisode, runner: EnvRunner) -> AnyEnv:
         envs = OLD_RUNNER.envs_of(runner) if hasattr(episode, "env_id") else None
         return envs[episode.env_id] if envs else None
 

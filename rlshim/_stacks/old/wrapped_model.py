@@ -68,7 +68,7 @@ class WrappedModel(TorchModelV2, torch.nn.Module):
         return model
 
 
-def _with_plain_sizes(actions: Any) -> Any:
+def _with_plain_sizes(actions: Any) -> Space:
     """The LSTM adds these to its input size, for which recent torch refuses a NumPy integer."""
     plain = copy.copy(actions)
     if kind_of(actions) == "Discrete":
@@ -146,5 +146,5 @@ class NetworkModel(TorchModelV2, torch.nn.Module):
         self._values = values.flatten()
         return outputs.flatten(0, 1), state
 
-    def value_function(self) -> Any:
+    def value_function(self) -> Array:
         return self._values
