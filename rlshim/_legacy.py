@@ -36,7 +36,6 @@ _MOVED = {
     "create": "_env.adapt:create",
     "Numbers": "_metrics.metrics:Numbers",
     "recorder_of": "_algorithm.spec:lifecycle_of",
-    "write_recipe": "_checkpoints.rllib_files:write_config",
 }
 _RENAMED_FIELDS = {
     "_function": "function",
@@ -119,13 +118,17 @@ class _Codec:
 
 
 def _stack_of(algo: Algorithm) -> object:
-    from rlshim._checkpoints.native import resume_counts
+    from rlshim._checkpoints.extras import resume_counts
 
     return SimpleNamespace(resume=resume_counts)
 
 
+def _write_recipe(algo: Algorithm, folder: str) -> None:
+    """Each checkpoint gets that file by itself."""
+
+
 _CODECS = ("ArrayCodec", "DiscreteCodec", "FlatCodec", "MultiDiscreteCodec", "NestedCodec")
-_BRIDGES = {"stack_of": _stack_of, **dict.fromkeys(_CODECS, _Codec)}
+_BRIDGES = {"stack_of": _stack_of, "write_recipe": _write_recipe, **dict.fromkeys(_CODECS, _Codec)}
 
 
 def __getattr__(name: str) -> Any:

@@ -53,9 +53,3 @@ def pytest_runtest_setup(item):
         pytest.skip("not run: it is slow, so the label `thorough` runs it")
     if boundary and (RAY not in BOUNDARIES or sys.version_info < (3, 9)):
         pytest.skip("not run: it is slow, so only the `ci` releases run it")
-
-
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
-    """APPO and IMPALA go last, because their learner threads outlive them and slow all else."""
-    items.sort(key=lambda item: "APPO" in item.name or "IMPALA" in item.name)

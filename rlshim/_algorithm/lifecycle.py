@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import functools
-import weakref
-from typing import Any, Callable
+from typing import Any
 
+from rlshim._algorithm.guards import guard_methods
 from rlshim._algorithm.spec import AlgorithmSpec, lifecycle_of, set_optimizer_options
-from rlshim._helpers import Parameters, did_you_mean, warn
+from rlshim._helpers import Parameters, did_you_mean, warn, wrap_method
 from rlshim._metrics.callbacks import own_hooks
-from rlshim._metrics.episodes import with_todays_keywords
+from rlshim._metrics.episodes import runner_in, with_todays_keywords
 from rlshim._metrics.results import ResultRecorder
 from rlshim._policies.league import keep_league_up
 from rlshim._releases.rllib_names import HOOKS, default_callbacks
 from rlshim._settings.context import PROFILE, BuildContext
 from rlshim._stacks.choice import STACKS
-from rlshim._stacks.state import algorithm_state
+from rlshim._stacks.state import algorithm_state, runner_state
 from rlshim._stored import stored
 from rlshim._types import Algorithm, Json, Settings
+from rlshim.errors import RlshimError
 
 # Where RLlib lacks these hooks, rlshim fires them.
 FIRED_HERE = ("on_algorithm_init", "on_checkpoint_loaded", "on_evaluate_start", "on_evaluate_end")
@@ -48,7 +49,8 @@ class Lifecycle(ResultRecorder):
         set_optimizer_options(algorithm)
         if self._channel:
             self._collect(algorithm)
-        algorithm.evaluate = functools.partial(_call_with, self.evaluate, weakref.ref(algorithm))
+        guard_methods(algorithm)
+        wrap_method(algorithm, "evaluate", self.evaluate)
         self._pass_on("on_algorithm_init", {"algorithm": algorithm, **keywords})
 
     def on_train_result(self, *, result: Json, **keywords: Any) -> None:
@@ -57,9 +59,10 @@ class Lifecycle(ResultRecorder):
 
     def _keep_up(self, algorithm: Algorithm) -> None:
         keep_league_up(algorithm)
+        self._stack.learner.forget_old_agents(algorithm, self.spec.adapter_config.agents)
 
     def on_checkpoint_loaded(self, *, algorithm: Algorithm, **keywords: object) -> None:
-        if not algorithm_state(algorithm).is_restoring:  # RLlib's own restore() was called
+        if not algorithm_state(algorithm).is_in_checkpoint:  # it is one that RLlib alone reads
             self._stack.learner.after_restore(
                 algorithm, self._stack.learner.steps_sampled(algorithm) or 0
             )
@@ -73,19 +76,10 @@ class Lifecycle(ResultRecorder):
         self._pass_on("on_checkpoint_loaded", {"algorithm": algorithm})
 
     def on_env_runners_recreated(self, *, algorithm: Algorithm, **keywords: object) -> None:
+        self.raise_failure()
         self._stack.learner.prepare(algorithm)
         keep_league_up(algorithm)
         self._pass_on("on_env_runners_recreated", {"algorithm": algorithm, **keywords})
-
-
-def _call_with(
-    function: Callable[..., object],
-    algorithm: weakref.ref[Algorithm],
-    /,
-    *args: object,
-    **kwargs: object,
-) -> object:
-    return function(algorithm(), *args, **kwargs)
 
 
 def finish_build(algo: Algorithm) -> Algorithm:
@@ -97,7 +91,7 @@ def finish_build(algo: Algorithm) -> Algorithm:
 
 def _native_name(hook: str, context: BuildContext) -> str | None:
     """Under which this release and stack fire the hook, if they do."""
-    silent = STACKS[context.stack].runner.silent_hooks(context.multi_agent)
+    silent = STACKS[context.stack].runner.silent_hooks()
     names = HOOKS.get(hook, (hook,))
     return next((n for n in names if hasattr(default_callbacks(), n) and n not in silent), None)
 
@@ -118,8 +112,7 @@ def _native_hooks(cls: Any, context: BuildContext) -> list[str]:
     for name in hooks:
         is_rllibs = getattr(getattr(cls, name), "__module__", "").startswith("ray.")
         if not is_rllibs and (
-            name in STACKS[context.stack].runner.silent_hooks(context.multi_agent)
-            or not hasattr(base, name)
+            name in STACKS[context.stack].runner.silent_hooks() or not hasattr(base, name)
         ):
             advice = "Move its work to a hook of rlshim.Callbacks, or change stacks"
             _warn_of_silence(f"{cls.__name__}.", name, context, advice)
@@ -146,6 +139,13 @@ class Dispatcher:
         self.rlshim_others = [cls() for cls in natives if cls not in type(self).__bases__]
 
     def dispatch(self, name: str, /, **keywords: Any) -> None:
+        try:
+            self._dispatch(name, keywords)
+        except RlshimError as error:
+            runner_state(runner_in(keywords)).note_failure(error)
+            raise
+
+    def _dispatch(self, name: str, keywords: Settings) -> None:
         recorder, hook = self.rlshim_recorder, self.rlshim_heard.get(name)
         if hook:
             recorder.hear(hook, with_todays_keywords(keywords))

@@ -9,7 +9,7 @@ from typing import Any, Callable
 from rlshim._metrics.callbacks import Callbacks, own_hooks
 from rlshim._policies.encoding import TrainingAdapterConfig
 from rlshim._releases.settings import FILTER_SHARING, RUNNER_RECOVERY
-from rlshim._settings.context import BuildContext
+from rlshim._settings.context import PROFILE, BuildContext
 from rlshim._settings.names import HOOK_FUNCTIONS
 from rlshim._stacks.choice import stack_of
 from rlshim._stacks.mixing import set_options
@@ -40,6 +40,8 @@ class AlgorithmSpec(StoredRecord):
     shares_filters: bool = False
     evaluates_in_parallel: bool = False
     loses_runners: bool = False
+    hides_failures: bool = False
+    clips_rewards: bool = False  # RLlib itself
     must_learn: bool = False
 
     def users_hooks(self) -> list[str]:
@@ -48,9 +50,16 @@ class AlgorithmSpec(StoredRecord):
     def recorded_hooks(self) -> list[str]:
         """Today's names of the events that the recorder must hear of."""
         users = self.users_hooks()
-        hooks = ["on_algorithm_init", "on_checkpoint_loaded", "on_train_result", *users]
+        hooks = [
+            "on_algorithm_init",
+            "on_checkpoint_loaded",
+            "on_train_result",
+            "on_sample_end",
+            *users,
+        ]
         if self.sees_envs:
-            hooks += ["on_episode_start", "on_episode_end", "on_sample_end"]
+            hooks += ["on_episode_start", "on_episode_end"]
+            hooks += ["on_episode_step"] if self.clips_rewards else []
             hooks += ["on_episode_created"] if self.context.multi_agent else []
         elif any(name.startswith(("on_episode", "on_environment")) for name in users):
             raise self.context.ignores(
@@ -89,6 +98,11 @@ def algorithm_spec(
         shares_filters=is_filtered and all(settings.get(name, True) for name in FILTER_SHARING),
         evaluates_in_parallel=bool(settings.get("evaluation_parallel_to_training")),
         loses_runners=bool(runners) and any(recovery),
+        hides_failures=bool(runners or settings.get("evaluation_num_env_runners"))
+        and any(recovery)
+        and not settings.get("restart_failed_sub_environments"),
+        clips_rewards=bool(settings.get("clip_rewards") and not adapter_config.clip_rewards)
+        and PROFILE.five_value_step,
         must_learn=context.algorithm == "PPO" and settings.get("policies_to_train") != [],
     )
 

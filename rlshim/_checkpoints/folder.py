@@ -27,7 +27,7 @@ from rlshim._types import Json
 from rlshim.errors import CheckpointError
 
 MANIFEST = "rlshim_manifest.json"
-TRIAL_COUNTS = "rlshim_counts.json"  # stands in for it in the checkpoints of `tune`
+COUNTS = "rlshim_counts.json"  # stands in for it where RLlib or Tune has chosen the folder
 
 
 def _digest(file: Path) -> str:
@@ -105,8 +105,8 @@ class Checkpoint(Contents):
             self.stack.checkpoint.read_checkpoint(self)
             if not self.snapshots:
                 raise ValueError("it holds no policy")
-            if self.has(TRIAL_COUNTS):
-                counts = read_json(self.folder / TRIAL_COUNTS)
+            if self.has(COUNTS):
+                counts = read_json(self.folder / COUNTS)
                 self.iteration, self.steps = counts["iteration"], counts["env_steps"]
                 self._describe(counts.get("policies", {}))
             if self.manifest:

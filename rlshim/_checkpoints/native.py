@@ -2,44 +2,41 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import os
-import pickle
 import platform
 import tempfile
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any
 
-from rlshim._algorithm.spec import adapter_config_in, lifecycle_of
+from rlshim._algorithm.spec import adapter_config_in
+from rlshim._checkpoints.extras import (
+    INSTEAD,
+    extra_files,
+    extras_in,
+    extras_of,
+    past_the_guards,
+    restoring_folder,
+)
 from rlshim._checkpoints.files import read_safely, reading
 from rlshim._checkpoints.folder import Checkpoint, locate, numbered, write_manifest
-from rlshim._checkpoints.places import Remote, place_of, scratch_in, upload
+from rlshim._checkpoints.places import Remote, place_of, scratch_in, upload, write_files
 from rlshim._checkpoints.portable import (
-    fitted,
-    has_torch_network,
     policy_descriptions,
-    put_weights,
-    take_snapshot,
 )
 from rlshim._checkpoints.rllib_files import (
     class_and_config,
     readable_simplex,
     restorable_path,
-    write_config,
 )
 from rlshim._env.declarations import makes_no_env
 from rlshim._inference.live_policy import Detached
-from rlshim._policies.league import LEAGUE_FILE, League, apply_league, read_league, write_league
 from rlshim._releases.checkpoints import WITHOUT_WORKERS
 from rlshim._releases.table import minor_of
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.choice import stack_of
-from rlshim._stacks.state import algorithm_state
-from rlshim._types import Algorithm, Json, RLlibConfig
+from rlshim._types import Algorithm, RLlibConfig
 from rlshim.errors import CheckpointError
-
-_INSTEAD = "Build the algorithm here, and move the weights with rlshim.import_weights(algo, path)."
 
 
 def save(algo: Algorithm, folder: str | os.PathLike[str]) -> str:
@@ -68,23 +65,20 @@ def save(algo: Algorithm, folder: str | os.PathLike[str]) -> str:
 def _write(algo: Algorithm, scratch: Path) -> Path:
     staging = scratch / "checkpoint"
     staging.mkdir()
-    algo.save(str(staging))
-    written = locate(staging)
-    write_config(algo, written)
-    write_league(algo, written)
-    write_manifest(written, _contents(algo))
+    with past_the_guards(algo):
+        algo.save(str(staging))
+    written, extras = locate(staging), extras_of(algo)
+    write_files(written, extra_files(algo, extras))
+    counts = {
+        "stack": stack_of(algo).name,
+        "iteration": extras.iteration,
+        "env_steps": extras.steps,
+    }
+    write_manifest(written, {**counts, "policies": policy_descriptions(algo)})
     for file in filter(Path.is_file, written.rglob("*")):
         with file.open("r+b") as stream:
             os.fsync(stream.fileno())
     return written
-
-
-def _contents(algo: Algorithm) -> Json:
-    stack, recorder = stack_of(algo), lifecycle_of(algo)
-    return {
-        **{"stack": stack.name, "policies": policy_descriptions(algo), "iteration": algo.iteration},
-        "env_steps": recorder.steps_before if recorder else stack.learner.steps_sampled(algo),
-    }
 
 
 def restore(algo: Algorithm, path: Any) -> None:
@@ -93,75 +87,8 @@ def restore(algo: Algorithm, path: Any) -> None:
 
 
 def _restore(algo: Algorithm, saved: Checkpoint) -> None:
-    stack = stack_of(algo)
-    if saved.stack.name != stack.name:
-        raise CheckpointError(
-            f"{saved.folder} is of the {saved.stack.name} API stack and the algorithm of the "
-            f"{stack.name}, so RLlib would load no weights. {_INSTEAD}"
-        )
-    if not saved.is_whole:
-        raise CheckpointError(f"{saved.folder} holds one policy, not an algorithm. {_INSTEAD}")
-    with reading(saved.folder):
-        saved_league = read_league(algo, saved.folder)
-    staying = [
-        name
-        for name in stack.learner.policy_ids(algo)
-        if not saved_league or name in saved_league.policies
-    ]
-    movable = [name for name in staying if has_torch_network(algo, name)]
-    missing = [name for name in movable if name not in saved.snapshots]
-    if missing and not algo.config.get("checkpoint_trainable_policies_only"):
-        raise CheckpointError(
-            f"{saved.folder} has the policies {list(saved.snapshots)} and lacks {missing}. "
-            "To load some policies only, use rlshim.import_weights(algo, path, policies=[...])."
-        )
-    movable = [name for name in movable if name not in missing]
-    for name in movable:
-        fitted(algo, name, saved.snapshots[name])
-    before = {name: take_snapshot(algo, name) for name in movable}
-    if saved_league:
-        apply_league(algo, saved_league)
-    try:
-        folder = saved.folder
-        with restoring(algo), reading(folder), readable_simplex(algo), restorable_path(
-            folder
-        ) as path:
-            algo.restore(path)
-    except Exception:
-        for name, snapshot in before.items():
-            put_weights(algo, name, snapshot.tensors, snapshot.filters or [])
-        raise
-    finish_restore(algo, saved, saved_league)
-
-
-@contextlib.contextmanager
-def restoring(algo: Algorithm) -> Iterator[None]:
-    """Around RLlib's restore, if `finish_restore` is to follow."""
-    stack_of(algo).learner.before_restore(algo)
-    algorithm_state(algo).is_restoring = True
-    try:
-        yield
-    finally:
-        algorithm_state(algo).is_restoring = False
-
-
-def resume_counts(algo: Algorithm, iteration: int | None, steps: int | None) -> None:
-    if iteration is not None:
-        algo._iteration = iteration
-    stack_of(algo).learner.after_restore(algo, steps or 0)
-
-
-def finish_restore(algo: Algorithm, saved: Checkpoint, saved_league: League | None) -> None:
-    if saved_league:  # RLlib may have given evaluation the mapping of training
-        apply_league(algo, saved_league)
-    resume_counts(algo, saved.iteration, saved.steps)
-    # Some releases leave env runners or filters as they were.
-    for name in stack_of(algo).learner.policy_ids(algo):
-        if name in saved.snapshots and has_torch_network(algo, name):
-            put_weights(algo, name, *fitted(algo, name, saved.snapshots[name]))
-    recorder = lifecycle_of(algo)
-    if recorder:
-        recorder.resume(algo, saved.steps or 0, algo.iteration)
+    with restoring_folder(algo, saved), restorable_path(saved.folder) as path:
+        algo.restore(path)
 
 
 def from_checkpoint(path: Any, policy_id: str | None = None) -> Any:
@@ -204,8 +131,7 @@ def _alone(saved: Checkpoint, policy_id: str, folder: Path, config: RLlibConfig)
 def _for_actor(policy: Any, saved: Checkpoint, policy_id: str, config: RLlibConfig) -> Any:
     snapshot, own = saved.snapshots[policy_id], config or getattr(policy, "config", None)
     adapter_config = adapter_config_in(own) if isinstance(own, dict) or config else None
-    file = saved.folder / LEAGUE_FILE
-    templates = pickle.loads(file.read_bytes()).templates if file.is_file() else {}
+    templates = getattr(extras_in(saved).league, "templates", {})
     beside = (
         adapter_config,
         templates.get(policy_id, policy_id),
@@ -222,13 +148,13 @@ def _of_this_release(path: Any) -> Checkpoint:
         if saved.ray is not None and minor_of(saved.ray) != minor_of(PROFILE.version):
             raise CheckpointError(
                 f"{saved.folder} was written by Ray {saved.ray}, and Ray {PROFILE.version} "
-                f"cannot be trusted to restore it. {_INSTEAD}"
+                f"cannot be trusted to restore it. {INSTEAD}"
             )
         python = saved.manifest["python"] if saved.manifest else platform.python_version()
         if minor_of(python) != minor_of(platform.python_version()):
             raise CheckpointError(
                 f"{saved.folder} holds code pickled by Python {python}, which Python "
-                f"{platform.python_version()} cannot run. {_INSTEAD}"
+                f"{platform.python_version()} cannot run. {INSTEAD}"
             )
     if not saved.manifest:  # no checksums, so see that each pickle is whole before any is run
         for file in (*saved.folder.rglob("*.pkl"), *saved.folder.rglob("*.pt")):

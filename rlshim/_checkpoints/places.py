@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import importlib
 import os
 import re
 import shutil
+import socket
+import tempfile
+import time
 import uuid
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Iterator, NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from rlshim._releases import checkpoints as layout
 from rlshim.errors import CheckpointError
 
-_URI = re.compile(r"([a-z][a-z\d+.-]+):/{1,2}(.*)", re.IGNORECASE)  # a Path keeps one slash of two
+_URI = re.compile(
+    r"([a-z][a-z\d+.-]+):/{1,2}(.*)", re.IGNORECASE | re.DOTALL
+)  # a Path keeps one slash of two
+_KEYS = re.compile(r"([^/:@?]+:(?!\d+[/?]).*)(@[^@]*)", re.DOTALL)
+_HARMLESS_OPTIONS = {"region", "scheme", "endpoint_override", "allow_bucket_creation"}
+_WITHOUT_FOLDERS = ("s3", "gcs")
+_LONGEST_PAUSE_S = 900  # of a live upload from another machine
 _SCRATCH = ".saving-"
 _UNFINISHED = "rlshim_uploading-"  # starts the name of a file that is there until all others are
 
@@ -51,6 +61,8 @@ class Remote(NamedTuple):
             shutil.copyfileobj(source, target)
 
     def write(self, data: bytes) -> None:
+        if self.system.type_name not in _WITHOUT_FOLDERS:
+            self.system.create_dir(self.path.rpartition("/")[0])
         with self.system.open_output_stream(self.path, compression=None) as target:
             target.write(data)
 
@@ -59,7 +71,17 @@ class Remote(NamedTuple):
             return source.read()
 
     def __str__(self) -> str:
-        return re.sub(r"//[^/]*@", "//", self.uri)  # without its keys
+        return without_secrets(self.uri)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def without_secrets(uri: str) -> str:
+    """Any character may be in a secret, so all before the last @ goes, and so does a query."""
+    scheme, slashes, rest = uri.partition("://")
+    before, _, place = rest.rpartition("@")
+    return f"{scheme}{slashes}{'...' if '?' in before else re.split('[?#]', place)[0]}"
 
 
 def _pyarrow() -> ModuleType:
@@ -79,13 +101,24 @@ def place_of(given: Any) -> Path | Remote:
         if getattr(given, name, None):
             return place_of(getattr(given, name))
     if not isinstance(given, (str, os.PathLike)):
-        raise CheckpointError(f"{given!r:.80} is no path, URI or checkpoint. Pass its folder.")
+        raise CheckpointError(
+            f"A {type(given).__name__} is no path, URI or checkpoint. Pass its folder."
+        )
     uri = _URI.fullmatch(os.fspath(given).strip())
     if uri is None:
         return Path(given).expanduser().absolute()
-    if uri[1].lower() == "file":
+    scheme = uri[1].lower()
+    if scheme.rpartition("+")[2] in ("file", "local"):
+        host = re.match("//([^/]*)", uri[0][len(scheme) + 1 :])
+        if host and host[1].lower() not in ("", "localhost"):
+            raise CheckpointError(
+                f"{without_secrets(uri[0])} names a host, which a local path has not. Write three "
+                f"slashes, as in {scheme}:///runs, or give a plain path."
+            )
+    if scheme == "file":
         return Path("/", unquote(urlsplit(uri[0]).path))
-    text = f"{uri[1].lower()}://{uri[2]}"
+    keys = _KEYS.fullmatch(uri[2])  # people paste a secret as it is
+    text = f"{scheme}://{quote(keys[1], safe=':%') + keys[2] if keys else uri[2]}"
     with reaching(Remote(None, "", text)):
         system, path = _pyarrow().FileSystem.from_uri(text)
     return Remote(system, path.rstrip("/"), text)
@@ -96,10 +129,27 @@ def reaching(place: Remote) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, NotImplementedError) as error:
+        options = parse_qs(place.uri.partition("?")[2], keep_blank_values=True)
+        is_secret = "@" in place.uri or options.keys() - _HARMLESS_OPTIONS  # pyarrow may repeat it
+        cause = type(error).__name__ if is_secret else f"{error!s:.200}"
         raise CheckpointError(
-            f"{place} cannot be reached ({error!s:.200}). Check the URI and your credentials; what "
-            "was stored there before is whole."
-        ) from error
+            f"{place} cannot be reached ({cause}). Check the URI and your credentials; what was "
+            "stored there before is whole."
+        ) from None
+
+
+def write_files(folder: Path | Remote, files: dict[str, bytes | None]) -> None:
+    """A file that is given as None is deleted, if it is there."""
+    for name, data in files.items():
+        if isinstance(folder, Path):
+            if data is None:
+                (folder / name).unlink(missing_ok=True)
+            else:
+                (folder / name).write_bytes(data)
+        elif data is not None:
+            folder.child(name).write(data)
+        elif folder.child(name).is_file():
+            folder.system.delete_file(folder.child(name).path)
 
 
 @contextlib.contextmanager
@@ -145,20 +195,64 @@ def _is_whole(files: list[str]) -> bool:
 
 def upload(folder: Path, parent: Remote, number: int) -> str:
     """Into a folder with this number, or the next that is free."""
-    mark = f"{_UNFINISHED}{uuid.uuid4().hex}"
-    with reaching(parent):
-        while True:
-            number = max([number, *(taken + 1 for taken in _numbered(parent.files()))])
-            target = parent.child(f"checkpoint_{number:06d}")
-            target.child(mark).write(b"")
-            if target.files() == [mark]:
-                break
-            parent.system.delete_file(target.child(mark).path)  # another saver wants it too
-            number += 1
-        for file in filter(Path.is_file, folder.rglob("*")):
-            target.child(file.relative_to(folder).as_posix()).write(file.read_bytes())
-        parent.system.delete_file(target.child(mark).path)
+    from filelock import FileLock
+
+    mark = f"{_UNFINISHED}{_machine()}-{uuid.uuid4().hex}"
+    try:
+        with reaching(parent), FileLock(_lock_of(mark)):
+            _clear_dead_uploads(parent)
+            while True:
+                number = max([number, *(taken + 1 for taken in _numbered(parent.files()))])
+                target = parent.child(f"checkpoint_{number:06d}")
+                target.child(mark).write(b"")
+                if target.files() == [mark]:
+                    break
+                parent.system.delete_file(target.child(mark).path)  # another saver wants it too
+                number += 1
+            for file in filter(Path.is_file, folder.rglob("*")):
+                target.child(file.relative_to(folder).as_posix()).write(file.read_bytes())
+            parent.system.delete_file(target.child(mark).path)
+    finally:
+        _lock_of(mark).unlink(missing_ok=True)
     return target.uri
+
+
+def _machine() -> str:
+    """Those processes that see one another's locks."""
+    return hashlib.sha256(f"{socket.gethostname()} {tempfile.gettempdir()}".encode()).hexdigest()[
+        :8
+    ]
+
+
+def _lock_of(mark: str) -> Path:
+    return Path(tempfile.gettempdir(), f"{mark}.lock")
+
+
+def _clear_dead_uploads(parent: Remote) -> None:
+    for files in _numbered(parent.files()).values():
+        marks = [file for file in files if _UNFINISHED in file]
+        if marks and not any(_is_alive(parent, mark, files) for mark in marks):
+            for file in sorted(files, key=marks.__contains__):  # so that it never looks whole
+                with contextlib.suppress(FileNotFoundError):  # another saver may clear it too
+                    parent.system.delete_file(parent.child(file).path)
+
+
+def _is_alive(parent: Remote, mark: str, files: list[str]) -> bool:
+    from filelock import FileLock, Timeout
+
+    name = mark.rpartition("/")[2]
+    machine = name[len(_UNFINISHED) :].rpartition("-")[0]
+    if machine not in ("", _machine()):
+        found = parent.system.get_file_info([parent.child(file).path for file in files])
+        return any(
+            not x.mtime or time.time() - x.mtime.timestamp() < _LONGEST_PAUSE_S for x in found
+        )
+    try:
+        with FileLock(_lock_of(name), timeout=0):
+            _lock_of(name).unlink(missing_ok=True)
+    except Timeout:
+        return True
+    return False
 
 
 def download(source: Remote, into: Path) -> None:

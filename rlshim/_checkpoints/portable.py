@@ -253,13 +253,28 @@ def put_weights(
     algo: Algorithm, policy_id: str, tensors: dict[str, Array], filters: Filters
 ) -> None:
     """The tensors must fit, as `mismatches` checks."""
-    stack = stack_of(algo)
-    native = stack.learner.on_learners(algo, policy_id, _parameter_names)[0]
-    state = {name: tensors[new] for name, new in portable_names(native, stack.name)[1].items()}
+    put_in_learners(algo, policy_id, tensors)
+    put_in_runners(algo, policy_id, tensors, filters)
+
+
+def put_in_learners(algo: Algorithm, policy_id: str, tensors: dict[str, Array]) -> None:
+    stack, state = stack_of(algo), _by_native_name(algo, policy_id, tensors)
     stack.learner.on_learners(algo, policy_id, functools.partial(_load, state, stack.name))
+
+
+def put_in_runners(
+    algo: Algorithm, policy_id: str, tensors: dict[str, Array], filters: Filters
+) -> None:
+    stack, state = stack_of(algo), _by_native_name(algo, policy_id, tensors)
     on_all_runners(
         algo, functools.partial(_load_runner, stack.name, policy_id, state, dict(filters))
     )
+
+
+def _by_native_name(algo: Algorithm, policy_id: str, tensors: dict[str, Array]) -> Json:
+    stack = stack_of(algo)
+    native = stack.learner.on_learners(algo, policy_id, _parameter_names)[0]
+    return {name: tensors[new] for name, new in portable_names(native, stack.name)[1].items()}
 
 
 def _parameter_names(network: Any) -> list[str]:

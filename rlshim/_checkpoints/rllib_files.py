@@ -15,7 +15,6 @@ from ray.rllib.utils.spaces.simplex import Simplex
 
 from rlshim._checkpoints.files import single_file
 from rlshim._releases import checkpoints as layout
-from rlshim._releases.profile import installed_profile
 from rlshim._releases.rllib_names import ALGORITHM_OF_CLASS, algorithm_class
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.runners import on_all_runners
@@ -26,10 +25,11 @@ CONFIG_FILE = "rlshim_algorithm.pkl"
 _originals: list[Any] = []
 
 
-def write_config(algo: Algorithm, folder: str | Path) -> None:
-    if not installed_profile().checkpoint_holds_config:
-        saved = type(algo), dict(algo.config), algo.env_creator
-        Path(folder, CONFIG_FILE).write_bytes(cloudpickle.dumps(saved))
+def config_as_bytes(algo: Algorithm) -> bytes | None:
+    """None where the checkpoint holds it."""
+    if PROFILE.checkpoint_holds_config:
+        return None
+    return cloudpickle.dumps((type(algo), dict(algo.config), algo.env_creator))
 
 
 def class_and_config(folder: Path) -> tuple[type[Any], Any]:

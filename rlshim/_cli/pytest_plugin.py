@@ -21,8 +21,12 @@ def pytest_configure(config: Any) -> None:
         config.pluginmanager.register(_Recorder(Path(record)))
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_generate_tests(metafunc: Any) -> None:
-    if "api_stack" in metafunc.fixturenames:
+    """Unless the test has a fixture or a parameter of its own by that name."""
+    definitions = metafunc._arg2fixturedefs.get("api_stack")
+    is_given = any("api_stack" in call.params for call in metafunc._calls)
+    if definitions and definitions[-1].func.__module__ == __name__ and not is_given:
         from rlshim._releases.profile import installed_profile
         from rlshim._releases.support import stacks_of
 

@@ -114,8 +114,8 @@ class Training:
 
     def _save(self, algo: Any, folder: Any, saved: list[str]) -> None:
         saved.append(save(algo, folder))
-        self.trials[-1]["checkpoint"] = saved[-1]
-        self._say(f"Saved {saved[-1]}")
+        self.trials[-1]["checkpoint"] = shown = str(place_of(saved[-1]))  # without any secret
+        self._say(f"Saved {shown}")
         while self._options["keep"] and len(saved) > self._options["keep"]:
             oldest = place_of(saved.pop(0))
             if isinstance(oldest, Remote):

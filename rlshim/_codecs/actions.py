@@ -37,6 +37,7 @@ class ActionLimits(NamedTuple):
     box: bool = True
     nested: bool = True
     scales: bool = False  # its real numbers are meant to run from -1 to 1
+    rescales: bool = False  # it draws them inside the space's bounds, and RLlib scales that again
 
 
 def action_codec(space: Space, limits: ActionLimits) -> Codec:
@@ -57,7 +58,7 @@ def action_codec(space: Space, limits: ActionLimits) -> Codec:
         raise _beyond(limits, space, "holds real numbers")
     if kinds - {"Box"} and not limits.discrete:
         raise _beyond(limits, space, "holds choices")
-    return Codec(*(_scaled(emitted, spec) if limits.scales else (emitted, spec)), decoder)
+    return Codec(*(_scaled(emitted, spec, limits) if limits.scales else (emitted, spec)), decoder)
 
 
 def _leaf_by_leaf(space: Space, limits: ActionLimits, path: KeyPath) -> tuple[Space, CodecSpec]:
@@ -119,7 +120,7 @@ def _joined(leaves: list[Space], nested: CodecSpec) -> tuple[Space, CodecSpec]:
     return MultiDiscrete(np.hstack(sizes)), spec
 
 
-def _scaled(emitted: Space, spec: CodecSpec) -> tuple[Space, CodecSpec]:
+def _scaled(emitted: Space, spec: CodecSpec, limits: ActionLimits) -> tuple[Space, CodecSpec]:
     """RLlib scales no entry of a Box that has an infinite bound, so that is done here.
 
     An entry with one bound is moved to that bound, if it would otherwise start beyond it.
@@ -127,8 +128,10 @@ def _scaled(emitted: Space, spec: CodecSpec) -> tuple[Space, CodecSpec]:
     children = children_of(emitted)
     if children is not None:
         pairs = zip(children.values(), spec["parts"])
-        return _nested(spec["kind"], {key: _scaled(child, part) for child, (key, part) in pairs})
-    if kind_of(emitted) != "Box" or emitted.is_bounded():
+        return _nested(
+            spec["kind"], {key: _scaled(child, part, limits) for child, (key, part) in pairs}
+        )
+    if kind_of(emitted) != "Box" or (emitted.is_bounded() and not limits.rescales):
         return emitted, spec
     low, high = (np.asarray(bound, float) for bound in (emitted.low, emitted.high))
     bounded = (np.abs(low) < np.inf) & (np.abs(high) < np.inf) & (low < high)

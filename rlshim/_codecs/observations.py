@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from rlshim._codecs.conversions import Codec, copier, decoder, flattener, float_copier
 from rlshim._codecs.gym_spaces import Box, Discrete, MultiDiscrete, Tuple, dict_of
+from rlshim._codecs.masks import flat_mask
 from rlshim._codecs.specs import (
     OPAQUE,
     KeyPath,
     Layout,
-    allows_an_action,
     bounds_of,
     children_of,
-    flat_mask,
     kind_of,
     leaf_spaces,
     leaf_specs,
@@ -105,17 +103,15 @@ class PackedCodec(Codec):
         ]
         return np.array([position for place in places for position in place], int)
 
-    def add_mask(self, encoded: Array, observation: Any, info: object) -> bool:
-        """Returns whether it allows an action. Where there is none, all are allowed."""
+    def add_mask(self, encoded: Array, observation: object, info: object) -> Array:
+        """Returns it, or None if there is none. Then all actions are allowed."""
         layout = self.layout
         holder = info if layout.mask_is_in_info else observation
         given = holder.get(layout.mask_key) if isinstance(holder, Mapping) else None
-        if given is None:
-            return True
-        mask = flat_mask(given, layout.choices)
-        if layout.appended_mask:
+        mask = None if given is None else flat_mask(given, layout)
+        if layout.appended_mask and mask is not None:
             encoded[layout.mask] = mask > 0
-        return allows_an_action(mask, layout.choices)
+        return mask
 
 
 def no_encoding(role: str, path: KeyPath, space: Space, why: str) -> SpaceError:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any, Dict, Iterator, NamedTuple, Tuple
+from typing import Any, Dict, Iterator, NamedTuple, Optional, Tuple
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from rlshim._types import Array, Space
 
 CodecSpec = Dict[str, Any]
 KeyPath = Tuple[Any, ...]
+# One leaf of an action: its path, its numbers of outputs, its place in a mask that is given end to
+# end (None if it is no choice), and its first values.
+MaskPart = Tuple[KeyPath, Tuple[int, ...], Optional[int], Tuple[int, ...]]
 ROLES = ("observation", "action")
 OPAQUE = {"kind": "opaque"}  # a space that rlshim knows nothing of, or none
 _MOST_BOUNDS = 256  # equal ones beyond that are stored once
@@ -153,6 +156,13 @@ def as_array(value: Any, shape: tuple[int, ...], dtype: Any) -> Array:
     return array
 
 
+def refuse_nan(values: Array) -> Array:
+    """The greatest of such outputs would be the first, in silence."""
+    if (values != values).any():
+        raise SpaceMismatch("numbers", "NaN")
+    return values
+
+
 @stored
 class Layout(NamedTuple):
     """The observation comes first, then the critic's state, then a mask that came with the info."""
@@ -165,10 +175,16 @@ class Layout(NamedTuple):
     mask_is_in_info: bool = False
     choices: tuple[int, ...] = ()  # of each entry of an action, if there is a mask
     enumerates: bool = False  # the model has one output for each combination of them
+    parts: tuple[MaskPart, ...] = ()  # in the order of the outputs, unless the action is one leaf
+    redraws: bool = False  # the model cannot obey the mask, so a forbidden choice is drawn anew
 
     @property
     def mask(self) -> slice:
-        return slice(self.mask_start, self.mask_start + sum(self.choices))
+        return (
+            slice(0, 0)
+            if self.redraws
+            else slice(self.mask_start, self.mask_start + sum(self.choices))
+        )
 
     @property
     def size(self) -> int:
@@ -205,18 +221,10 @@ def leaves_of(nested: Any) -> list[Any]:
     return found
 
 
-def flat_mask(given: Any, choices: tuple[int, ...]) -> Array:
-    """Those of a MultiDiscrete's entries may come one by one, or end to end."""
-    is_split = isinstance(given, (tuple, list)) and len(given) and np.ndim(given[0])
-    mask = np.concatenate([np.ravel(part) for part in given]) if is_split else np.ravel(given)
-    if mask.size != sum(choices):
-        raise SpaceMismatch(f"{sum(choices)} entries, one for each action", str(mask.size))
-    if mask.dtype.kind not in "biuf" or not mask.min() >= 0:
-        raise SpaceMismatch("1 for each allowed action and 0 for the others", f"{given!r:.80}")
-    return mask
-
-
-def allows_an_action(mask: Array, choices: tuple[int, ...]) -> bool:
-    if len(choices) == 1:
-        return bool(mask.any())
-    return all(part.any() for part in np.split(mask, np.cumsum(choices)[:-1]))
+def with_value(whole: Any, path: KeyPath, value: object) -> Any:
+    """A copy of nested dicts, lists and tuples, with another value at this path."""
+    if not path:
+        return value
+    parts = dict(whole if isinstance(whole, Mapping) else enumerate(whole))
+    parts[path[0]] = with_value(parts[path[0]], path[1:], value)
+    return parts if isinstance(whole, Mapping) else type(whole)(parts.values())

@@ -16,12 +16,14 @@ from ray import tune
 from rlshim._algorithm.lifecycle import dispatcher_class
 from rlshim._algorithm.spec import NEVER, algorithm_spec
 from rlshim._codecs.observations import zero_based
-from rlshim._codecs.specs import ROLES, kind_of, parts_of
+from rlshim._codecs.specs import ROLES, Layout, kind_of
 from rlshim._config.env_entry import creator_for, entry_class
 from rlshim._config.probe import has_stated_spaces, probe_env, without_env
 from rlshim._config.translation import PLANNED_SETTINGS, translate
 from rlshim._env.declarations import EnvInfo
-from rlshim._models.planning import ModelRequest, can_wrap, mask_key_of, plan_model
+from rlshim._models.masking import is_left_to_us, mask_key_of, with_mask
+from rlshim._models.planning import plan_model
+from rlshim._models.spec import ModelRequest
 from rlshim._policies.encoding import TrainingAdapterConfig, needs_of
 from rlshim._policies.mapping import PolicyMapping
 from rlshim._policies.requests import find_own_spaces, read_policies, scripted_policies_in
@@ -111,15 +113,20 @@ def plan_policies(settings: Settings, context: BuildContext, env: EnvInfo) -> Bu
     }
     wrapped = {name: plan_model(model, env, context) for name, model in models.items()}
     specs = {name: spec for name, spec in wrapped.items() if spec}
-    unmasked = [
-        x for name, x in models.items() if not (name in specs and specs[name].layout.choices)
-    ]
+    layouts = {name: spec.layout for name, spec in specs.items()}
+    unexpected = None
+    for name, model in models.items():
+        if is_left_to_us(model, context) and not layouts.get(name, Layout(0)).choices:
+            if mask_key_of(model, env):
+                layouts[name] = with_mask(layouts.get(name, Layout(0)), model, env, redraws=True)
+            else:
+                unexpected = model.settings.get("action_mask_key", "action_mask")
     config = dataclasses.replace(
         bare,
-        layouts={name: spec.layout for name, spec in specs.items()},
+        layouts=layouts,
         networks={name: spec.network_as_data() for name, spec in specs.items() if spec.network},
         is_filtered=any(own[x].get("observation_filter") not in (None, "NoFilter") for x in specs),
-        unexpected_mask_key=_unexpected_mask_key(unmasked, env, context),
+        unexpected_mask_key=unexpected,
     )
     policies = {
         x: PolicyPlan(
@@ -127,33 +134,7 @@ def plan_policies(settings: Settings, context: BuildContext, env: EnvInfo) -> Bu
         )
         for x, request in requests.items()
     }
-    return BuildPlan(
-        context, settings, env, policies, config, {}, _mask_warnings(unmasked, env, context)
-    )
-
-
-def _unexpected_mask_key(
-    unmasked: list[ModelRequest], env: EnvInfo, context: BuildContext
-) -> str | None:
-    for model in unmasked:
-        has_choices = kind_of(model.spaces["action"]) in ("Discrete", "MultiDiscrete")
-        if has_choices and can_wrap(model, context) and not mask_key_of(model, env):
-            return model.settings.get("action_mask_key", "action_mask")
-    return None
-
-
-def _mask_warnings(
-    unmasked: list[ModelRequest], env: EnvInfo, context: BuildContext
-) -> dict[str, str]:
-    return {
-        key: f"{context} does not obey {key!r} here. Say environment(action_mask_key=None)."
-        for model in unmasked
-        for key in [mask_key_of(model, env)]
-        if key
-        and key in (parts_of(model.spaces["observation"]) or ())
-        and model.needs.action_limits
-        and (model.needs.observations != "own" or model.settings.get("env_to_module_connector"))
-    }
+    return BuildPlan(context, settings, env, policies, config, {}, {})
 
 
 def add_required_settings(plan: BuildPlan) -> BuildPlan:
@@ -193,6 +174,10 @@ def to_native(plan: BuildPlan) -> Build:
         return translate(names.merged(settings, overrides), context) if overrides else common
 
     evaluation = names.read(context.algorithm, settings.get("evaluation_config") or {})
+    counts_episodes = settings.get("evaluation_duration_unit", "episodes") == "episodes"
+    if counts_episodes and settings.get("num_envs_per_env_runner", 1) > 1:
+        # With several, RLlib plays more episodes than were asked for, and favours short ones.
+        evaluation.setdefault("num_envs_per_env_runner", 1)
     in_evaluation = variant(evaluation)
     by_policy = {name: variant(policy.request.overrides) for name, policy in plan.policies.items()}
     policies = {

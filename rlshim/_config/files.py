@@ -13,7 +13,9 @@ import yaml
 
 from rlshim._helpers import did_you_mean
 from rlshim._releases.checkpoints import EXPERIMENT_OPTIONS, TUNE_PARAMS
+from rlshim._releases.settings import SETTINGS
 from rlshim._releases.support import ALGORITHMS
+from rlshim._settings.names import todays_name
 from rlshim._types import Settings
 from rlshim.errors import ConfigError
 
@@ -116,11 +118,18 @@ def choose_experiment(path: str | os.PathLike[str], name: str | None) -> Experim
         raise ConfigError(
             f"{file}, line 1: the file {found}. It needs settings, or `run` and `config`."
         )
-    named = {str(key): part for key, part in document.items() if _is_experiment(part)}
-    if _is_experiment(document):
+    named = {str(key): part for key, part in document.items() if _is_experiment(key, part)}
+    if _is_experiment(None, document):
         named = {file.stem: document}
-    elif not named:
-        named = {file.stem: {"config": document}}
+    elif not named:  # a trial's searched values stand twice: under their paths, and in their places
+        named = {file.stem: {"config": {k: x for k, x in document.items() if "/" not in str(k)}}}
+    elif len(named) < len(document):
+        stray = [key for key in document if str(key) not in named and not _is_anchor(key, file)]
+        if stray:
+            raise ConfigError(
+                f"{file}: {stray} stand beside the experiments {list(named)}, and belong to none. "
+                "Indent them under one, or remove them."
+            )
     if name is None and len(named) == 1:
         (name,) = named
     if name is None or name not in named:
@@ -135,10 +144,16 @@ def choose_experiment(path: str | os.PathLike[str], name: str | None) -> Experim
     return _experiment(file, name, named[name])
 
 
-def _is_experiment(part: object) -> bool:
-    return isinstance(part, dict) and (
-        "run" in part or ("config" in part and part.keys() & {"env", "stop"} != set())
-    )
+def _is_experiment(name: object, part: object) -> bool:
+    """Not if it stands under the name of a setting, whatever it holds."""
+    if not isinstance(part, dict) or name == "config" or todays_name(str(name)) in SETTINGS:
+        return False
+    return "run" in part or ("config" in part and bool(part.keys() & {"env", "stop"}))
+
+
+def _is_anchor(name: object, file: Path) -> bool:
+    """Whether it is only there for the experiments to refer to."""
+    return bool(re.search(rf"(?m)^\W?{re.escape(str(name))}\W?: *&".encode(), file.read_bytes()))
 
 
 def _experiment(file: Path, name: str, given: Settings) -> Experiment:

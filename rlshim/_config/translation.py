@@ -127,7 +127,11 @@ def _sampling(native: NativeConfig) -> None:
         pending["train_batch_size"] = each * learners
     on_policy = context.algorithm == "PPO"
     is_automatic = pending.get("rollout_fragment_length", on_policy and "auto") == "auto"
-    if is_automatic and not PROFILE.config_objects:
+    is_async = context.algorithm in ("APPO", "IMPALA")  # some releases read it as a number
+    if is_automatic and (
+        not PROFILE.config_objects
+        or (is_async and context.default("rollout_fragment_length") != "auto")
+    ):
         envs = max(native.get("num_env_runners"), 1) * native.get("num_envs_per_env_runner")
         automatic = math.ceil(native.get("train_batch_size") / envs) if on_policy else None
         pending["rollout_fragment_length"] = automatic or context.default("rollout_fragment_length")
@@ -211,13 +215,7 @@ def _check_spelling(model: Settings, context: BuildContext, owner: str) -> None:
 def _warn_of_dead_keys(model: Settings, native: NativeConfig, stack: Stack) -> None:
     defaults = stack.model.model_defaults(native.context)
     for key, value in model.items():
-        if key == "head_fcnet_activation":  # where it is dead, the heads use the other one
-            usual = model.get("fcnet_activation", defaults["fcnet_activation"])
-            is_met = (
-                value == usual or not model.get("head_fcnet_hiddens") or model.get("conv_filters")
-            )
-        else:
-            is_met = same(value, defaults.get(key)) or (key == "vf_share_layers" and value)
+        is_met = same(value, defaults.get(key)) or (key == "vf_share_layers" and value)
         if not is_met and native.context.is_dead(MODEL + key):
             native.warn(f"model_config[{key!r}]", value, native.context.way_out(MODEL + key))
 

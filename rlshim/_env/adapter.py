@@ -8,8 +8,9 @@ import numpy as np
 
 from rlshim._checkpoints.descriptions import running_stat
 from rlshim._codecs.conversions import Codec
+from rlshim._codecs.masks import allows_an_action, made_legal
 from rlshim._codecs.observations import PackedCodec
-from rlshim._codecs.specs import SpaceMismatch, leaves_of
+from rlshim._codecs.specs import Layout, SpaceMismatch, leaves_of
 from rlshim._env.adapter_config import AdapterConfig, EpisodeTotals
 from rlshim._env.autowrap.callers import find_runner
 from rlshim._env.env_apis import EnvApi
@@ -17,7 +18,7 @@ from rlshim._helpers import Forwarding, warn
 from rlshim._stacks.choice import RunnerHandle
 from rlshim._stacks.state import runner_state
 from rlshim._types import AgentID, AnyEnv, Array, ByAgent, Filter, Settings
-from rlshim.errors import DataLossWarning, EnvError
+from rlshim.errors import DataLossWarning, EnvError, RlshimError
 
 
 class Adapter(Forwarding):
@@ -35,6 +36,8 @@ class Adapter(Forwarding):
         self._totals = EpisodeTotals({})
         self._runner_state = runner_state(handle and handle.runner)
         self._handle = handle
+        if handle and handle.runner is not None:
+            handle.stack.runner.attach(handle.runner)
         for function in self._runner_state.kept_calls.values():
             function(self.env)
         self._next_seed: int | None = None
@@ -88,6 +91,26 @@ class Adapter(Forwarding):
         if hasattr(self.env, "close"):
             self.env.close()
 
+    def reset(self, *, seed: int | None = None, options: object = None) -> Any:
+        try:
+            return self._reset(seed, options)
+        except RlshimError as error:
+            self._runner_state.note_failure(error)
+            raise
+
+    def step(self, action: Any) -> Any:
+        try:
+            return self._step(action)
+        except RlshimError as error:
+            self._runner_state.note_failure(error)
+            raise
+
+    def _reset(self, seed: int | None, options: object) -> object:
+        raise NotImplementedError
+
+    def _step(self, action: Any) -> object:
+        raise NotImplementedError
+
     def seed(self, seed: int | None = None) -> list[int | None]:
         """How RLlib seeds before gymnasium. The seed belongs to the next reset only."""
         self._next_seed = seed
@@ -102,7 +125,7 @@ class Adapter(Forwarding):
         if self._before_reset:
             waiting, self._before_reset = self._before_reset, None
             waiting()
-        self._warn_of_unexpected_mask()
+        self._refuse_unexpected_mask()
         if seed is None:
             seed = self._next_seed
         if not self._was_reset:
@@ -117,15 +140,16 @@ class Adapter(Forwarding):
             seed = None
         self._is_building &= self._totals.is_over is None
         self._next_seed, self._was_reset = None, True
+        if self._extras and seed is not None:
+            self._extras.rng = np.random.default_rng(seed)
         return seed
 
-    def _warn_of_unexpected_mask(self) -> None:
+    def _refuse_unexpected_mask(self) -> None:
         key, infos = self._adapter_config.unexpected_mask_key, self._totals.infos.values()
         if key and any(isinstance(info, dict) and key in info for info in infos):
-            self._warn(
-                "unexpected mask",
-                f"{self._env_api.name} gives {key!r} in its infos, but not at reset, so training does "
-                f"not obey it. Say environment(action_mask_key={key!r}), or None to ignore it.",
+            raise EnvError(
+                f"{self._env_api.name} gives {key!r} in its infos, but not at reset, so the model was "
+                f"built without it. Say environment(action_mask_key={key!r}), or None to ignore it."
             )
 
     def _warn(self, kind: str, message: str) -> None:
@@ -135,12 +159,6 @@ class Adapter(Forwarding):
                 self._runner_state.stats.warnings[kind] = message
             else:
                 warn(DataLossWarning(message, kind))
-
-    def _clipped(self, reward: float) -> float:
-        limit = self._adapter_config.clip_rewards
-        if limit is True:
-            return float((reward > 0) - (reward < 0))
-        return float(min(max(reward, -limit), limit))
 
     def _mismatch(self, mismatch: SpaceMismatch, role: str, where: str) -> EnvError:
         fix = (
@@ -164,23 +182,38 @@ class Extras:
     def __init__(self, adapter: Any) -> None:
         self._adapter = adapter
         self._everyone: dict[AgentID, Codec] | None = None
+        self.rng = np.random.default_rng()
 
     def look_at(self, observations: ByAgent, infos: ByAgent) -> None:
         self._observations, self._infos = observations, infos
         self._state: Any = None
         self.without_actions: set[AgentID] = set()  # their masks allow nothing
+        self._to_enforce: dict[AgentID, tuple[Array, Layout]] = {}
+
+    def legal(self, agent: AgentID, action: object) -> object:
+        """For a model that cannot obey a mask. To it, a forbidden move means a random legal one."""
+        known = self._to_enforce.get(agent)
+        return made_legal(action, *known, self.rng) if known else action
 
     def complete(
         self, agent: AgentID, codec: PackedCodec, observation: Any, encoded: Array, step: int
     ) -> None:
         layout = codec.layout
         try:
-            if layout.choices and not codec.add_mask(encoded, observation, self._infos.get(agent)):
-                self.without_actions.add(agent)
+            mask = (
+                codec.add_mask(encoded, observation, self._infos.get(agent))
+                if layout.choices
+                else None
+            )
         except SpaceMismatch as mismatch:
             raise self.error(
                 agent, step, f"should have {mismatch.expected}, but has {mismatch.found}"
             ) from None
+        if mask is not None and not allows_an_action(mask, layout.choices):
+            self.without_actions.add(agent)
+        if layout.redraws:
+            self._to_enforce.update({} if mask is None else {agent: (mask, layout)})
+            return
         if layout.state:
             if self._state is None:
                 self._state = (

@@ -82,8 +82,7 @@ class EpisodeTotals:
         for agent in acting:
             acted[agent] = acted.get(agent, 0) + 1
         for agent, reward in rewards.items():
-            if agent != ALL:
-                returns[agent] = returns.get(agent, 0.0) + as_reward(reward)
+            returns[agent] = returns.get(agent, 0.0) + as_reward(reward)
 
 
 class ScriptedAgents:
@@ -93,6 +92,7 @@ class ScriptedAgents:
         self._assignment = assignment
         self._asked: ByAgent = {}
         self._ended: set[AgentID] = set()
+        self.living: dict[AgentID, None] = {}
 
     def actions(self) -> ByAgent:
         scripted_policy_for = self._assignment.scripted_policy_for
@@ -111,6 +111,7 @@ class ScriptedAgents:
             for agent, seen in observations.items()
             if agent in scripted and agent not in self._ended and seen is not None
         }
+        self.living = dict.fromkeys(a for a in (*self.living, *self._asked) if a not in self._ended)
 
         def others(column: ByAgent) -> ByAgent:
             return {agent: value for agent, value in column.items() if agent not in scripted}

@@ -15,6 +15,8 @@ import numpy as np
 from rlshim._codecs.specs import SpaceMismatch
 from rlshim._types import ALL, COMMON, AgentID, ByAgent, Step
 
+PATIENCE = 10_000  # steps that may pass with nobody asked, or with an ending held back
+
 
 class Problem(NamedTuple):
     kind: str
@@ -50,7 +52,7 @@ def as_reward(reward: Any) -> float:
 
 
 class TransitionBuffer:
-    """`hold` says whose last transition waits until the episode is over: "all", "idle" or None."""
+    """While it `holds`, each last transition waits until the episode is over, for late rewards."""
 
     def __init__(
         self,
@@ -58,17 +60,20 @@ class TransitionBuffer:
         report: Callable[[Problem], None],
         *,
         possible_agents: frozenset[AgentID],
-        hold: str | None = None,
+        holds: bool = True,
     ) -> None:
         self._encode, self._report = encode, report
-        self._possible_agents, self._hold = possible_agents, hold
+        self._possible_agents, self.holds = possible_agents, holds
         self.step = -1  # the reset is step 0
-        self.over = False
+        self.emitted = 0
+        self.over = self.was_cut = False
+        self.ended_an_idle_agent = False  # in the last emitted step
         self.only_newcomers = False  # the last emitted step closed no transition
         self.asked: ByAgent = {}  # observations that wait for an action
         self.living: ByAgent = {}  # the last observation of each agent that RLlib knows
         self.held: dict[AgentID, _Ending] = {}
         self.ended: set[AgentID] = set()
+        self.rewarded: set[AgentID] = set()  # if only with a 0
         self._owed: dict[AgentID, float] = {}
         self._first_rewarded: dict[AgentID, int] = {}
         self._infos: ByAgent = {}
@@ -128,7 +133,10 @@ class TransitionBuffer:
         released = self._release() if self.held else {}
         self.only_newcomers = not released and living.keys().isdisjoint(observations)
         living.update(observations)
-        self._last_emitted = rewards
+        self.ended_an_idle_agent = (
+            bool(released) and not released.keys() <= self._last_emitted.keys()
+        )
+        self._last_emitted, self.emitted = rewards, self.emitted + 1
         for agent, ending in released.items():
             observations[agent] = ending.observation
             rewards[agent] = owed.pop(agent, 0.0)
@@ -141,18 +149,19 @@ class TransitionBuffer:
             infos[COMMON] = self._infos.pop(COMMON)
         return observations, rewards, terminateds, truncateds, infos
 
+    @property
+    def has_idle_agents(self) -> bool:
+        """Whether RLlib waits for the outcome of an action from before the last emitted step."""
+        return bool(self.held) or not self.living.keys() <= self._last_emitted.keys()
+
     def _release(self) -> dict[AgentID, _Ending]:
-        if self.over or self._hold is None:
-            agents = list(self.held)
-        elif self._hold == "idle":
-            agents = [agent for agent in self._last_emitted if agent in self.held]
-        else:
-            return {}
-        if not self.over and not self.living and len(agents) == len(self.held):
+        agents = list(self.held) if self.over or not self.holds else []
+        if agents and not (self.over or self.living):
             agents.pop()  # the new stack ends an episode once all agents that it knew are done
         return {agent: self.held.pop(agent) for agent in agents}
 
     def _record_rewards(self, rewards: ByAgent) -> None:
+        self.rewarded.update(rewards)
         for agent, reward in rewards.items():
             try:
                 value = as_reward(reward)
@@ -164,9 +173,6 @@ class TransitionBuffer:
             if not value:
                 continue
             if agent not in self.living and agent not in self.held:
-                if agent == ALL:
-                    self._report_reward_for_all(value, rewards)
-                    continue
                 if agent in self.ended:
                     self._report_late_reward(agent, value)
                     continue
@@ -181,17 +187,10 @@ class TransitionBuffer:
             elif info is not None:
                 self._infos[agent] = info
 
-    def _report_reward_for_all(self, value: float, rewards: ByAgent) -> None:
-        """It is no agent's reward. Many envs put the sum of the others there, which loses nothing."""
-        others = [np.sum(reward or 0.0) for agent, reward in rewards.items() if agent != ALL]
-        if not (others and np.isclose(value, [sum(others), np.mean(others)]).any()):
-            found = f'a reward of {value} is keyed "{ALL}", and no agent is trained on it'
-            self._report(Problem("team reward", None, self.step, found, "Give it to each agent"))
-
     def _report_late_reward(self, agent: AgentID, value: float) -> None:
         found = f"a reward of {value} came after its ending was sent, and cannot be trained on"
-        fix = "Give it in the step that ends the agent, or flag the agent only once it has it"
-        self._report(Problem("late reward", agent, self.step, found, fix))
+        fix = 'Set batch_mode="complete_episodes", or give it in the step that ends the agent'
+        self._report(Problem("late reward", agent, self.step, found, fix, fatal=True))
 
     def _report_comeback(self, agent: AgentID, flagged_alive: bool) -> None:
         if flagged_alive:

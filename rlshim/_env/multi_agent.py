@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Iterable
+from typing import Any, Callable
 
 from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
 from ray.util import log_once
@@ -11,7 +11,8 @@ from rlshim._codecs.observations import PackedCodec
 from rlshim._codecs.specs import SpaceMismatch
 from rlshim._env.adapter import Adapter
 from rlshim._env.adapter_config import AdapterConfig, EpisodeTotals, ScriptedAgents
-from rlshim._env.buffer import Problem, TransitionBuffer
+from rlshim._env.buffer import PATIENCE, Problem, TransitionBuffer
+from rlshim._env.declarations import in_order
 from rlshim._env.env_apis import (
     FIVE_VALUES,
     MultiAgentApi,
@@ -21,12 +22,12 @@ from rlshim._env.env_apis import (
     nest_common_info,
 )
 from rlshim._env.multi_agent_spaces import MultiAgentSpaces
+from rlshim._env.team_reward import TeamReward, with_shares
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.choice import RunnerHandle, caller_of_to_base_env
-from rlshim._types import COMMON, AgentID, ByAgent, Step
+from rlshim._types import ALL, COMMON, AgentID, ByAgent, Step
 from rlshim.errors import EnvError
 
-PATIENCE = 10_000  # steps that may pass with nobody asked, or with an ending held back
 MOST_UNSEEN = 1000  # episodes in a row that scripted policies may play alone
 
 
@@ -41,19 +42,18 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         self._buffer: TransitionBuffer | None = None
         self._unseen_listener: Callable[[], None] | None = None  # in place of the env runner's
         self._reassigned: set[AgentID] = set()
+        self._team_reward = TeamReward(self._report)
         log_once("ma_env_super_ctor_called")  # spends the checker's complaint about `_agent_ids`
 
     def to_base_env(self, *args: Any, **kwargs: object) -> object:
         self._handle = self._handle or caller_of_to_base_env()
         return super().to_base_env(*args, **kwargs)
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+    def _reset(self, seed: int | None, options: object) -> object:
         seed = self.seed_for_reset(seed)
         if self._buffer is None:
             self._active_rules = self._rules
             self._encoders, self._decoders = self._codecs["observation"], self._codecs["action"]
-        elif self._active_rules.hold == "all" and self._buffer.held:
-            self._warn_held("was reset before the episode was over", "Drop `horizon`, and truncate")
         buffer, discarded = self._begin(seed, options), 0
         while buffer.over:  # RLlib cannot sample such an episode
             if not (self._scripted and buffer.step) or discarded == MOST_UNSEEN:
@@ -70,12 +70,11 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
 
     def _begin(self, seed: int | None, options: Any) -> TransitionBuffer:
         self._forget_guests()
+        holds = self._buffer.holds if self._buffer else self._active_rules.holds_endings
         self._buffer = buffer = TransitionBuffer(
-            self._encode,
-            self._report,
-            possible_agents=self._agent_spaces.complete,
-            hold=self._active_rules.hold,
+            self._encode, self._report, possible_agents=self._agent_spaces.complete, holds=holds
         )
+        self._runner_state.buffers[id(self)] = buffer
         observations, infos = self._env_api.reset(seed, options)
         assignment = self._adapter_config.new_assignment(self._handle)
         self._totals, self._reassigned = EpisodeTotals(infos, assignment), set()
@@ -93,19 +92,20 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
             if hasattr(callbacks, "rlshim_recorder"):
                 callbacks.rlshim_recorder.on_unseen_episode(self, handle and handle.runner)
 
-    def step(self, action_dict: ByAgent) -> Any:
+    def step(self, action_dict: ByAgent) -> Any:  # its parameter has RLlib's name
+        return super().step(action_dict)
+
+    def _step(self, action: ByAgent) -> object:
         buffer = self._buffer
         if buffer is None or buffer.over:
             raise EnvError(f"{self._env_api.name} has no episode under way. Call reset() first.")
         if self._active_rules.fragments_can_trip and buffer.only_newcomers and self._handle:
             self._handle.stack.runner.get_past_empty_fragment(self._handle.runner)
-        self._play(buffer, self._decode(action_dict, buffer))
+        self._play(buffer, self._decode(action, buffer), self._is_at_rllibs_horizon(buffer))
         self._play_until_asked(buffer)
         step = self._emit(buffer)
         self._totals.is_over = buffer.over
         self._runner_state.stats.steps += 1
-        if self._adapter_config.clip_rewards:
-            step[1].update({agent: self._clipped(reward) for agent, reward in step[1].items()})
         return step if FIVE_VALUES else four_values(step)
 
     def players(self, totals: EpisodeTotals) -> list[AgentID]:
@@ -125,14 +125,32 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
             observations = self._env_api.step({})[0]
         return observations
 
-    def _play(self, buffer: TransitionBuffer, actions: ByAgent) -> None:
+    def _is_at_rllibs_horizon(self, buffer: TransitionBuffer) -> bool:
+        """RLlib would end the episode there, and never ask for what is still owed."""
+        rules = self._active_rules
+        if not rules.horizon or buffer.emitted % rules.horizon:
+            return False
+        if rules.horizon_is_soft and buffer.has_idle_agents:
+            raise EnvError(
+                f"soft_horizon cuts {self._env_api.name} while an agent is idle or has ended, which "
+                "loses its reward. Drop soft_horizon and horizon, or truncate in the env."
+            )
+        return not rules.horizon_is_soft
+
+    def _play(self, buffer: TransitionBuffer, actions: ByAgent, time_is_up: bool = False) -> None:
         if self._scripted:
             actions.update(self._scripted.actions())
         acting = list(actions)  # an env may empty the dict that it is given
         step = self._env_api.step(actions)
-        time_is_up = buffer.step + 1 == self._adapter_config.max_steps
+        time_is_up |= buffer.step + 1 == self._adapter_config.max_steps
         if time_is_up:
             step = self._env_api.cut_short(step)
+        if ALL in step[1]:
+            playing = [*buffer.living, *(self._scripted.living if self._scripted else ())]
+            shares = self._team_reward.shares(step[1], playing, buffer.step + 1)
+            step = (step[0], with_shares(step[1], shares), *step[2:])
+            if self._env_api.earned is not None:
+                self._env_api.meter(shares)
         self._record(buffer, step, time_is_up)
         if self._adapter_config.render_env:
             self.render()
@@ -168,7 +186,12 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
 
     def _emit(self, buffer: TransitionBuffer) -> Step:
         rules = self._active_rules
-        known = {*buffer.living, *buffer.ended} if rules.joining_is_unsafe else ()
+        if (
+            rules.joining_is_unsafe
+            and buffer.living
+            and not buffer.living.keys() >= buffer.asked.keys()
+        ):
+            self._note_late_joiner(buffer)
         step = buffer.emit()
         observations, _, _, truncateds, infos = step
         if buffer.over and rules.flags_truncation_once:
@@ -177,13 +200,8 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
             nest_common_info(infos)
         if rules.wraps_tuple_ids:
             step = ({floatable(agent): o for agent, o in observations.items()}, *step[1:])
-        if rules.idling_is_unsafe:
-            idle = (a for a in (*buffer.living, *buffer.held) if a not in observations)
-            self._warn_uneven(buffer, idle, "is idle")
-        if rules.joining_is_unsafe and known:
-            self._warn_uneven(buffer, (a for a in observations if a not in known), "joins late")
         if buffer.held and buffer.step - next(iter(buffer.held.values())).step >= PATIENCE:
-            self._warn_held(f"has gone on for {PATIENCE} steps", "Truncate episodes now and then")
+            self._stop_holding(buffer)
         return step
 
     def _encode(self, agent: AgentID, observation: Any) -> object:
@@ -221,29 +239,30 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
             except SpaceMismatch as mismatch:
                 where = f"Agent {agent!r}, step {buffer.step + 1}"
                 raise self._mismatch(mismatch, "action", where) from None
+        if self._extras:
+            return {agent: self._extras.legal(agent, action) for agent, action in decoded.items()}
         return decoded
 
-    def _warn_uneven(self, buffer: TransitionBuffer, agents: Iterable[AgentID], habit: str) -> None:
-        for agent in agents:
-            found = (
-                f"it {habit}, and this algorithm on the new API stack of Ray {PROFILE.version} "
-                "crashes or loses its reward if a batch ends now"
-            )
-            fix = 'Set batch_mode="complete_episodes"'
-            self._report(Problem("uneven cut", agent, buffer.step, found, fix))
-            self._active_rules = self._active_rules._replace(
-                idling_is_unsafe=False, joining_is_unsafe=False
-            )
-            return
+    def _note_late_joiner(self, buffer: TransitionBuffer) -> None:
+        self._runner_state.agents_join_late = True  # from now on, no episode is cut
+        if buffer.was_cut:
+            agent = next(agent for agent in buffer.asked if agent not in buffer.living)
+            found = "it joins an episode that a batch has cut, on which RLlib's replay buffer fails"
+            fix = 'Set batch_mode="complete_episodes", or use rlshim\'s configs'
+            self._report(Problem("uneven cut", agent, buffer.step, found, fix, fatal=True))
 
-    def _warn_held(self, cause: str, fix: str) -> None:
-        assert self._buffer is not None
-        agent, ending = next(iter(self._buffer.held.items()))
-        found = (
-            "it ended, and this env runner can take its last transition only when the episode is "
-            f"over, but the env {cause}"
-        )
-        self._report(Problem("held ending", agent, ending.step, found, f"{fix} in the env itself"))
+    def _stop_holding(self, buffer: TransitionBuffer) -> None:
+        """The episode may never end."""
+        rules = self._active_rules
+        if rules.cuts_episodes and not rules.takes_early_endings:
+            agent, ending = next(iter(buffer.held.items()))
+            found = (
+                "it ended, and this env runner can take its last transition only when the episode "
+                f"is over, but that has gone on for {PATIENCE} steps more"
+            )
+            fix = 'Truncate episodes, as by `horizon`; if they do end, set batch_mode="complete_episodes"'
+            self._report(Problem("held ending", agent, ending.step, found, fix, fatal=True))
+        buffer.holds = not rules.cuts_episodes
 
     def _report(self, problem: Problem) -> None:
         message = f"{self._env_api.name}: {problem}"
@@ -254,4 +273,10 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
             and self._agent_spaces.declares_agents
             and not self._is_known(problem.agent)
         )
+        unpaid = self._buffer.ended - self._buffer.rewarded if is_ghost and self._buffer else ()
+        if unpaid:
+            raise EnvError(
+                f"{message} The env declares no such agent, and gives {in_order(unpaid)!r:.200} no "
+                "reward at all: is the id misspelt?"
+            )
         self._warn("unknown agent" if is_ghost else problem.kind, message)

@@ -49,16 +49,18 @@ class SingleAgentAdapter(Adapter, gym.Env):
             )
         return convert(space, f"The {role} space")
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+    def _reset(self, seed: int | None, options: object) -> object:
         observation, info = self._env_api.reset(self.seed_for_reset(seed), options)
         self._steps, self._totals = 0, EpisodeTotals({ONLY_AGENT: info})
         observation = self._show(observation, info)
         self._check_mask()
         return (observation, info) if FIVE_VALUES else observation
 
-    def step(self, action: Any) -> Any:
+    def _step(self, action: Any) -> object:
         self._steps += 1
         action = self._translate(self._actions.convert, action, "action")
+        if self._extras:
+            action = self._extras.legal(ONLY_AGENT, action)
         observation, reward, terminated, truncated, info = self._env_api.step(action)
         reward = self._translate(as_reward, reward, "reward")
         ends_unseen = observation is None and (terminated or truncated)
@@ -68,8 +70,6 @@ class SingleAgentAdapter(Adapter, gym.Env):
         self._totals.is_over = terminated or truncated
         self._runner_state.stats.steps += 1
         self._check_mask()
-        if self._adapter_config.clip_rewards:
-            reward = self._clipped(reward)
         if self._adapter_config.render_env:
             self.render()
         step = observation, reward, terminated, truncated, info

@@ -57,7 +57,7 @@ class Actor:
         reward: float = 0.0,
         action_mask: Any = None,
     ) -> Any:
-        """`action_mask` is for an env that gives its mask in the info.
+        """`action_mask` is needed if the env gives its mask in the info. True allows every action.
 
         `reward` is the previous one, for an old-stack LSTM with `lstm_use_prev_reward`.
         """

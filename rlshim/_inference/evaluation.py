@@ -27,7 +27,7 @@ from rlshim._env.recognition import env_api_of
 from rlshim._env.single_agent import SingleAgentAdapter
 from rlshim._helpers import Parameters
 from rlshim._inference.actor import Actor
-from rlshim._metrics.callbacks import Episode, reduced
+from rlshim._metrics.callbacks import Episode
 from rlshim._metrics.episodes import EpisodeRecorder
 from rlshim._metrics.metrics import SECTION, Metrics, metrics, summarise
 from rlshim._policies.encoding import TrainingAdapterConfig
@@ -38,7 +38,7 @@ from rlshim._settings.context import BuildContext
 from rlshim._settings.names import cleaned
 from rlshim._stacks.choice import stack_of
 from rlshim._stacks.state import runner_state
-from rlshim._types import ONLY_AGENT, AgentID, Algorithm, AnyEnv, ByAgent, Space
+from rlshim._types import ONLY_AGENT, AgentID, Algorithm, AnyEnv, ByAgent, Json, Space
 from rlshim.errors import ConfigError, EnvError
 
 _BAR = 30
@@ -75,7 +75,7 @@ def evaluate(
     if film:
         film.write(match.env)
     stats = runner_state(match).stats
-    section = summarise(stats.episodes, episodes, reduced(stats.logged))
+    section = summarise(stats.episodes, episodes, stats.logged)
     return metrics(
         {SECTION: {**section, "env_steps_this_iter": sum(e.length for e in stats.episodes)}}
     )
@@ -86,6 +86,12 @@ def _show_progress(done: int, total: int) -> None:
         bar = "#" * (_BAR * done // total)
         end = "\n" if done == total else ""
         print(f"\rEvaluating [{bar:{_BAR}}] {done}/{total}", end=end, file=sys.stderr, flush=True)
+
+
+def _mask_in(info: Json | None, key: str) -> object:
+    """As in training, a step without one allows all."""
+    mask = (info or {}).get(key)
+    return True if mask is None else mask
 
 
 class _Rules(TrainingAdapterConfig):
@@ -199,7 +205,7 @@ class _Match:
                 self._actors[policy_id] = Actor(self._algo, policy_id)
             actor, infos = self._actors[policy_id], whole._totals.infos
             masks = actor.mask_key and {
-                a: infos.get(a, {}).get(actor.mask_key) for a in observations
+                a: _mask_in(infos.get(a), actor.mask_key) for a in observations
             }
             actions.update(
                 actor.act_batch(observations, self._explore, rewards=earned, action_masks=masks)

@@ -48,7 +48,11 @@ def _description(live: LivePolicy, own: Json, network: Json | None) -> Json:
     observation = spec_of(own["observation"], None if layout.mask_is_in_info else layout.mask_key)
     acting = {
         "observation": observation,
-        "layout": layout._replace(core=width_of(observation))._asdict(),
+        "layout": {
+            name: value
+            for name, value in layout._replace(core=width_of(observation))._asdict().items()
+            if value or name not in ("parts", "redraws")
+        },
         "emitted": spec_of(convert(live.inference.action_space), is_emitted=True),
         "action": live.actions.spec,
         **{"unsquashes": live.unsquashes, "squashes": None, "epsilon": live.inference.epsilon},
@@ -66,7 +70,7 @@ def _agree(live: LivePolicy, stored: StoredPolicy, space: Space) -> bool:
         with isolated_rng(0):
             observation, mask = space.sample(), None
         if layout and layout.mask_is_in_info:
-            mask = np.ones(sum(layout.choices))
+            mask = True
         elif layout and layout.choices:
             observation[layout.mask_key] = map_leaves(np.ones_like, observation[layout.mask_key])
         first, second = (

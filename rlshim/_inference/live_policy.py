@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 
@@ -11,6 +12,7 @@ from rlshim._algorithm.spec import adapter_config_of, template_of
 from rlshim._checkpoints.snapshot import Filters
 from rlshim._codecs.conversions import Codec
 from rlshim._codecs.gym_spaces import convert
+from rlshim._codecs.masks import made_legal
 from rlshim._codecs.observations import PackedCodec, plain_codec
 from rlshim._codecs.specs import ROLES, SpaceMismatch, kind_of
 from rlshim._env.adapt import adapt
@@ -111,24 +113,30 @@ class LivePolicy:
         except SpaceMismatch as mismatch:
             raise wrong_observation(self.policy_id, mismatch) from None
         if self._packed or any(mask is not None for mask in masks):
-            for parts in zip(encoded, rows, masks):
-                self._add_mask(*parts)
-        actions = self.inference.decide(encoded, agents, memories, explore)
-        if self.unsquashes:
-            actions = [_unsquash(action, self._bounds) for action in actions]
+            masks = list(map(self._add_mask, encoded, rows, masks))
         try:
-            return [self.actions.convert(action) for action in actions]
+            actions = self.inference.decide(encoded, agents, memories, explore)
+            if self.unsquashes:
+                actions = [_unsquash(action, self._bounds) for action in actions]
+            actions = [self.actions.convert(action) for action in actions]
         except SpaceMismatch as mismatch:
             raise wrong_action(self.policy_id, mismatch) from None
+        if self.layout and self.layout.redraws:
+            rng = np.random.default_rng(np.random.randint(2**31) if explore else 0)
+            return [
+                made_legal(action, mask, self.layout, rng) for action, mask in zip(actions, masks)
+            ]
+        return actions
 
-    def _add_mask(self, encoded: Array, observation: Any, given: object) -> None:
+    def _add_mask(self, encoded: Array, observation: object, given: object) -> Array:
         mask, codec = mask_for(self.policy_id, self.layout, observation, given), self._packed
         assert codec is not None
         if mask is not None and codec.layout.appended_mask:
             encoded[codec.layout.mask] = mask
-        for each in self.inference.filters().values():
+        for each in () if codec.layout.redraws else self.inference.filters().values():
             vector = encoded if hasattr(encoded, "shape") else codec.flat.convert(observation)
             keep_signs(each, vector, codec.flags, updates=False)
+        return mask
 
 
 def _plain_codecs(inference: Inference) -> tuple[Codec, Codec]:

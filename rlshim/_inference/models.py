@@ -11,16 +11,16 @@ from typing import Any, Callable
 import numpy as np
 
 from rlshim._checkpoints.snapshot import BY_NAME, Snapshot, actor_names
+from rlshim._codecs.masks import allows_an_action, flat_mask
 from rlshim._codecs.specs import (
     CodecSpec,
     Layout,
     SpaceMismatch,
-    allows_an_action,
     bounds_of,
-    flat_mask,
     leaves_in,
+    refuse_nan,
 )
-from rlshim._helpers import Parameters, warn
+from rlshim._helpers import Parameters
 from rlshim._types import Array, Batch, Json, Memory, Space
 from rlshim.errors import CheckpointError, ConfigError, SpaceError
 
@@ -160,6 +160,7 @@ class ActionHead:
         self._chance: Any = None
 
     def action(self, outputs: Array, mask: Array, explore: bool) -> Any:
+        refuse_nan(outputs)
         if explore and self._chance is None:
             self._chance = np.random.default_rng(self._seed)
         if mask is not None:
@@ -218,13 +219,14 @@ def mask_for(policy_id: str, layout: Layout | None, observation: Any, given: obj
     if not layout.mask_is_in_info and isinstance(observation, Mapping):
         given = observation[layout.mask_key]
     if given is None:
-        warn(
-            f"Policy {policy_id!r} got no mask, so it may choose any action. Pass "
-            f"action_mask=info[{layout.mask_key!r}]."
+        raise SpaceError(
+            f"Policy {policy_id!r} was trained with a mask, and got none. Pass "
+            f"action_mask=info[{layout.mask_key!r}], or action_mask=True to allow every action."
         )
-        return None
+    if given is True:
+        return np.ones(sum(layout.choices), bool)
     try:
-        mask = flat_mask(given, layout.choices)
+        mask = flat_mask(given, layout)
         if not allows_an_action(mask, layout.choices):
             raise SpaceMismatch("an allowed action", "none")
     except SpaceMismatch as mismatch:

@@ -9,6 +9,7 @@ import numpy as np
 
 from rlshim._checkpoints import weights_file
 from rlshim._checkpoints.files import reading
+from rlshim._checkpoints.places import place_of
 from rlshim._checkpoints.snapshot import NETWORK, Snapshot, unknowns
 from rlshim._codecs.conversions import decoder, flattener
 from rlshim._codecs.specs import CodecSpec, Layout, SpaceMismatch, width_of
@@ -38,8 +39,8 @@ def wrong_observation(policy_id: str, mismatch: SpaceMismatch) -> SpaceError:
 
 def wrong_action(policy_id: str, mismatch: SpaceMismatch) -> SpaceError:
     return SpaceError(
-        f"Policy {policy_id!r} gave action{mismatch.path} with {mismatch.found}. Its training has "
-        "diverged, or the observation is not finite."
+        f"Policy {policy_id!r} gave action{mismatch.path} with {mismatch.found}. The observation is "
+        "not finite, or its weights or filter are not: then training has diverged."
     )
 
 
@@ -71,7 +72,7 @@ class StoredPolicy:
             emitted["kind"] == "choices" and not emitted["shape"] and acting["action"] == emitted
         )
         self._choices = (
-            [self._decode(i) for i in range(emitted["choices"][0])] if is_one_choice else None
+            [self._decode(i) for i in range(emitted["choices"][0])] if is_one_choice else []
         )
 
     def greedy(self, observation: Any) -> object:
@@ -80,9 +81,9 @@ class StoredPolicy:
             outputs = self._model(self._flatten(observation), [])
         except SpaceMismatch as mismatch:
             raise wrong_observation(self.policy_id, mismatch) from None
-        return (
-            self._choices[outputs.argmax()] if self._choices else self._action(outputs, None, False)
-        )
+        best = outputs.argmax()  # NaN counts as the greatest
+        is_plain = self._choices and outputs[best] == outputs[best]
+        return self._choices[best] if is_plain else self._action(outputs, None, False)
 
     def act(
         self,
@@ -118,20 +119,23 @@ def load_policy(
     network: Callable[..., Any] | None,
     seed: int | None,
 ) -> StoredPolicy:
-    snapshots = weights_file.read(file)
+    place = place_of(file)  # its name has no secret in it
+    snapshots = weights_file.read(place)
     if policy_id is None and len(snapshots) == 1:
         (policy_id,) = snapshots
     if policy_id is None or policy_id not in snapshots:
-        raise CheckpointError(f"{file} has no policy {policy_id!r}. Pass one of {list(snapshots)}.")
-    subject = f"Policy {policy_id!r} of {file}"
-    with reading(file):
+        raise CheckpointError(
+            f"{place} has no policy {policy_id!r}. Pass one of {list(snapshots)}."
+        )
+    subject = f"Policy {policy_id!r} of {place}"
+    with reading(place):
         snapshot = acting_part(snapshots[policy_id])
     if snapshot.family not in (*ACTING_RUNS, NETWORK):
         raise CheckpointError(
             f"{subject} is neither a default MLP nor an rlshim.Network, and only those act without "
             f"Ray. {WITH_RAY} Or train it as a Network."
         )
-    with reading(file):
+    with reading(place):
         acting, lacking = (
             (snapshot.acting, [])
             if snapshot.acting

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from numbers import Real
-from statistics import fmean
-from typing import Any, Callable, Iterable
+from typing import Any, Callable
 
 from rlshim._env.adapter import Adapter
 from rlshim._env.single_agent import SingleAgentAdapter
@@ -16,8 +15,6 @@ from rlshim._settings.context import PROFILE
 from rlshim._stacks.state import LoggedValue
 from rlshim._types import ONLY_AGENT, AgentID, Algorithm, AnyEnv, Batch, Json, Settings
 from rlshim.errors import ConfigError, UnsupportedError
-
-_REDUCTIONS: dict[str, Callable[[list[float]], float]] = {"sum": sum, "min": min, "max": max}
 
 
 class Episode(Forwarding):
@@ -34,6 +31,7 @@ class Episode(Forwarding):
         self.id_ = id_
         self.env = adapter.env  # the user's own
         self.custom_data: Json = {}  # scratch space
+        self.custom_metrics: Json = {}  # as on the old stack; each counts once, like `log`
         self._adapter, self._totals = adapter, adapter.episode_totals
         self._policies: dict[AgentID, str] = {}  # as RLlib has told them
         self._has_one_agent = isinstance(adapter, SingleAgentAdapter)
@@ -92,6 +90,13 @@ class Episode(Forwarding):
             )
         total, count = self._logged.get(name, (0.0, 0))
         self._logged[name] = total + number, count + 1
+
+    def _log_all(self, custom_metrics: Json) -> None:
+        entries: list[LoggedValue] = []
+        Logger(entries, None).log_dict(custom_metrics)
+        self._logged.update(
+            {name: (x, 1) for name, _, x in entries if x == x}
+        )  # RLlib drops NaN too
 
 
 class Callbacks:
@@ -186,11 +191,3 @@ def _mergeable(options: Settings) -> Json:
     if not (is_moving and PROFILE.means_need_a_window):
         return options
     return {**options, "window": round(1 / (options.get("ema_coeff") or 0.01)), "ema_coeff": None}
-
-
-def reduced(entries: Iterable[LoggedValue]) -> dict[str, float]:
-    """Over one iteration, by the mean unless the sum, the least or the greatest was asked for."""
-    values: dict[tuple[str, str], list[float]] = {}
-    for name, reduction, value in entries:
-        values.setdefault((name, reduction), []).append(value)
-    return {name: _REDUCTIONS.get(how, fmean)(each) for (name, how), each in values.items()}

@@ -69,11 +69,14 @@ class EpisodeRecorder:
         earlier = self._created.pop(index, None)
         if earlier:
             whole.custom_data, whole._logged = earlier.custom_data, earlier._logged
+            whole.custom_metrics = earlier.custom_metrics
         whole._adapter.before_next_reset(functools.partial(self._end_early, whole, keywords))
         self._call("on_episode_start", whole, keywords)
 
     def on_episode_step(self, **keywords: Any) -> None:
         whole = self._episodes[keywords.get("env_index") or 0]
+        if self.spec.clips_rewards and whole._totals.is_over:
+            self._stack.runner.report_returns(keywords["episode"], whole.agent_returns)
         if not whole._has_ended:
             self._call("on_episode_step", whole, keywords)
 
@@ -83,18 +86,17 @@ class EpisodeRecorder:
 
     def note_custom_metrics(self, *, episode: RLlibEpisode, env_index: int = 0, **_: Any) -> None:
         """What the user's native callbacks have left in RLlib's episode of the old stack."""
-        for name, value in getattr(episode, "custom_metrics", {}).items():
-            entries: list[Any] = []
-            Logger(entries, None).log_value(name, value)
-            for path, _reduction, number in entries:
-                if number == number:  # RLlib too leaves out NaN
-                    self._episodes[env_index or 0]._logged[path] = number, 1
+        self._episodes[env_index or 0]._log_all(getattr(episode, "custom_metrics", {}))
 
     def on_sample_end(self, **keywords: Any) -> None:
         under_way = {whole.id_: whole for whole in self._episodes.values()}
         for episode_id, policies in self._stack.league.policies_that_played(keywords["samples"]):
             if episode_id in under_way:
                 under_way[episode_id]._policies.update(policies)
+        if self.spec.adapter_config.clip_rewards:
+            self._stack.runner.clip_rewards(
+                keywords["samples"], self.spec.adapter_config.clip_rewards
+            )
         self._pass_on("on_sample_end", keywords)
         _leave_in_store(runner_in(keywords))
 
@@ -112,6 +114,8 @@ class EpisodeRecorder:
             return
         whole._has_ended = True
         self._call("on_episode_end", whole, keywords)
+        whole._log_all(whole.custom_metrics)
+        getattr(whole._native, "custom_metrics", {}).update(whole.custom_metrics)
         policy_returns: dict[str, tuple[float, int]] = {}
         for agent in whole._adapter.players(whole._totals):
             policy_id = whole.policy_of(agent)

@@ -9,13 +9,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Real
 from statistics import fmean
-from typing import Any, Dict, Iterable, Iterator, Optional, Sequence
+from typing import Any, Callable, Dict, Iterable, Iterator, Optional, Sequence
 
 from rlshim._releases import rllib_names as keys
-from rlshim._stacks.state import EpisodeSummary
+from rlshim._stacks.state import EpisodeSummary, LoggedValue
 from rlshim._types import Json
 from rlshim.errors import ConfigError
 
+LIFETIME_SUM = "lifetime_sum"
+_REDUCTIONS: dict[str, Callable[[list[float]], float]] = {
+    **{"sum": sum, LIFETIME_SUM: sum, "min": min, "max": max},
+    "item": lambda values: values[-1],
+}
 SECTION = "rlshim"  # of each result
 TABLES = ("policy_return_mean", "custom", "losses")
 
@@ -162,7 +167,9 @@ def _evaluation(result: Mapping[str, Any], own: Mapping[str, Any]) -> Metrics | 
     return Metrics(**_episode_metrics(_native_episodes(section)))
 
 
-def summarise(episodes: Sequence[EpisodeSummary], fresh: int, logged: dict[str, float]) -> Json:
+def summarise(
+    episodes: Sequence[EpisodeSummary], fresh: int, logged: Sequence[LoggedValue]
+) -> Json:
     """`fresh` of the episodes ended in this iteration. Absent numbers are NaN here, for Tune."""
     returns = [episode.total for episode in episodes] or [math.nan]
     return {
@@ -172,8 +179,28 @@ def summarise(episodes: Sequence[EpisodeSummary], fresh: int, logged: dict[str, 
         "episode_return_max": max(returns),
         "episode_len_mean": fmean([episode.length for episode in episodes] or [math.nan]),
         "policy_return_mean": _means([episode.policy_returns for episode in episodes]),
-        "custom": {**_means([episode.logged for episode in episodes]), **logged},
+        "custom": custom_metrics(episodes, logged),
     }
+
+
+def custom_metrics(
+    episodes: Sequence[EpisodeSummary], logged: Sequence[LoggedValue]
+) -> dict[str, float]:
+    """By the mean, unless another reduction was asked for. One name is one metric, however it was logged."""
+    means, others = [episode.logged for episode in episodes], defaultdict(list)
+    for name, reduction, value in logged:
+        if reduction in _REDUCTIONS:
+            others[name, reduction].append(value)
+        else:
+            means.append({name: (value, 1)})
+    found = _means(means)
+    for (name, reduction), values in others.items():
+        if name in found:
+            raise ConfigError(
+                f"{name!r} is logged both as a {reduction} and in another way. Rename one."
+            )
+        found[name] = _REDUCTIONS[reduction](values)
+    return found
 
 
 def _means(parts: list[dict[str, tuple[float, int]]]) -> dict[str, float]:

@@ -5,17 +5,20 @@ from __future__ import annotations
 import functools
 import pickle
 import uuid
+from collections import defaultdict
 from typing import Any
 
 from ray.experimental import internal_kv as store
 
 from rlshim._algorithm.spec import AlgorithmSpec
 from rlshim._helpers import warn
-from rlshim._metrics.callbacks import Logger, reduced
+from rlshim._metrics.callbacks import Logger
 from rlshim._metrics.episodes import EpisodeRecorder, runner_in
 from rlshim._metrics.metrics import (
+    LIFETIME_SUM,
     SECTION,
     add_columns,
+    custom_metrics,
     lifetime_steps,
     metrics,
     native_losses,
@@ -35,12 +38,14 @@ class ResultRecorder(EpisodeRecorder):
     def __init__(self, spec: AlgorithmSpec) -> None:
         super().__init__(spec)
         self._channel = f"rlshim/{uuid.uuid4().hex}" if spec.loses_runners else None
+        self._failure_key = f"rlshim-failure/{uuid.uuid4().hex}" if spec.hides_failures else None
         self._window: list[EpisodeSummary] = []
         self._held = RunnerStats()  # of training, from before an evaluation on its envs
         self._logged: list[LoggedValue] = []  # by hooks in the main process
         self._warned: set[str] = set()
         self._evaluation: Json | None = None  # the latest
         self._iteration = self._reported = 0
+        self.lifetime_sums: dict[str, float] = defaultdict(float)
         self.steps_before = 0  # lifetime steps at the last result
 
     def logger(self, keywords: Settings) -> Logger:
@@ -54,8 +59,9 @@ class ResultRecorder(EpisodeRecorder):
         self.steps_before, self._iteration, self._window = steps, iteration, []
         self._reported, self._held = 0, RunnerStats()
 
-    def evaluate(self, algorithm: Algorithm, *args: object, **kwargs: object) -> Json:
+    def evaluate(self, own: Any, *args: object, **kwargs: object) -> Json:
         """In place of the algorithm's own."""
+        algorithm = own.__self__
         has_hooks = hasattr(default_callbacks(), "on_evaluate_start")
         borrows = runner_group(algorithm, evaluation=True) is None  # it plays training's envs
         if borrows:
@@ -63,7 +69,7 @@ class ResultRecorder(EpisodeRecorder):
         if not has_hooks:
             self.on_evaluate_start(algorithm=algorithm)
         self._evaluation = None
-        result = type(algorithm).evaluate(algorithm, *args, **kwargs)
+        result = own(*args, **kwargs)
         self._note_evaluation(self._collect(algorithm, evaluation=not borrows))
         if not has_hooks:
             self._pass_on("on_evaluate_end", {"algorithm": algorithm, "evaluation_metrics": result})
@@ -83,7 +89,7 @@ class ResultRecorder(EpisodeRecorder):
 
     def _note_evaluation(self, fresh: RunnerStats) -> None:
         if fresh.episodes:
-            self._evaluation = summarise(fresh.episodes, len(fresh.episodes), reduced(fresh.logged))
+            self._evaluation = summarise(fresh.episodes, len(fresh.episodes), fresh.logged)
         self._warn_of_losses(fresh)
 
     def on_train_result(self, *, result: Json, **keywords: Any) -> None:
@@ -99,7 +105,7 @@ class ResultRecorder(EpisodeRecorder):
             window, count = self.spec.window, len(fresh.episodes)
             self._window = (self._window + fresh.episodes)[-max(window or 0, count) :]
             self._window = self._window if window else fresh.episodes
-            section.update(summarise(self._window, count, reduced(fresh.logged)))
+            section.update(summarise(self._window, count, self._with_lifetimes(fresh.logged)))
             self._note_evaluation(self._collect(algorithm, evaluation=True))  # if asynchronous
             interval, evaluation = self.spec.evaluation_interval, self._evaluation
             if evaluation and interval and result["training_iteration"] % interval == 0:
@@ -113,12 +119,21 @@ class ResultRecorder(EpisodeRecorder):
         self.finish_result(result=result)
 
     def finish_result(self, *, result: Json, **_: Any) -> None:
-        result[SECTION].get("custom", {}).update(reduced(self._logged))
+        logged = self._with_lifetimes(self._logged)
+        result[SECTION].get("custom", {}).update(custom_metrics([], logged))
         self._logged.clear()
         if result.get("trial_id", "default") != "default":  # Tune is running it
             adapter_config = self.spec.adapter_config
             policies = [*adapter_config.needs, *adapter_config.scripted_policies]
             add_columns(result, policies, evaluates=bool(self.spec.evaluation_interval))
+
+    def _with_lifetimes(self, logged: list[LoggedValue]) -> list[LoggedValue]:
+        """With the sums of all iterations in place of this one's."""
+        for name, reduction, value in logged:
+            if reduction == LIFETIME_SUM:
+                self.lifetime_sums[name] += value
+        sums = [(name, LIFETIME_SUM, x) for name, x in self.lifetime_sums.items()]
+        return [entry for entry in logged if entry[1] != LIFETIME_SUM] + sums
 
     def _steps(self, result: Json, counted: int) -> Json:
         steps = int(lifetime_steps(result) or 0)
@@ -151,6 +166,13 @@ class ResultRecorder(EpisodeRecorder):
             self._warned.add(kind)
             warn(DataLossWarning(fresh.warnings[kind], kind))
 
+    def raise_failure(self) -> None:
+        """RLlib restarts or drops an env runner that has failed, and tells nobody why."""
+        found = self._failure_key and store._internal_kv_get(self._failure_key)
+        if found:
+            store._internal_kv_del(self._failure_key)
+            raise pickle.loads(found)
+
     def _keep_up(self, algorithm: Algorithm) -> None:
         """Once the runners' stats are in, and before the user's hooks."""
 
@@ -158,17 +180,18 @@ class ResultRecorder(EpisodeRecorder):
         """With a channel, remote env runners from now on leave each fragment's stats in Ray's store."""
         if not self.spec.sees_envs:
             return RunnerStats()
+        self.raise_failure()
         channel, left = None if evaluation else self._channel, []
-        parts = on_runners(
-            algorithm, functools.partial(_take_stats, channel), evaluation=evaluation
-        )
+        take = functools.partial(_take_stats, channel, self._failure_key)
+        parts = on_runners(algorithm, take, evaluation=evaluation)
         for key in sorted(store._internal_kv_list(channel)) if channel else ():
             left.append(pickle.loads(store._internal_kv_get(key)))
             store._internal_kv_del(key)
         return sum([*left, *parts], RunnerStats())
 
 
-def _take_stats(channel: str | None, runner: EnvRunner) -> RunnerStats:
+def _take_stats(channel: str | None, failure_key: str | None, runner: EnvRunner) -> RunnerStats:
     state = runner_state(runner)
-    state.channel = channel if getattr(runner, "worker_index", None) else None
+    if getattr(runner, "worker_index", None):
+        state.channel, state.failure_key = channel, failure_key
     return state.take_stats()

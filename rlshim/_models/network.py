@@ -11,6 +11,7 @@ from rlshim.errors import ConfigError
 
 NEVER_LOGIT = -1e9  # finite, so that entropies and divergences stay so
 NEVER_Q = float("-inf")  # the value that DQN's exploration and loss look for
+SHARE_OF_ENTROPY = 0.98  # of the most that a choice can have, as on the old stack
 _ROWS, _STEPS = 5, 3  # unlike each other, so that swapped axes show
 
 
@@ -88,6 +89,13 @@ class NetworkRunner(torch.nn.Module):
         if layout.state:
             global_state = vectors[..., layout.core : layout.core + layout.state].float()
             values = self.rlshim_network.central_value(obs, global_state)
+        if (
+            torch.is_grad_enabled()
+            and torch.distributed.is_available()
+            and torch.distributed.is_initialized()
+        ):
+            # Several learners wait for a gradient of each weight, also of one that nothing used.
+            outputs = outputs + 0 * sum(x.flatten()[0] for x in self.parameters() if x.numel())
         return outputs, values, state
 
     def observations(self, vectors: torch.Tensor) -> Any:
@@ -118,6 +126,11 @@ def forbidden_in(vectors: torch.Tensor, layout: Layout) -> torch.Tensor:
     for part in forbidden[1:]:
         combined = (combined[..., None] | part[..., None, :]).flatten(-2)
     return combined
+
+
+def reachable_entropy(vectors: torch.Tensor, layout: Layout) -> torch.Tensor:
+    """What SAC aims at under a mask, on average over a batch."""
+    return SHARE_OF_ENTROPY * (~forbidden_in(vectors, layout)).sum(-1).float().log().mean()
 
 
 def check_shapes(

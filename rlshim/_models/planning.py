@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import NamedTuple
 
 import numpy as np
 
-from rlshim._codecs.conversions import Codec
 from rlshim._codecs.observations import flat_codec, zero_based
 from rlshim._codecs.specs import (
     Layout,
@@ -16,30 +14,21 @@ from rlshim._codecs.specs import (
     leaf_specs,
     leaves_in,
     leaves_of,
-    parts_of,
     spec_of,
     width_of,
 )
 from rlshim._env.declarations import EnvInfo
 from rlshim._helpers import Parameters, did_you_mean
 from rlshim._models.images import is_image, is_image_shape
-from rlshim._models.spec import ModelNeeds, ModelSpec
+from rlshim._models.masking import mask_key_of, with_mask
+from rlshim._models.spec import ModelNeeds, ModelRequest, ModelSpec
 from rlshim._settings.context import BuildContext
 from rlshim._stacks.choice import STACKS
 from rlshim._types import Settings, Space
-from rlshim.errors import ConfigError, EnvError, SpaceError
+from rlshim.errors import ConfigError, SpaceError
 
 _ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN")
 _NOT_WITH_A_NETWORK = ("use_lstm", "use_attention", "custom_model")
-
-
-class ModelRequest(NamedTuple):
-    policy_id: str
-    settings: Settings  # the policy's own
-    spaces: dict[str, Space]  # the env's, by role
-    needs: ModelNeeds
-    observations: Codec
-    actions: Codec
 
 
 def can_wrap(request: ModelRequest, context: BuildContext) -> bool:
@@ -57,13 +46,15 @@ def plan_model(request: ModelRequest, env: EnvInfo, context: BuildContext) -> Mo
             if settings.get(name):
                 remedy = f"It is for {', '.join(_ALGORITHMS)} on torch, with no model or connector of your own"
                 raise context.ignores(name, settings[name], remedy)
-        return None
+        return _soft_model(request, env, context)
     try:
         flat = flat_codec(space)
     except SpaceError:  # only this stack's own preprocessor takes it
         return None
     model, plain = settings.get("model_config") or {}, Layout(width_of(flat.spec))
-    layout = _with_mask(_with_state(plain, request, env, context), request, env, context)
+    layout = _with_state(plain, request, env, context)
+    if settings.get("num_atoms", 1) == 1 or STACKS[context.stack].model.masks_distributions:
+        layout = with_mask(layout, request, env)
     leaves = leaves_in(spec_of(space, None if layout.mask_is_in_info else layout.mask_key))
     model_spec = ModelSpec(layout, core.space, context.algorithm == "DQN")
     if settings.get("network"):
@@ -84,6 +75,22 @@ def plan_model(request: ModelRequest, env: EnvInfo, context: BuildContext) -> Mo
     return model_spec if is_needed else None
 
 
+def _soft_model(request: ModelRequest, env: EnvInfo, context: BuildContext) -> ModelSpec | None:
+    """SAC's default networks, if they have a mask to obey. It is appended, so it makes all flat."""
+    is_default = request.needs.observations in STACKS and request.needs.action_limits
+    if not (context.algorithm == "SAC" and is_default and request.settings["framework"] == "torch"):
+        return None
+    space = request.spaces["observation"]
+    if any(is_image(leaf, request.needs) for _, leaf in leaf_spaces(space)) or not mask_key_of(
+        request, env
+    ):
+        return None
+    flat = flat_codec(space)
+    layout = with_mask(Layout(width_of(flat.spec)), request, env)
+    layout = layout._replace(mask_start=layout.core)
+    return ModelSpec(layout, flat.space, is_q=False, is_soft=True) if layout.choices else None
+
+
 def _with_state(
     layout: Layout, request: ModelRequest, env: EnvInfo, context: BuildContext
 ) -> Layout:
@@ -100,44 +107,6 @@ def _with_state(
         )
     everyone = (flat_codec(env.space("observation", agent)) for agent in env.spaces)
     return layout._replace(state=sum(width_of(codec.spec) for codec in everyone))
-
-
-def mask_key_of(request: ModelRequest, env: EnvInfo) -> str | None:
-    """None if the env shows no mask at its start, and the config names none."""
-    key = request.settings.get("action_mask_key", "action_mask")
-    is_shown = key in (parts_of(request.spaces["observation"]) or ()) or key in env.info_keys
-    return key if is_shown or "action_mask_key" in request.settings else None
-
-
-def _with_mask(
-    layout: Layout, request: ModelRequest, env: EnvInfo, context: BuildContext
-) -> Layout:
-    key, settings, actions = mask_key_of(request, env), request.settings, request.spaces["action"]
-    is_distribution = settings.get("num_atoms", 1) > 1
-    if key is None or kind_of(actions) not in ("Discrete", "MultiDiscrete"):
-        return layout
-    if is_distribution and not STACKS[context.stack].model.masks_distributions:
-        return layout
-    choices, start = tuple(spec_of(actions)["choices"]), layout.core + layout.state
-    is_observed = key in (parts_of(request.spaces["observation"]) or ())
-    if is_observed:
-        leaves = leaves_of(leaves_in(spec_of(request.spaces["observation"]))[key])
-        size = sum(int(np.prod(leaf.shape)) for leaf in leaves)
-        if size != sum(choices):
-            raise EnvError(
-                f"Agent {next(iter(env.spaces))!r}, step 0: its observation's {key!r} has {size} "
-                f"entries for {sum(choices)} actions. Correct it, or turn masks off with "
-                "environment(action_mask_key=None)."
-            )
-        if not (any(leaf.choices for leaf in leaves) or settings.get("_disable_preprocessor_api")):
-            start = leaves[0].start
-    return layout._replace(
-        mask_key=key,
-        mask_start=start,
-        mask_is_in_info=not is_observed,
-        choices=choices,
-        enumerates=request.actions.spec["kind"] == "enumerated",
-    )
 
 
 def _with_network(model_spec: ModelSpec, request: ModelRequest, context: BuildContext) -> ModelSpec:

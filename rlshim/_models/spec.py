@@ -8,10 +8,14 @@ import json
 from typing import Any, NamedTuple
 
 from rlshim._codecs.actions import ActionLimits
+from rlshim._codecs.conversions import Codec
 from rlshim._codecs.specs import Layout, Leaf
 from rlshim._helpers import Parameters
 from rlshim._stored import StoredRecord, stored
 from rlshim._types import Module, Settings, Space
+
+# In the old stack's `custom_model_config`. A stored config without it builds as it did.
+HEAD_ACTIVATION = "rlshim_head_activation"
 
 
 @stored
@@ -26,6 +30,15 @@ class ModelNeeds(NamedTuple):
     all_presets: bool = False  # for images; format 1 knew only those of every release
 
 
+class ModelRequest(NamedTuple):
+    policy_id: str
+    settings: Settings  # the policy's own
+    spaces: dict[str, Space]  # the env's, by role
+    needs: ModelNeeds
+    observations: Codec
+    actions: Codec
+
+
 @stored
 @dataclasses.dataclass(frozen=True, eq=False)
 class ModelSpec(StoredRecord):
@@ -38,6 +51,7 @@ class ModelSpec(StoredRecord):
     network_config: Settings = dataclasses.field(default_factory=dict)
     leaves: Any = None
     is_recurrent: bool = False
+    is_soft: bool = False  # SAC's
 
     def network_as_data(self) -> Settings:
         assert self.network is not None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import re
 from typing import Any, Callable, Mapping
 
 from rlshim._codecs.actions import ActionLimits, action_codec
@@ -30,10 +31,20 @@ def needs_of(
     policy_id: str, request: PolicyRequest, settings: Settings, context: BuildContext
 ) -> ModelNeeds:
     """`settings` are the policy's own."""
-    if request.policy_class or context.algorithm not in _LIMITS:
-        return ModelNeeds("own", False, None)
     scales = bool(settings.get("normalize_actions", context.default("normalize_actions")))
-    limits = ActionLimits(str(context), **_LIMITS[context.algorithm], scales=scales)
+    exploration = {
+        **(context.default("exploration_config") or {}),
+        **(settings.get("exploration_config") or {}),
+    }
+    kind = str(exploration.get("type"))
+    rescales = scales and bool(
+        exploration.get("random_timesteps") or re.search("Random|[^r]Noise", kind)
+    )
+    limits = ActionLimits(
+        str(context), **_LIMITS.get(context.algorithm, {}), scales=scales, rescales=rescales
+    )
+    if request.policy_class or context.algorithm not in _LIMITS:
+        return ModelNeeds("own", False, limits if rescales and not request.policy_class else None)
     needs = STACKS[context.stack].model.model_needs(settings, policy_id, limits, context)
     takes_vectors = settings.get("network") and needs.observations in STACKS
     return needs._replace(observations="flat") if takes_vectors else needs
@@ -75,7 +86,9 @@ class TrainingAdapterConfig(AdapterConfig, StoredRecord):
         else:
             codec = codec_for(role, space, self.needs[group])
         layout = self.layouts.get(group) if role == "observation" else None
-        return codec if layout is None else PackedCodec(codec, flat_codec(space), layout)
+        if layout is None:
+            return codec
+        return PackedCodec(codec, codec if layout.redraws else flat_codec(space), layout)
 
     def codecs_of(self, policy_id: str) -> tuple[Codec, Codec]:
         """For its observations and for its actions."""
@@ -115,6 +128,12 @@ class TrainingAdapterConfig(AdapterConfig, StoredRecord):
         def latest() -> PolicyMapping:
             """An env runner's own, which may be evaluation's or a later one than the config's."""
             found = handle.stack.league.mapping_in(handle.runner) if handle else None
+            if handle and found and self.multi_agent and not isinstance(found, PolicyMapping):
+                league = handle.stack.league  # the user has set it on the runner
+                found = PolicyMapping(
+                    found, [*league.policies_in(handle.runner), *self.scripted_policies]
+                )
+                league.set_mapping(handle.runner, found)
             return found if isinstance(found, PolicyMapping) else self.mapping
 
         return EpisodeAssignment(latest(), self.scripted_policies, latest)

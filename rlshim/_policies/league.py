@@ -4,12 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import pickle
 import uuid
-from pathlib import Path
 from typing import Any, Callable
-
-from ray import cloudpickle
 
 from rlshim._algorithm.spec import adapter_config_of, set_optimizer_options
 from rlshim._checkpoints.portable import has_torch_network, put_weights, take_snapshot
@@ -23,8 +19,6 @@ from rlshim._stacks.runners import local_runner, on_all_runners, on_runners
 from rlshim._stacks.state import algorithm_state, runner_state
 from rlshim._stored import StoredRecord, stored
 from rlshim._types import Algorithm, EnvRunner
-
-LEAGUE_FILE = "rlshim_league.pkl"
 
 
 @stored
@@ -164,7 +158,8 @@ def league_of(algo: Algorithm) -> League:
             *mappings,
         )
     policies = [name for name in policies if name not in league.leaving]
-    is_replaced = bool(adapter_config or league.version) and not isinstance(mapping, PolicyMapping)
+    before, now = (getattr(each, "function", each) for each in (league.mapping, mapping))
+    is_replaced = bool(adapter_config or league.version) and before is not now
     if policies == league.policies and not (is_replaced and league.mapping):
         return league
     templates = {
@@ -223,17 +218,3 @@ def apply_league(algo: Algorithm, league: League) -> None:
 def keep_league_up(algo: Algorithm) -> None:
     if algorithm_state(algo).league and not _is_settled(algo, league_of(algo)):
         apply_league(algo, league_of(algo))
-
-
-def write_league(algo: Algorithm, folder: str | Path) -> None:
-    league = league_of(algo)
-    if league.version:
-        Path(folder, LEAGUE_FILE).write_bytes(cloudpickle.dumps(league))
-
-
-def read_league(algo: Algorithm, folder: Path) -> League | None:
-    """The league that the algorithm is to have after a restore, unless it is to stay as it is."""
-    if (folder / LEAGUE_FILE).is_file():
-        return pickle.loads((folder / LEAGUE_FILE).read_bytes()).changed()
-    first = algorithm_state(algo).first_league  # the checkpoint is from before any change
-    return first.changed() if first else None

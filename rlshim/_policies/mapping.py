@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import inspect
+import itertools
 import random
 import uuid
-from collections import OrderedDict
-from typing import Any, Callable, Iterator, Mapping
+import weakref
+from collections import deque
+from typing import Any, Callable, Iterator, Mapping, MutableMapping
 
 import numpy as np
 
@@ -94,14 +96,22 @@ class PolicyMapping(StoredRecord):
     def __post_init__(self) -> None:
         if isinstance(self.function, PolicyMapping):
             self.function = self.function.function
-        self._chosen: OrderedDict[str, EpisodeAssignment] = OrderedDict()  # of each recent episode
+        # By episode id. An env keeps its own alive, and `_recent` those that no env holds any more.
+        self._chosen: MutableMapping[str, EpisodeAssignment] = weakref.WeakValueDictionary()
+        self._recent: deque[EpisodeAssignment] = deque(maxlen=_REMEMBERED_EPISODES)
         if self.function is not None:
             parameters = Parameters(self.function)
-            named = sum(i == 0 or _takes_context(p) for i, p in enumerate(parameters.positional))
-            self._positions = named + 2 * parameters.takes_any_positional
-            self._keywords = parameters.keyword_only
+            first = [
+                *parameters.positional[:1],
+                *itertools.takewhile(_takes_context, parameters.positional[1:]),
+            ]
+            takes_more = parameters.takes_any_positional and first == parameters.positional
+            self._positions = len(first) + 2 * takes_more
+            later = [p.name for p in parameters.positional[len(first) :] if _takes_context(p)]
+            self._keywords = [*later, *parameters.keyword_only]
             if parameters.takes_any_keyword:
-                self._keywords += ["episode", "worker"][max(self._positions - 1, 0) :]
+                unsent = ["episode", "worker"][max(self._positions - 1, 0) :]
+                self._keywords += [name for name in unsent if name not in parameters.names]
 
     def __call__(
         self, agent_id: AgentID, episode: RLlibEpisode = None, worker: EnvRunner = None, **_: Any
@@ -117,12 +127,11 @@ class PolicyMapping(StoredRecord):
 
     def _remembered_assignment(self, stack: Stack, episode: RLlibEpisode) -> EpisodeAssignment:
         key = stack.league.episode_id(episode)
-        assignment = self._chosen.pop(key, None) or _assignment_of(
-            stack.league.env_of(episode, None)
-        )
-        self._chosen[key] = assignment = assignment or EpisodeAssignment(self, {}, lambda: self)
-        if len(self._chosen) > _REMEMBERED_EPISODES:
-            self._chosen.popitem(last=False)
+        assignment = self._chosen.get(key)
+        if assignment is None:
+            assignment = _assignment_of(stack.league.env_of(episode, None))
+            self._chosen[key] = assignment = assignment or EpisodeAssignment(self, {}, lambda: self)
+            self._recent.append(assignment)
         return assignment
 
     def ask(self, agent_id: AgentID, episode: RLlibEpisode, worker: EnvRunner) -> str:

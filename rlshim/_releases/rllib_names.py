@@ -26,6 +26,7 @@ _CLASSES = {
         "-2.40": "algorithms.dqn.dqn_rainbow_catalog:DQNRainbowCatalog",
         "2.41-": "algorithms.dqn.dqn_catalog:DQNCatalog",
     },
+    "soft_catalog": {"2.35-": "algorithms.sac.sac_catalog:SACCatalog"},
     "module_spec": {
         "-2.34": "core.rl_module.rl_module:SingleAgentRLModuleSpec",
         "2.35-": "core.rl_module.rl_module:RLModuleSpec",
@@ -44,6 +45,7 @@ _MEMBERS = {
         "2.24-2.46": "merge_and_log_n_dicts",
         "2.47-": "aggregate",
     },
+    "sample_steps": {"-2.42": "_sample_timesteps", "2.43-": "_sample"},
     "spec_model_config": {"-2.37": "model_config_dict", "2.38-": "model_config"},
     "spec_parts": {"-2.37": "module_specs", "2.38-": "rl_module_specs"},
     "training_step": {

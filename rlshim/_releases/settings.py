@@ -295,7 +295,6 @@ SETTINGS = {
         Is.OTHER_WORDS | Is.HYPERPARAMETER,
         aliases=("model_config.post_fcnet_activation",),
         choices=_ACTIVATIONS,
-        remedy="Its heads use fcnet_activation, so set that",
     ),
     "model_config.head_fcnet_hiddens": Setting(
         WHOLE, Is.HYPERPARAMETER, aliases=("model_config.post_fcnet_hiddens",)

@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import math
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any, Iterable, Iterator
 
@@ -256,7 +257,9 @@ def _sequence(text: str) -> Any:
 
 
 def _open_choice(path: str, text: str, known: tuple[str, ...]) -> str:
-    hint = "" if text.lower() in map(str.lower, known) or "." in text else did_you_mean(text, known)
+    is_torchs = path.endswith("activation") and hasattr(sys.modules.get("torch.nn"), text)
+    is_known = is_torchs or "." in text or text.lower() in map(str.lower, known)
+    hint = "" if is_known else did_you_mean(text, known)
     if hint:
         raise ConfigError(f"{path} is {text!r}, which RLlib does not know.{hint}")
     return text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from pathlib import Path
 from typing import (
     Any,
@@ -42,14 +43,17 @@ _Result = TypeVar("_Result")
 class AdapterRules(NamedTuple):
     """How a multi-agent adapter must look to the env runner that takes its steps."""
 
-    hold: str | None = None  # whose ending waits until the episode is over: "all" or "idle"
+    holds_endings: bool = False  # until the episode is over
+    takes_early_endings: bool = True  # from an episode that then goes on past a cut
+    cuts_episodes: bool = True  # into batches
+    horizon: int | None = None  # RLlib's own
+    horizon_is_soft: bool = False
     needs_agent_spaces: bool = False  # keyed by agent, and none missing
     looks_through_wrappers: bool = False  # to tell a multi-agent env from a single-agent one
     refuses_wrappers: bool = False  # it wants several agents, and takes a wrapper for one
     flags_truncation_once: bool = False  # under "__all__" alone
     wraps_tuple_ids: bool = False
     fragments_can_trip: bool = False
-    idling_is_unsafe: bool = False
     joining_is_unsafe: bool = False
 
 
@@ -165,12 +169,28 @@ class ModelApi(Protocol):
 class RunnerApi(Protocol):
     can_filter_by_agent: bool = False  # as older files need
 
-    def silent_hooks(self, multi_agent: bool) -> tuple[str, ...]:
+    def silent_hooks(self) -> tuple[str, ...]:
         """The native callbacks that never fire here."""
 
     def setting(self, runner: EnvRunner, name: str) -> Any: ...
 
     def adapter_rules(self, runner: EnvRunner) -> AdapterRules: ...
+
+    def attach(self, runner: EnvRunner) -> None:
+        """As an adapter is made for it."""
+        return
+
+    def own_first_observations(self, runner: EnvRunner) -> None:
+        """Make it copy those that it holds, since a wrapper may write into them."""
+        return
+
+    def clip_rewards(self, samples: Batch, limit: float) -> None:
+        """Where `clip_rewards` is left to rlshim. The runner's own metrics stay as they are."""
+        return
+
+    def report_returns(self, episode: RLlibEpisode, returns: dict[AgentID, float]) -> None:
+        """After an episode's last step, where RLlib would report the sums of clipped rewards."""
+        return
 
     def held_envs(self, runner: EnvRunner) -> list[AnyEnv]:
         """The envs that an env runner steps in its own process, with all their wrappers."""
@@ -264,6 +284,14 @@ class LearnerApi(Protocol):
     ) -> list[_Result]:
         """Call a function on the policy's whole network, wherever that learns."""
 
+    def on_trainers(
+        self, algo: Algorithm, function: Callable[[str, object], _Result]
+    ) -> list[_Result]:
+        """Call a function on each Policy that learns, with its id, or on each Learner."""
+
+    def threads(self, algo: Algorithm) -> list[threading.Thread]:
+        """Those that learn, or load batches, in this process."""
+
     def on_optimizers(self, algo: Algorithm, function: Callable[[str, Any], None]) -> None:
         """Call a function on each policy's id and each of its torch optimizers."""
 
@@ -288,6 +316,10 @@ class LearnerApi(Protocol):
         self, algo: Algorithm, added: dict[str, str], removed: list[str], trained: list[str]
     ) -> None:
         """`added` has for each new policy its template among the existing ones."""
+
+    def forget_old_agents(self, algo: Algorithm, declared: Collection[AgentID]) -> None:
+        """After each iteration, since an env may never use an id twice."""
+        return
 
     def missing_losses(self, algo: Algorithm) -> dict[str, float]:
         """Losses that the algorithm computed but leaves out of its results."""

@@ -30,16 +30,26 @@ def add_mixin(mixin: type, instance: Module) -> None:
     instance.__class__ = with_mixin(mixin, instance.__class__)
 
 
-def unwrap_scalars(optimizer: object) -> None:
-    """A restore turns an optimizer's options into tensors, on which torch's Adam can fail."""
+def mend_optimizer(optimizer: Any) -> None:
+    """A restore turns its options into tensors, on which Adam can fail, and its weights' numbers too.
+
+    torch then finds no weight for any saved moment, and starts afresh in silence.
+    """
 
     def plain(value: Any) -> object:
         if isinstance(value, (tuple, list)):
             return type(value)(map(plain, value))
         return value.item() if getattr(value, "shape", None) == () else value
 
-    for group in getattr(optimizer, "param_groups", ()):
+    for group in optimizer.param_groups:
         group.update({name: plain(value) for name, value in group.items() if name != "params"})
+    weights = [x for group in optimizer.param_groups for x in group["params"]]
+    for number in [key for key in optimizer.state if isinstance(key, int)]:
+        moments = optimizer.state.pop(number).items()
+        optimizer.state[weights[number]] = {
+            name: x.to("cpu" if name == "step" else weights[number].device, copy=True)
+            for name, x in moments
+        }
 
 
 def set_options(options_by_policy: dict[str, Settings], policy_id: str, optimizer: Any) -> None:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import pickle
 from dataclasses import field
 from typing import TYPE_CHECKING, Callable, NamedTuple, Tuple
 
-from rlshim._types import Algorithm, AnyEnv, EnvRunner, Settings
+from rlshim._types import AgentID, Algorithm, AnyEnv, EnvRunner, Settings
+from rlshim.errors import RlshimError
 
 if TYPE_CHECKING:
+    from rlshim._env.buffer import TransitionBuffer
     from rlshim._policies.league import League
 
 LoggedValue = Tuple[str, str, float]  # name, reduction and value
@@ -42,12 +45,15 @@ class RunnerState:
 
     stats: RunnerStats = field(default_factory=RunnerStats)
     channel: str | None = None  # under which it leaves its stats, in case it dies
+    failure_key: str | None = None  # under which it leaves the error of rlshim's that it dies of
     league_version: str | None = None
     kept_calls: dict[str, Callable[[AnyEnv], object]] = field(default_factory=dict)  # for new envs
     envs_made: int = 0
     seeds_given: int = 0
-    has_unwrapped_env: bool = False  # and has said so
     connectors: dict[str, Settings] = field(default_factory=dict)  # of the old stack, by policy
+    buffers: dict[int, TransitionBuffer] = field(default_factory=dict)  # of its envs' episodes
+    guests: dict[AgentID, None] = field(default_factory=dict)  # undeclared agents, oldest first
+    agents_join_late: bool = False
     _clock_start: int = 0
     _runners: int = 1
 
@@ -55,6 +61,12 @@ class RunnerState:
         self._clock_start = self._now()
         taken, self.stats = self.stats, RunnerStats()
         return taken
+
+    def note_failure(self, error: RlshimError) -> None:
+        from ray.experimental import internal_kv as store  # `metrics` needs no Ray
+
+        if self.failure_key:
+            store._internal_kv_put(self.failure_key, pickle.dumps(error))
 
     def start_clock(self, steps: int, runners: int) -> Callable[[], int]:
         """It tells the env steps of all runners, if the others sample as much as this one."""
@@ -69,7 +81,7 @@ class RunnerState:
 class AlgorithmState:
     league: League | None = None  # None: nothing has changed since the build
     first_league: League | None = None
-    is_restoring: bool = False  # through rlshim, which will finish what RLlib leaves
+    is_in_checkpoint: bool = False  # a save or restore is under way, which rlshim will finish
     # Under `create_local_env_runner=False`, a runner with no env, and the iteration of its weights.
     own_runner: EnvRunner = None
     own_runner_iteration: int | None = None

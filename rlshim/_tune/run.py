@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import re
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Sequence
 
 from ray import tune as ray_tune
+from ray.tune.logger import JsonLoggerCallback
 
 from rlshim._checkpoints.places import Remote, place_of
 from rlshim._config.algorithm_config import AlgorithmConfig
+from rlshim._config.base import copied
 from rlshim._config.nodes import check_nodes
 from rlshim._helpers import Parameters, did_you_mean
 from rlshim._metrics.metrics import (
@@ -68,13 +71,8 @@ def tune(
     check_nodes()
     example.adjustments  # noqa: B018  (refuses bad settings before any trial starts)
     if storage_path is not None:
-        place = place_of(storage_path)
-        if not isinstance(place, Remote):
-            run_options[member_name(PROFILE, "tune_storage")] = str(place)
-        elif member_name(PROFILE, "tune_storage") == "storage_path":
-            run_options["storage_path"] = place.uri
-        else:
-            run_options["sync_config"] = ray_tune.SyncConfig(upload_dir=place.uri)
+        run_options.update(_storage_options(storage_path, run_options))
+    run_options["callbacks"] = _with_whole_params(run_options.get("callbacks") or [], search)
     reached, is_tunes_kind = stop, len(Parameters(stop).required) == 2
     return ray_tune.run(
         trial_class(search),
@@ -83,6 +81,43 @@ def tune(
         mode=mode,
         **run_options,
     )
+
+
+def _storage_options(storage_path: str | os.PathLike[str], given: Settings) -> Settings:
+    key = member_name(PROFILE, "tune_storage")
+    if given.get("storage_filesystem") is not None:  # the path is one inside it
+        return {"storage_path": os.fspath(storage_path)}
+    place = place_of(storage_path)
+    if key == "storage_path":
+        return {key: place.uri if isinstance(place, Remote) else str(place)}
+    sync = given.get("sync_config") or ray_tune.SyncConfig()
+    is_remote = isinstance(place, Remote)
+    if sync.upload_dir not in (None, "DEPRECATED") if is_remote else given.get(key):
+        other = "sync_config.upload_dir" if is_remote else key
+        raise ConfigError(f"storage_path and {other} both say where results go. Keep one.")
+    if isinstance(place, Remote):
+        return {"sync_config": dataclasses.replace(sync, upload_dir=place.uri)}
+    return {key: str(place)}
+
+
+class _WholeParams(JsonLoggerCallback):
+    """A trial's config holds the searched values alone. Its `params.json` gets all settings."""
+
+    def __init__(self, search: Search) -> None:
+        super().__init__()
+        self._search = search
+
+    def update_config(self, trial: object, config: Settings) -> None:
+        super().update_config(trial, {**copied(self._search.filled(config)._current()), **config})
+
+
+def _with_whole_params(callbacks: Sequence[object], search: Search) -> list[object]:
+    is_off = os.environ.get("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS") == "1"
+    stock = [each for each in callbacks if type(each) is JsonLoggerCallback]
+    others = [each for each in callbacks if each not in stock]
+    if (is_off and not stock) or any(isinstance(each, JsonLoggerCallback) for each in others):
+        return list(callbacks)
+    return [*others, _WholeParams(search)]
 
 
 def limits_of(stop: Mapping[str, Any], config: AlgorithmConfig) -> _Limits:

@@ -3,34 +3,24 @@
 from __future__ import annotations
 
 import itertools
-import json
 import math
-import os
 import sys
-from pathlib import Path
 from typing import Any, Dict, Iterator, Mapping
 
 from ray import tune
 
 from rlshim._algorithm.lifecycle import Dispatcher, finish_build
-from rlshim._algorithm.spec import lifecycle_of
-from rlshim._checkpoints.folder import TRIAL_COUNTS, Checkpoint
-from rlshim._checkpoints.native import finish_restore, restoring
-from rlshim._checkpoints.portable import policy_descriptions
-from rlshim._checkpoints.rllib_files import readable_simplex, restorable_path, write_config
-from rlshim._codecs.specs import KeyPath
+from rlshim._codecs.specs import KeyPath, with_value
 from rlshim._config.base import ConfigBase, copied, write_as_dict
 from rlshim._env.autowrap.callers import is_read_by_plain_rllib
 from rlshim._helpers import Forwarding, Parameters
 from rlshim._metrics.metrics import metrics, number_at
-from rlshim._policies.league import apply_league, read_league, write_league
 from rlshim._releases.rllib_names import algorithm_class
 from rlshim._releases.settings import BOOKKEEPING
 from rlshim._releases.support import ALGORITHMS
 from rlshim._settings import names
-from rlshim._settings.context import PROFILE
 from rlshim._settings.names import is_search_space
-from rlshim._stacks.state import algorithm_state
+from rlshim._settings.saved import UNTRANSLATED, without_mark
 from rlshim._stored import stored
 from rlshim._types import RLlibConfig, Settings, Space
 from rlshim.errors import ConfigError
@@ -79,12 +69,9 @@ class Search:
         changes = {name: copied(before[name]) for name, *_ in self._paths.values()}
         for name, path in self._paths.items():
             if name in values:
-                place = changes
-                for key in path[:-1]:
-                    place = place[key]
-                place[path[-1]] = values[name]
+                changes = with_value(changes, path, values[name])
         config = self.config.copy().update_from_dict(changes)
-        for name, value in values.items():  # such as those that PBT adds
+        for name, value in without_mark(values).items():  # such as those that PBT adds
             is_as_before = name in self.config and names.same(value, self.config[name])
             if name not in (*self._paths, *BOOKKEEPING) and not is_as_before:
                 config.update_from_dict({name: value})
@@ -94,7 +81,7 @@ class Search:
 def _search_spaces(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
     if is_search_space(value):
         yield path, value
-    elif type(value) in (dict, list):
+    elif type(value) in (dict, list, tuple):
         for key, part in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _search_spaces(part, (*path, key))
 
@@ -164,7 +151,6 @@ class Trial:
     """The first base of a subclass of RLlib's algorithm."""
 
     search: Search
-    iteration: int
     _progress_metrics = ("episode_return_mean", "episode_len_mean", "env_steps_lifetime")
 
     def __init__(self, config: RLlibConfig = None, *args: Any, **kwargs: object) -> None:
@@ -179,28 +165,6 @@ class Trial:
             number = number_at(reported, path)
             result[name] = math.nan if number is None else number
         return result
-
-    def save_checkpoint(self, checkpoint_dir: str) -> object:
-        write_config(self, checkpoint_dir)
-        write_league(self, checkpoint_dir)
-        recorder: Any = lifecycle_of(self)
-        counts = {"iteration": self.iteration, "env_steps": recorder.steps_before}
-        Path(checkpoint_dir, TRIAL_COUNTS).write_text(
-            json.dumps({**counts, "policies": policy_descriptions(self)})
-        )
-        return super().save_checkpoint(checkpoint_dir)  # type: ignore[misc]
-
-    def load_checkpoint(self, checkpoint: str) -> None:
-        if algorithm_state(self).is_restoring:  # rlshim.restore does the rest
-            super().load_checkpoint(checkpoint)  # type: ignore[misc]
-            return
-        folder = Path(checkpoint) if os.path.isdir(checkpoint) else Path(checkpoint).parent
-        saved_league = read_league(self, folder)
-        if saved_league:
-            apply_league(self, saved_league)
-        with restoring(self), readable_simplex(self), restorable_path(folder) as path:
-            super().load_checkpoint(path if PROFILE.restores_from_file else checkpoint)  # type: ignore[misc]
-        finish_restore(self, Checkpoint(folder), saved_league)
 
     @classmethod
     def default_resource_request(cls, config: RLlibConfig) -> object:
@@ -240,6 +204,24 @@ class SettingsDict(Dict[str, Any]):
         settings._config, settings.inherited = config, config._inherited
         settings.algorithm = config.algorithm  # type: ignore[attr-defined]
         return settings
+
+    # A plain copy, as by `{**settings}`, cannot know who reads it. So it gets one more entry, which
+    # rlshim passes over and on which RLlib's own classes stop.
+
+    def __iter__(self) -> Iterator[str]:
+        return super().__iter__()  # or a copy is made without asking for `keys`
+
+    def keys(self) -> Any:
+        return {**dict.fromkeys(iter(self)), **UNTRANSLATED}.keys()
+
+    def __missing__(self, name: str) -> object:
+        return UNTRANSLATED[name]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, dict) and dict(super().items()) == without_mark(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
     def items(self) -> Any:
         return self._for_reader().items()

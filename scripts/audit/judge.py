@@ -54,6 +54,7 @@ _TRANSLATED = r"""
     optimizer adam_epsilon optimization actor_lr critic_lr alpha_lr hiddens policy_model_config
     q_model_config algorithm_config_overrides_per_module enable_async_evaluation enable_connectors
     mini_batch_size_per_learner action_mask_key disable_env_checking lambda_
+    model_config.head_fcnet_activation
 """
 
 # Someone has looked at these, and they have no effect. So have those with a remedy in the table.

@@ -36,9 +36,14 @@ def test_a_reward_for_an_agent_that_never_acts_warns_once():
     assert len([w for w in told if w.category is DataLossWarning]) == 1
 
 
-def test_a_reward_after_the_ending_warns():
-    with pytest.warns(DataLossWarning, match="Agent 'b', step 2: a reward of 5.0 came after"):
+def test_a_reward_after_an_ending_that_was_sent_raises():
+    with pytest.raises(EnvError, match="Agent 'b', step 2: a reward of 5.0 came after"):
         play(Beat("ab"), Beat("ab", {}, {"b": True}), Beat("a", {"b": 5}, END))
+
+
+def test_a_reward_under_a_misspelt_id_raises():
+    with pytest.raises(EnvError, match=r"Agent 'A'.*gives \['a'\] no reward at all"):
+        play(Beat("a"), Beat("a", {"A": 1}, END))
 
 
 def test_a_respawn_raises():

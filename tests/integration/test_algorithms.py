@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rlshim import Actor, MultiAgentEnv, metrics, spaces
-from rlshim.errors import DataLossWarning
+from rlshim.errors import DataLossWarning, EnvError
 from tests.support import configs, native
 from tests.support.configs import built, tiny
 from tests.support.envs import Pair, Walk, case, point
@@ -102,8 +102,9 @@ def test_a_late_joiner_is_reported_before_rllibs_replay_buffer_fails_on_it():
     own = type("Own", (MultiAgentPrioritizedEpisodeReplayBuffer,), {"__module__": __name__})
     config = tiny(case("paid_on_joining")[1], "new", "DQN", batch_mode="truncate_episodes")
     config.training(replay_buffer_config={"type": own})
-    with built(config) as algo, pytest.warns(DataLossWarning, match="'b'.*joins late.*complete_"):
-        native.sampler(algo).sample()
+    refusal = pytest.raises(EnvError, match="'b'.*joins an episode.*complete_")
+    with built(config.env_runners(rollout_fragment_length=1)) as algo, refusal:
+        algo.train()
 
 
 def test_dqn_settings_take_effect(stack):

@@ -22,6 +22,7 @@ from rlshim._releases.rllib_names import default_callbacks
 from rlshim.errors import DataLossWarning, EnvError
 from tests.support import native, oracle
 from tests.support.autowrap import CREATIONS, WRAPPERS, WRITINGS, Multi, Single
+from tests.support.envs import Walk
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 _names = (f"handover-{number}" for number in itertools.count())
@@ -41,9 +42,7 @@ def vector_size(stack, multi):
 
 def ppo(creator, stack, multi, **settings):
     settings = {"envs": vector_size(stack, multi), "fragment": 6, "batch": 18, **settings}
-    return native.ppo(
-        registered(creator), stack, multi=multi, **settings, **native.idle_safe(stack)
-    )
+    return native.ppo(registered(creator), stack, multi=multi, **settings)
 
 
 def assert_rows(algo, stack, expected, at_least):
@@ -287,9 +286,7 @@ def test_an_env_that_hides_an_rlshim_env_is_reported(creation, stack):
             return (seen, paid, done, *[False] * (native.RAY >= (2, 3)), info)
 
     building = ppo(CREATIONS[creation](Hiding), stack, multi=False)
-    with pytest.warns(
-        DataLossWarning, match="samples Hiding.*rlshim.register_env"
-    ), building as algo:
+    with pytest.raises(EnvError, match="samples Hiding.*rlshim.register_env"), building as algo:
         oracle.sample(algo, stack, {})
 
 
@@ -303,3 +300,23 @@ def test_an_env_that_the_creator_only_tries_out_is_left_alone(stack, recwarn):
     with ppo(creator, stack, multi=True) as algo:
         assert_rows(algo, stack, by_hand(Multi, True), at_least=2)
     assert not [w for w in recwarn if w.category is DataLossWarning]
+
+
+@pytest.mark.parametrize("envs", [1, 2])
+def test_a_pooled_env_behind_a_wrapper_that_reuses_an_array_keeps_its_first_row(envs, stack):
+    class Reusing(gym.ObservationWrapper):
+        def __init__(self, env):
+            super().__init__(env)
+            self.observation_space, self.shown = (
+                spaces.Box(0, 9, (2,), np.float32),
+                np.zeros(2, "f"),
+            )
+
+        def observation(self, seen):
+            self.shown[:] = seen
+            return self.shown
+
+    pool, sampled = [Reusing(Walk()) for _ in range(9)], {}
+    with ppo(lambda config: pool.pop(), stack, multi=False, envs=envs) as algo:
+        oracle.sample(algo, stack, sampled)
+    assert {episode[0][0].obs for episode in sampled.values()} == {(0, 0)}

@@ -127,9 +127,10 @@ def test_gpus_go_where_the_stack_reads_them(stack):
 def test_native_options_pass_unchecked_and_adjustments_are_shown(stack):
     config = tiny(Pair, stack).native_options(gamma=0.25)
     assert config.to_native()["gamma"] == 0.25
-    assert bool(config.adjustments) == bool(native.idle_safe(stack))
-    assert config.to_native()["batch_mode"] == native.idle_safe(stack).get(
-        "batch_mode", "truncate_episodes"
+    whole = stack == "new" and native.RAY < (2, 41)
+    assert bool(config.adjustments) == whole
+    assert config.to_native()["batch_mode"] == (
+        "complete_episodes" if whole else "truncate_episodes"
     )
 
 

@@ -56,7 +56,7 @@ def relay_aec():
 def test_pettingzoo_loses_nothing(make, stack, local_ray):
     register_env("zoo", make)
     sampled = {}
-    with native.ppo("zoo", stack, **native.idle_safe(stack)) as algo:
+    with native.ppo("zoo", stack) as algo:
         for _ in range(4):
             oracle.sample(algo, stack, sampled, steps=5)
         assert native.mean_return(algo.train()) == 32

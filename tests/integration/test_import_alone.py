@@ -1,6 +1,7 @@
 """With only the import changed, and RLlib's own config, envs train and nothing is lost."""
 
 import copy
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -10,10 +11,10 @@ from hypothesis import strategies as st
 
 import rlshim
 from rlshim import MultiAgentEnv, spaces
-from rlshim.errors import DataLossWarning
+from rlshim.errors import EnvError
 from tests.support import native, oracle
-from tests.support.envs import BOX, Pair, Undeclared, Walk, case, point
-from tests.support.scripted import FILLER, Scripted, schedules
+from tests.support.envs import BOX, TWO, Pair, Undeclared, Walk, case, point
+from tests.support.scripted import FILLER, Beat, Scripted, schedules
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
@@ -40,7 +41,7 @@ CASES = [
 def test_case_trains_and_loses_nothing(name, stack):
     module, env_class = case(name)
     env_class = oracle.recorded(env_class)
-    with native.ppo(env_class, stack, **native.idle_safe(stack)) as algo:
+    with native.ppo(env_class, stack) as algo:
         oracle.assert_nothing_lost(algo, stack, env_class)
         assert native.mean_return(algo.train()) == module.EPISODE_RETURN
 
@@ -60,7 +61,7 @@ def play(stack, local_ray):
         for rows, log in list(zip(sampled.values(), logs))[first : first + lead + 2]:
             oracle.assert_same(rows, log, stack)
 
-    with native.ppo(env_class, stack, **native.idle_safe(stack)) as algo:
+    with native.ppo(env_class, stack) as algo:
         yield play
 
 
@@ -98,7 +99,7 @@ class TakesTurns(Undeclared):
 
 def test_undeclared_tuple_ids_take_turns(stack):
     env_class = oracle.recorded(TakesTurns)
-    with native.ppo(env_class, stack, **native.idle_safe(stack)) as algo:
+    with native.ppo(env_class, stack) as algo:
         oracle.assert_nothing_lost(algo, stack, env_class)
         assert native.mean_return(algo.train()) == 3
 
@@ -230,12 +231,59 @@ def test_single_agent_env_loses_nothing(stack):
     assert list(sampled.values())[:4] == [{0: rows}] * 4
 
 
-def test_idling_across_a_cut_is_reported_where_it_is_unsafe(stack, recwarn):
-    with native.ppo(case("turn_based_strict")[1], stack, fragment=4, batch=8) as algo:
-        oracle.sample(algo, stack, {}, steps=4)
-    told = [str(w.message) for w in recwarn if w.category is DataLossWarning]
-    if native.idle_safe(stack):
-        assert len(told) == 1
-        assert "Agent 'a', step 1" in told[0] and "complete_episodes" in told[0]
-    else:
-        assert told == []
+@pytest.mark.skipif(native.RAY >= (2, 3), reason="not run: RLlib has no horizon here")
+def test_rllibs_own_horizon_loses_no_ending_and_no_waiting_reward():
+    paid = {"a": 1.0, "b": 2.0, "c": 4.0}
+    beats = [Beat("abc"), Beat("ab", paid, {"b": True}), *[Beat("a", {"a": 1.0, "c": 4.0})] * 9]
+    Scripted.queue[:], sampled = [beats] * 9, {}
+    with native.ppo(Scripted, "old", horizon=3) as algo:
+        oracle.sample(algo, "old", sampled)
+    Scripted.queue.clear()
+    rewards = {
+        agent: [row.reward for row in rows] for agent, rows in next(iter(sampled.values())).items()
+    }
+    assert rewards == {0: [1, 1, 1], 1: [2], 2: [12]}
+
+
+class Endless(rlshim.MultiAgentEnv):
+    """Its episode never ends. Every third step an agent does, and another comes."""
+
+    observation_space, action_space = BOX, TWO
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return {-1: point(0), 0: point(0)}, {}
+
+    def step(self, actions):
+        self.t += 1
+        seen = dict.fromkeys([*actions, self.t // 3], point(1))
+        ended = {self.t // 3 - 1: True} if self.t % 3 == 0 else {}
+        return seen, dict.fromkeys(actions, 1.0), {**ended, "__all__": False}, {}, {}
+
+
+def test_endings_in_an_endless_episode_arrive_or_training_stops(stack, monkeypatch):
+    monkeypatch.setattr("rlshim._env.multi_agent.PATIENCE", 12)
+    if stack == "new":
+        monkeypatch.setattr("rlshim._stacks.new.cuts._LONG", 12)
+    sampled = {}
+    refusal = (
+        pytest.raises(EnvError, match="complete_episodes") if stack == "old" else nullcontext()
+    )
+    with native.ppo(Endless, stack) as algo, refusal:
+        for _ in range(12):
+            oracle.sample(algo, stack, sampled, steps=5)
+    if stack == "new":
+        (episode,) = sampled.values()
+        for agent in range(15):
+            assert [row[1:] for row in episode[agent]] == [(1, None), (1, None), (1, "terminated")]
+
+
+def test_an_lstm_learns_from_agents_that_take_turns(stack):
+    if stack == "new" and native.RAY < (2, 38):
+        pytest.skip("not run: the test's config sets no LSTM here")
+    module, env = case("turn_based_strict")
+    algorithm, config = native.ppo_config(env, stack, model={"use_lstm": True, "lstm_cell_size": 4})
+    if stack == "new":
+        config.rl_module(model_config={"use_lstm": True, "lstm_cell_size": 4, "max_seq_len": 3})
+    with native.stopping(algorithm(config=config)) as algo:
+        assert [native.mean_return(algo.train()) for _ in range(3)] == [module.EPISODE_RETURN] * 3

@@ -209,7 +209,7 @@ def test_repeated_trains(stack):
 
 
 def first_layer(algo, stack):
-    network = configs.network(algo, stack, "shared_policy")
+    network = configs.network(algo, stack, "default_policy")
     return next(x.detach() for x in network.parameters() if x.shape[1:] == (9,))
 
 

@@ -71,7 +71,7 @@ def test_untouched_hyperparameters_keep_their_saved_values():
 
 
 def test_a_live_config_of_this_release_loads(stack, local_ray):
-    with native.ppo(Pair, stack, gamma=0.5, logger_config=None, **native.idle_safe(stack)) as plain:
+    with native.ppo(Pair, stack, gamma=0.5, logger_config=None) as plain:
         config = PPOConfig().update_from_dict(plain.config).environment(Pair)
     with built(config) as algo:
         assert metrics(algo.train()).policy_return_mean == {"p": 3}

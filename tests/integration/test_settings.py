@@ -332,7 +332,7 @@ def test_explain_tells_what_is_really_built(algorithm, stack, capsys):
     assert (report["stack"], rows["train_batch_size"]["origin"]) == (stack, "yours")
     assert (rows["gamma"]["value"], rows["gamma"]["origin"]) == (0.99, "release default")
     assert rows["batch_mode"]["origin"] == (
-        "rlshim" if native.idle_safe(stack) else "release default"
+        "rlshim" if stack == "new" and native.RAY < (2, 41) else "release default"
     )
     assert "differs by release" in capsys.readouterr().out
     sizes = [

@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -76,10 +77,40 @@ def test_s3_keeps_checkpoints_and_weights_and_hides_a_broken_upload(algo, bucket
         rlshim.restore(algo, bucket("walk/checkpoint_000002"))
     with native.stopping(rlshim.from_checkpoint(bucket("walk"))) as again:
         assert metrics(again.train()).env_steps_lifetime == 40
-    assert rlshim.save(algo, bucket("walk")) == bucket("walk/checkpoint_000003")
+    assert rlshim.save(algo, bucket("walk")) == bucket("walk/checkpoint_000002")
+    assert not any("uploading" in file for file in places.place_of(bucket("walk")).files())
     file = rlshim.export_weights(bucket("walk"), bucket("weights.gz"))
     rlshim.import_weights(algo, file)
     assert Actor.load(file).act(point(1)) == Actor(algo).act(point(1))
+
+
+def test_an_upload_under_way_on_another_machine_is_left_alone(algo, bucket):
+    theirs = places.place_of(bucket("far/checkpoint_000000/rlshim_uploading-elsewhere-1"))
+    theirs.write(b"")
+    assert rlshim.save(algo, bucket("far")) == bucket("far/checkpoint_000001")
+    assert theirs.is_file()
+
+
+def test_a_uris_host_is_never_dropped(algo, tmp_path):
+    with pytest.raises(CheckpointError, match="names a host"):
+        rlshim.save(algo, f"file://runs{tmp_path}")
+    assert Path(rlshim.save(algo, f"file://localhost{tmp_path}")).parent == tmp_path
+
+
+@pytest.mark.parametrize("odd", ["", "/", "@", "?", "#", " ", ":", "%", "\n", "?x=/@"])
+@pytest.mark.parametrize("form", ["nowhere://id:{}@bucket/run", "nowhere://bucket/run?token={}"])
+def test_no_message_repeats_a_secret(odd, form):
+    uri = form.format(f"hunter{odd}twentytwo")
+    with pytest.raises(CheckpointError) as failure:
+        Actor.load(uri)
+    said = "".join(traceback.format_exception(failure.type, failure.value, None))
+    assert "hunter" not in said and "twentytwo" not in said
+
+
+def test_a_secret_with_a_slash_works_as_it_is_pasted(algo, bucket):
+    uri = bucket("slash").replace("s3://", "s3://dummy:se/cr+et@")
+    rlshim.restore(algo, rlshim.save(algo, uri))
+    assert places.place_of(bucket("slash")).files()
 
 
 def test_two_savers_that_want_one_number_both_succeed(algo, tmp_path, monkeypatch):

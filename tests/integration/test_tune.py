@@ -141,3 +141,41 @@ def test_a_trial_of_pbt_takes_the_winners_weights_and_its_own_rate(tmp_path):
         tmp_path / f"{winner.trial_id}-2"
     ).read_text()
     assert metrics(loser.last_result).env_steps_lifetime == 63
+
+
+def test_a_plain_copy_of_the_dict_stops_rllibs_own_class():
+    settings = small().to_dict()
+    assert {**settings} == settings == rlshim.PPOConfig.from_dict({**settings}).to_dict()
+    with pytest.raises(Exception, match="algo_class_or_rlshim_tune|Unknown config parameter"):
+        algorithm_class("PPO")(config={**settings})
+
+
+def test_search_spaces_in_tuples_are_found():
+    config = small().rl_module(model_config={"fcnet_hiddens": (tune.grid_search([3, 5]), 4)})
+    search = Search(config)
+    sizes = [search.filled(point).model_config["fcnet_hiddens"] for point in search.grid()]
+    assert sizes == [(3, 4), (5, 4)]
+
+
+@pytest.mark.boundary
+def test_a_trials_params_json_loads_and_its_storage_is_tunes(tmp_path):
+    config = small().training(lr=0.0123, model={"fcnet_hiddens": tune.grid_search([[3]])})
+    storage = {"storage_path": tmp_path}
+    if native.RAY >= (2, 8):
+        from pyarrow import fs
+
+        inside = fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
+        storage = {"storage_path": "inside", "storage_filesystem": inside}
+    analysis = rlshim.tune(config, {"training_iteration": 1}, verbose=0, **storage)
+    assert list(analysis.trials[0].config) == ["model_config/fcnet_hiddens"]
+    (params,) = tmp_path.glob(
+        "inside/*/*/params.json" if native.RAY >= (2, 8) else "*/*/params.json"
+    )
+    loaded = rlshim.AlgorithmConfig.from_file(params)
+    assert (loaded.algorithm, loaded.lr, loaded.model_config["fcnet_hiddens"]) == (
+        "PPO",
+        0.0123,
+        [3],
+    )
+    with native.stopping(loaded.build_algo()) as algo:
+        assert metrics(algo.train()).episode_return_mean == 6

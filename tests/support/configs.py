@@ -88,3 +88,7 @@ def scheduled_values(algo, stack, policy_id):
 
     group = algo.learner_group
     return read(group._learner) if group.is_local else next(iter(group.foreach_learner(read))).get()
+
+
+def stack_name(algo):
+    return "old" if getattr(algo, "learner_group", None) is None else "new"

@@ -80,16 +80,7 @@ def stopping(algo):
     try:
         yield algo
     finally:
-        learner = getattr(getattr(algo, "learner_group", None), "_learner", None)
-        thread = getattr(learner, "_learner_thread", None)
-        if thread and "stopped" in vars(thread):  # RLlib leaves it spinning, which slows all else
-            thread.stopped = True
         algo.stop()
-
-
-def idle_safe(stack):
-    """The one setting that the import alone may need."""
-    return {"batch_mode": "complete_episodes"} if stack == "new" and RAY < (2, 41) else {}
 
 
 def sampler(algo):

@@ -43,7 +43,7 @@ class Scripted(MultiAgentEnv):
 
 @st.composite
 def schedules(draw):
-    """Agents join, idle and end at random, and are paid at any time up to their ending."""
+    """Agents join, idle and end at random, and are paid at any time, also after their ending."""
     length = draw(st.integers(1, 9))
     beats = [Beat([], {}, {"__all__": False}, {"__all__": False}) for _ in range(length + 1)]
     beats = [Beat(list(b.seen), *map(dict, b[1:])) for b in beats]
@@ -60,7 +60,7 @@ def schedules(draw):
                 or (t > ends and stays_listed)
             ):
                 beat.seen.append(agent)
-            if 0 < t <= ends and draw(st.booleans()):
+            if t and draw(st.booleans()):
                 beat.rewards[agent] = draw(pay)
             if flags and (t == ends or (t > ends and stays_listed)):
                 beat[flags][agent] = True

@@ -17,6 +17,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" fo
         ("a.yaml", "run: PPO\nrun: DQN", "line 2: 'run' is given twice"),
         ("a.yaml", "run: PPO\nconfg: {}", "Did you mean 'config'"),
         ("a.yaml", "lr: !!python/object/apply:print [1]", "line 1"),
+        ("a.yaml", "one:\n  run: PPO\nconfig:\n  lr: 1", r"\['config'\] stand beside"),
         ("a.yaml", "a: &a [*a]", "line 1: nested past"),
         ("a.yaml", LAUGHS, r"line \d+: more than 50000 values"),
         ("a.yaml", "a:\n " + "[" * 5000, "nested past"),
@@ -31,3 +32,15 @@ def test_a_bad_file_is_refused_at_once(name, text, complaint, tmp_path):
         (tmp_path / name).write_text(text)
     with pytest.raises(ConfigError, match=complaint):
         choose_experiment(tmp_path / name, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "config"),
+    [
+        ("env_config: {run: 3}\nlr: 1", {"env_config": {"run": 3}, "lr": 1}),
+        ("common: &common {lr: 1}\none: {run: PPO, config: *common}", {"lr": 1}),
+    ],
+)
+def test_neither_a_setting_nor_an_anchor_is_taken_for_an_experiment(text, config, tmp_path):
+    (tmp_path / "a.yaml").write_text(text)
+    assert choose_experiment(tmp_path / "a.yaml", None).config == config

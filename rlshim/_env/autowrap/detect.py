@@ -26,7 +26,6 @@ from rlshim._env.autowrap.callers import (
 from rlshim._env.autowrap.interception import OWN, Interceptor, interceptor_of, release
 from rlshim._env.autowrap.wrap import Wrapping, wrapping_of
 from rlshim._env.declarations import WrittenForRlshim, layers_of
-from rlshim._helpers import warn
 from rlshim._releases.rllib_names import (
     ENV_ATTRIBUTES,
     ENV_METHODS,
@@ -34,10 +33,9 @@ from rlshim._releases.rllib_names import (
     MULTI_AGENT_ENV_ATTRIBUTES,
 )
 from rlshim._stacks.choice import RunnerHandle, caller_of_gym_make, caller_of_to_base_env
-from rlshim._stacks.state import runner_state
 from rlshim._stored import stored
 from rlshim._types import AnyEnv
-from rlshim.errors import DataLossWarning
+from rlshim.errors import EnvError
 
 
 class Detectable(WrittenForRlshim):
@@ -108,7 +106,7 @@ def detect(env: AnyEnv, caller: FrameType, *, is_call: bool = False) -> bool:
             if held is not None:
                 return _wrap(env, held, handle, is_late=is_call and held is not env)
             if is_call:
-                _warn_if_unwrapped(env, handle)
+                _refuse_if_unwrapped(env, handle, frames)
             return False
     return False
 
@@ -235,18 +233,16 @@ def _still_stands(wrapping: Wrapping, held: AnyEnv, handle: RunnerHandle) -> boo
     return all(callers.owner_of_module(module) in (RLLIB, BETWEEN) for module in added)
 
 
-def _warn_if_unwrapped(env: AnyEnv, handle: RunnerHandle) -> None:
+def _refuse_if_unwrapped(env: AnyEnv, handle: RunnerHandle, frames: list[FrameType]) -> None:
     """The env runs in an env runner, and no adapter and no wrapper leads to it."""
-    runner, state = handle.runner, runner_state(handle.runner)
-    for held in handle.stack.runner.held_envs(runner):
+    for held in handle.stack.runner.held_envs(handle.runner):
         _stop_watching(env)
         core = layers_of(held)[-1]
-        if not (isinstance(core, Adapter) or wrapping_of(core) or state.has_unwrapped_env):
-            state.has_unwrapped_env = True
-            warn(
+        is_its_caller = any(frame.f_locals.get("self") is core for frame in frames)
+        if is_its_caller and not (isinstance(core, Adapter) or wrapping_of(core)):
+            raise EnvError(
                 f"RLlib samples {type(core).__name__}, which uses the rlshim env "
                 f"{type(env).__name__} but is neither an rlshim env nor a gym wrapper. The import "
                 "alone cannot protect its rewards and observations. Register it with "
-                "rlshim.register_env, or derive it from rlshim's class.",
-                DataLossWarning,
+                "rlshim.register_env, or derive it from rlshim's class."
             )

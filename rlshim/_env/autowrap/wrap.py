@@ -103,6 +103,8 @@ class _Adapted(_Part):
     def call(self, name: str, caller: FrameType, *args: Any, **kwargs: object) -> Any:
         wrapping = self.wrapping
         if not wrapping.is_calling and owner_of(caller) in (RLLIB, BETWEEN):
+            if wrapping.is_late:  # no adapter has copied what the wrappers gave at reset
+                wrapping.handle.stack.runner.own_first_observations(wrapping.handle.runner)
             wrapping.is_late = False
             return wrapping.run(getattr(wrapping.adapter, name), *args, **kwargs)
         return self.call_own(name, *args, **kwargs)

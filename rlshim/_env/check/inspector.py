@@ -18,15 +18,15 @@ from rlshim._env.declarations import AgentSpaces, declared, id_lists
 from rlshim._env.env_apis import MultiAgentApi, SingleAgentApi
 from rlshim._env.multi_agent import MultiAgentAdapter
 from rlshim._env.recognition import env_api_of
+from rlshim._env.team_reward import TeamReward, with_shares
 from rlshim._types import ALL, AgentID, AnyEnv, ByAgent, Space, Step
 
-HARMLESS = ("comeback", "unclaimed reward", "team reward")  # a valid game may have these
+HARMLESS = ("comeback", "unclaimed reward")  # a valid game may have these
 # For each kind of the transition buffer's problems: what was expected, and the path.
 _EXPECTED = {
     "bad reward": ("one finite number", "reward"),
-    "late reward": ("no reward after an ending", "reward"),
     "unclaimed reward": ("rewards only for agents that act", "reward"),
-    "team reward": ("rewards keyed by agent", "reward"),
+    "team reward": ("one meaning for it", "reward"),
     "respawn": ("an ended agent to stay done", ""),
     "comeback": ("an ended agent to stay done", ""),
 }
@@ -61,15 +61,16 @@ class Inspector:
         self._env, self._report, self._chooser = self.env_api.declarations, report, chooser
         self._agent_spaces: AgentSpaces | None = None
         self._specs: dict[AgentID, tuple[Space, CodecSpec]] = {}
-        self._noted: set[tuple[str, AgentID, str]] = set()
+        self._noted: set[tuple[str, AgentID, str, int]] = set()
         self._arrays: dict[tuple[AgentID, str], tuple[Any, Any]] = {}
+        self._team_reward = TeamReward(self._note_problem)
         self.episode = self.step = 0
         self.crash: BaseException | None = None
 
     def note(self, into: list[Finding], kind: str, agent: AgentID, path: str, *words: str) -> None:
         """`words` are what was expected, what was found, and the fix."""
-        if (kind, agent, path) not in self._noted:
-            self._noted.add((kind, agent, path))
+        if (kind, agent, path, id(into)) not in self._noted:
+            self._noted.add((kind, agent, path, id(into)))
             into.append(Finding(kind, agent, self.episode, self.step, path, *words))
 
     def play(self, seed: int, moves: list[ByAgent]) -> Iterator[ByAgent]:
@@ -102,6 +103,11 @@ class Inspector:
             step = player.step(copy.deepcopy(moves[self.step - 1]))
 
     def _inspect(self, step: Step, buffer: TransitionBuffer) -> None:
+        if ALL in step[1]:
+            shares = self._team_reward.shares(step[1], list(buffer.living), self.step)
+            step = (step[0], with_shares(step[1], shares), *step[2:])
+            if any(shares.values()):
+                self._note_repair("team reward", None, "reward", f'one under "{ALL}"')
         for kind, agent, found in repairs_in(step, buffer):
             self._note_repair(kind, agent, "", found)
         if self.env_api.values_per_step == 4:
@@ -112,6 +118,9 @@ class Inspector:
             words = "one number", f"{step[1][None]!r:.80}"
             fix = "If that is one for each agent, check rlshim.adapt(env, multi_agent=True)"
             self.note(self._report.errors, "bad reward", None, "reward", *words, fix)
+        for agent in buffer.ended & step[1].keys():
+            if np.any(step[1][agent]):
+                self._note_repair("late reward", agent, "reward", f"{step[1][agent]!r:.80}")
         buffer.record(step)
         self._digest.update(
             {(agent, "reward"): copy.copy(reward) for agent, reward in step[1].items()}

@@ -25,6 +25,8 @@ REPAIRS = {
     "reward type": ("a number", "rlshim converts it to a float"),
     "missing reward": ("a reward with each next observation", "rlshim gives 0"),
     "early reward": ("rewards only after a first action", "rlshim adds it to the first transition"),
+    "late reward": ("no reward after an ending", "rlshim adds it to the last transition"),
+    "team reward": ("rewards keyed by agent", "rlshim gives it to each living agent"),
     "listed after ending": ("silence about an ended agent", "rlshim drops the entries"),
     "no last observation": ("an observation with each ending", "rlshim repeats the one before"),
     "missing __all__": ('a "__all__" flag', "rlshim ends the episode with its last agent"),

@@ -47,26 +47,21 @@ def check_training(
     def on_episode_end(episode: Episode) -> None:
         played[episode.id_] = episode, episode._adapter._env_api.earned or {}
 
-    config = (
-        (config or _tiny_ppo(env, env_config)).copy().environment(env, env_config=env_config or {})
-    )
+    config = (config or _tiny_ppo(env, env_config)).copy().environment(env)
+    if env_config is not None:
+        config.environment(env_config=env_config)
     config.api_stack(**stack_flags(stack)).env_runners(num_env_runners=0)
     config.callbacks(on_episode_end=on_episode_end).environment(clip_rewards=False)
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always", DataLossWarning)
+        algo = config.build_algo()
         try:
-            algo = config.build_algo()
-            try:
-                return _compare(algo, played, compares_rewards="late reward" not in waived)
-            finally:
-                algo.stop()
-                for loss in (warning.message for warning in said):
-                    if isinstance(loss, DataLossWarning) and loss.kind not in waived:
-                        raise EnvError(str(loss))
-        except RuntimeError as error:
-            if isinstance(error.__cause__, EnvError):  # the new stack hides an env's errors
-                raise EnvError(str(error.__cause__)) from error
-            raise
+            return _compare(algo, played)
+        finally:
+            algo.stop()
+            for loss in (warning.message for warning in said):
+                if isinstance(loss, DataLossWarning) and loss.kind not in waived:
+                    raise EnvError(str(loss))
 
 
 def _tiny_ppo(env: AnyEnv, env_config: Settings | None) -> AlgorithmConfig:
@@ -93,9 +88,7 @@ def _tiny_ppo(env: AnyEnv, env_config: Settings | None) -> AlgorithmConfig:
     return config
 
 
-def _compare(
-    algo: Algorithm, played: dict[str, tuple[Episode, dict[Any, float]]], *, compares_rewards: bool
-) -> int:
+def _compare(algo: Algorithm, played: dict[str, tuple[Episode, dict[Any, float]]]) -> int:
     stack = stack_of(algo)
     for adapter in stack.runner.envs_of(local_runner(algo)):
         adapter._env_api.earned = {}  # from now on it counts at the env, and not as the adapter does
@@ -111,14 +104,10 @@ def _compare(
         acted = episode._totals.acted
         scripted_policy_for = episode._totals.assignment.scripted_policy_for
         earned = sorted(
-            (steps, reward.get(a, 0.0) * compares_rewards)
-            for a, steps in acted.items()
-            if not scripted_policy_for(a)
+            (steps, reward.get(a, 0.0)) for a, steps in acted.items() if not scripted_policy_for(a)
         )
         trajectories = list(sampled[episode.id_].values())
-        kept = sorted(
-            (len(rows), sum(row.reward for row in rows) * compares_rewards) for rows in trajectories
-        )
+        kept = sorted((len(rows), sum(row.reward for row in rows)) for rows in trajectories)
         whole = all(
             [row.ends for row in rows] == [False] * (len(rows) - 1) + [True]
             for rows in trajectories

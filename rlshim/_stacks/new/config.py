@@ -107,11 +107,14 @@ def _set_sampling(native: NativeConfig) -> None:
         pending["train_batch_size_per_learner"] = pending["train_batch_size"] // learners
     pending.pop("simple_optimizer", None)  # a Learner has one way to step, whatever this says
     records = pending.get("output") and not context.is_dead("output")  # by a runner of RLlib's
-    if context.algorithm == "PPO" and not (PROFILE.samples_repeatedly or records):
+    if context.algorithm == "PPO" and not PROFILE.samples_repeatedly:
         from rlshim._stacks.new import full_batch_runners as runners
 
         multi, single = runners.FullBatchMultiAgentRunner, runners.FullBatchSingleAgentRunner
-        pending.setdefault("env_runner_cls", multi if context.multi_agent else single)
+        if not context.multi_agent:
+            pending.setdefault("env_runner_cls", runners.recording_runner() if records else single)
+        elif not records:
+            pending.setdefault("env_runner_cls", multi)
     if pending.get("evaluation_interval") and PROFILE.evaluates_only_async:
         native.keys["enable_async_evaluation"] = True
     _set_connectors(native)

@@ -13,6 +13,7 @@ from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rlshim._releases.rllib_names import AGENT_STEPS, STEPS
+from rlshim._settings.context import PROFILE
 from rlshim._stored import stored
 from rlshim._types import RLlibConfig
 
@@ -54,9 +55,20 @@ class _FullBatch:
 
 @stored
 class FullBatchMultiAgentRunner(_FullBatch, MultiAgentEnvRunner):
-    pass
+    def sample(self, **options: Any) -> list[Any]:
+        episodes = super().sample(**options)
+        if PROFILE.multi_agent_lacks_sample_end:
+            self._callbacks.on_sample_end(env_runner=self, samples=episodes)
+        return episodes
 
 
 @stored
 class FullBatchSingleAgentRunner(_FullBatch, SingleAgentEnvRunner):
     pass
+
+
+def recording_runner() -> type:
+    """In place of the one that RLlib chooses for `output`."""
+    from ray.rllib.offline.offline_env_runner import OfflineSingleAgentEnvRunner as Recording
+
+    return type(Recording.__name__, (FullBatchSingleAgentRunner, Recording), {})

@@ -12,6 +12,7 @@ import tree
 from ray.rllib.utils.numpy import flatten_inputs_to_1d_tensor
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, unbatch
 
+from rlshim._codecs.specs import refuse_nan
 from rlshim._learning.filter import ObservationFilter, filter_for, filtered
 from rlshim._stacks.interface import Inference
 from rlshim._stacks.new.runner import EXPLORATION_IS_OVER
@@ -101,6 +102,10 @@ class ModuleInference(Inference):
                 output = module.forward_exploration(batch, t=EXPLORATION_IS_OVER)
             else:
                 output = module.forward_inference(batch)
+            if "actions" in output:  # it does not show what it chose from
+                tree.map_structure(
+                    refuse_nan, [batch["obs"], next(module.parameters(), np.zeros(0))]
+                )
             actions = output["actions"] if "actions" in output else self._draw(output, explore)
         if self.is_recurrent:
             for row, memory in enumerate(memories):
@@ -119,7 +124,7 @@ class ModuleInference(Inference):
         return tensor if self._on_cpu else tensor.to(self._device)
 
     def _draw(self, output: Any, explore: bool) -> Any:
-        logits = output["action_dist_inputs"]
+        logits = refuse_nan(output["action_dist_inputs"])
         if self.is_recurrent:
             logits = logits[:, 0]
         if explore:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, TypeVar
+import threading
+from typing import Any, Callable, Collection, TypeVar
 
 from rlshim._releases.rllib_names import LIFETIME_STEPS, SAMPLING, STEPS, member_name, rllib_class
 from rlshim._releases.settings import is_stock_buffer
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.interface import Inference, LearnerApi
-from rlshim._stacks.mixing import add_mixin, unwrap_scalars
+from rlshim._stacks.mixing import add_mixin, mend_optimizer
+from rlshim._stacks.new.agent_ids import prune_metrics
 from rlshim._stacks.new.learner_thread import between_updates
 from rlshim._stacks.new.runner import (
     NEW_RUNNER,
@@ -22,7 +24,7 @@ from rlshim._stacks.new.runner import (
 from rlshim._stacks.pacing import pace_updates
 from rlshim._stacks.runners import local_runner, on_all_runners, on_runners, runner_group
 from rlshim._stacks.state import algorithm_state, runner_state
-from rlshim._types import Algorithm, EnvRunner, Learner, Module
+from rlshim._types import AgentID, Algorithm, EnvRunner, Learner, Module
 
 _Result = TypeVar("_Result")
 _STEPS_KEY = SAMPLING[0], LIFETIME_STEPS
@@ -51,6 +53,17 @@ class NewLearner(LearnerApi):
         self, algo: Algorithm, policy_id: str, function: Callable[[Module], _Result]
     ) -> list[_Result]:
         return each_learner(algo, lambda learner: function(modules_in(learner.module)[policy_id]))
+
+    def on_trainers(
+        self, algo: Algorithm, function: Callable[[str, object], _Result]
+    ) -> list[_Result]:
+        return each_learner(algo, functools.partial(function, "learner"))
+
+    def threads(self, algo: Algorithm) -> list[threading.Thread]:
+        held = vars(algo.learner_group._learner) if algo.learner_group.is_local else {}
+        return list(
+            filter(None, [held.get("_learner_thread"), *held.get("_gpu_loader_threads", ())])
+        )
 
     def steps_sampled(self, algo: Algorithm) -> int | None:
         counted = getattr(algo, "metrics", None) and algo.metrics.peek(_STEPS_KEY, default=0)
@@ -102,9 +115,15 @@ class NewLearner(LearnerApi):
         for policy_id in removed if hasattr(algo.local_replay_buffer, "forget") else ():
             algo.local_replay_buffer.forget(policy_id)
 
+    def forget_old_agents(self, algo: Algorithm, declared: Collection[AgentID]) -> None:
+        prune = functools.partial(prune_metrics, set(map(str, declared)))
+        if prune(algo):
+            on_all_runners(algo, prune)
+
     def after_restore(self, algo: Algorithm, steps: int) -> None:
         each_learner(algo, functools.partial(_follow_schedules, steps))
         self._prepare_exploration(algo, steps)
+        on_all_runners(algo, _take_any_weights)
         if PROFILE.restore_miscounts_steps:
             self._settle_step_count(algo)
 
@@ -138,6 +157,11 @@ def _add_q_mixins(steps: int, runner: EnvRunner) -> None:
             module.rlshim_clock = None if is_async or config.in_evaluation else clock
 
 
+def _take_any_weights(runner: EnvRunner) -> None:
+    """It drops weights with a lower number than its own, and the learner's may have gone back."""
+    runner._weights_seq_no = 0
+
+
 def _update_schedules(algo: Algorithm, **arguments: Any) -> object:
     group, steps = algo.learner_group, algo._counters[STEPS]
     return type(group).additional_update(group, **{**arguments, "timestep": steps})
@@ -151,7 +175,7 @@ def _on_optimizers(function: Callable[[str, Any], None], learner: Learner) -> No
 
 def _follow_schedules(steps: int, learner: Learner) -> None:
     for optimizer in learner._named_optimizers.values():
-        unwrap_scalars(optimizer)
+        mend_optimizer(optimizer)
         schedule = learner._optimizer_lr_schedules.get(optimizer)
         if schedule is not None and not getattr(learner, "_lr_schedulers", None):
             learner._set_optimizer_lr(optimizer, schedule.update(timestep=steps))
@@ -188,3 +212,4 @@ def _settle(
             learner.add_module(module_id=policy_id, module_spec=spec)
     for policy_id in modules_in(learner.module).keys() & set(removed):
         learner.remove_module(policy_id)
+    learner.keep_frozen_modules_still()

@@ -21,6 +21,8 @@ from ray.rllib.utils.postprocessing.zero_padding import unpad_data_if_necessary
 from rlshim._codecs.specs import kind_of
 from rlshim._helpers import replaced
 from rlshim._learning import targets
+from rlshim._learning.memory import note_first_numbers
+from rlshim._models.network import SHARE_OF_ENTROPY, reachable_entropy
 from rlshim._releases.rllib_names import ALL_POLICIES, TOTAL_LOSS
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.new.learner_thread import lock_updates, wait_outside_steps
@@ -28,7 +30,6 @@ from rlshim._stacks.new.runner import modules_in
 from rlshim._stored import stored
 from rlshim._types import Array, Batch, Learner, Module, RLlibConfig, RLlibEpisode
 
-_SHARE_OF_ENTROPY = 0.98  # of the most that a choice can have; the old stack's metric
 _POSITION = "rlshim_position"
 
 
@@ -45,6 +46,14 @@ class LearnerMixin(TorchLearner):
         """Also for a learner that got this mixin after its build."""
         if self.rlshim_algorithm == "PPO" and PROFILE.gae_skips_bootstrap:
             replace_gae_connector(self._learner_connector, self.config)
+        if not callable(self.config.policies_to_train):
+            self.keep_frozen_modules_still()
+        note_first_numbers(self)
+
+    def keep_frozen_modules_still(self) -> None:
+        """Their values are computed too, which would move a BatchNorm's statistics."""
+        for name, module in modules_in(self.module).items():
+            module.train(bool(self.should_module_be_updated(name)))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "_learner_thread":  # RLlib starts it next
@@ -70,6 +79,15 @@ class LearnerMixin(TorchLearner):
         return super()._set_slicing_by_batch_id(batch, value=value)
 
     def compute_loss_for_module(self, **arguments: Any) -> object:
+        if self.rlshim_algorithm == "SAC" and arguments["config"].target_entropy in (None, "auto"):
+            module_id = arguments["module_id"]
+            spec = getattr(
+                getattr(self.module[module_id].unwrapped(), "catalog", None), "model_spec", None
+            )
+            if spec:
+                self.target_entropy[module_id] = reachable_entropy(
+                    arguments["batch"]["obs"], spec.layout
+                )
         changes = self._vtrace.columns(self.module, **arguments) if self._vtrace else {}
         with replaced(arguments["batch"], **changes):
             return super().compute_loss_for_module(**arguments)
@@ -79,7 +97,7 @@ class LearnerMixin(TorchLearner):
         actions = getattr(self.module[module_id].unwrapped(), "action_space", None)
         is_automatic = self.config.get_config_for_module(module_id).target_entropy in (None, "auto")
         if is_automatic and actions is not None and kind_of(actions) == "Discrete":
-            return _SHARE_OF_ENTROPY * math.log(actions.n)
+            return SHARE_OF_ENTROPY * math.log(actions.n)
         return super()._get_target_entropy(module_id)
 
     # Policies that are idle, or have left

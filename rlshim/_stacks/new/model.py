@@ -83,7 +83,14 @@ def _own_spec(given: object, policy: PolicyPlan, context: BuildContext) -> objec
     if policy.model_spec:
         from rlshim._stacks.new.wrapped_catalog import WrappedCatalog
 
-        stock = rllib_class("q_catalog" if policy.model_spec.is_q else "actor_critic_catalog")
+        kind = (
+            "soft"
+            if policy.model_spec.is_soft
+            else "q"
+            if policy.model_spec.is_q
+            else "actor_critic"
+        )
+        stock = rllib_class(f"{kind}_catalog")
         spec.catalog_class = type(
             stock.__name__, (WrappedCatalog, stock), {"model_spec": policy.model_spec}
         )
@@ -131,6 +138,16 @@ class NewModel(ModelApi):
             native.keys["hiddens"] = []
         if not PROFILE.default_model_config:
             model = {**older_model_keys(model), "uses_new_env_runners": True}
+        if (
+            PROFILE.module_model_config
+            and not PROFILE.default_model_config
+            and "max_seq_len" in model
+        ):
+            # The learner of some of these releases reads it in the old stack's place.
+            native.keys["model"] = {
+                **native.context.default("model"),
+                "max_seq_len": model["max_seq_len"],
+            }
         if not PROFILE.module_model_config:
             model = {**native.context.default("model"), **model}
         native.keys[MODEL_KEY] = model

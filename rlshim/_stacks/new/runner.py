@@ -6,13 +6,18 @@ import copy
 import weakref
 from typing import Any, Callable, Hashable, Iterable, Iterator, Mapping
 
+import numpy as np
 from ray.rllib.env.env_context import EnvContext
 
 from rlshim._checkpoints.descriptions import agent_key, load_rllib_filter
+from rlshim._helpers import wrap_method
 from rlshim._learning.filter import filter_for
-from rlshim._releases.settings import DEFAULT_POLICY, is_stock_buffer, native_key
+from rlshim._releases.rllib_names import member_name
+from rlshim._releases.settings import DEFAULT_POLICY, native_key
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.interface import AdapterRules, LeagueApi, Row, RunnerApi
+from rlshim._stacks.new.agent_ids import admit
+from rlshim._stacks.new.cuts import sample_until_safe, uses_rllibs_buffer
 from rlshim._stacks.state import runner_state
 from rlshim._types import (
     AnyEnv,
@@ -25,6 +30,7 @@ from rlshim._types import (
     Settings,
     Space,
 )
+from rlshim.errors import RlshimError
 
 # The mapping is given no env runner, and an episode does not know its env.
 _envs_of_episodes: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
@@ -35,12 +41,12 @@ _NEARLY_ZERO = 1e-30
 class NewRunner(RunnerApi):
     can_filter_by_agent = True
 
-    def silent_hooks(self, multi_agent: bool) -> tuple[str, ...]:
-        lacks_sample_end = multi_agent and PROFILE.multi_agent_lacks_sample_end
+    def silent_hooks(self) -> tuple[str, ...]:
         return (
-            *("on_postprocess_trajectory", "on_learn_on_batch"),
-            *("on_create_policy", "on_sub_environment_created"),
-            *(["on_sample_end"] if lacks_sample_end else []),
+            "on_postprocess_trajectory",
+            "on_learn_on_batch",
+            "on_create_policy",
+            "on_sub_environment_created",
         )
 
     def setting(self, runner: EnvRunner, name: str) -> Any:
@@ -48,24 +54,23 @@ class NewRunner(RunnerApi):
 
     def adapter_rules(self, runner: EnvRunner) -> AdapterRules:
         is_single = any(base.__name__ == "SingleAgentEnvRunner" for base in type(runner).__mro__)
-        rules = AdapterRules(
+        replays = uses_rllibs_buffer(runner)
+        return AdapterRules(
+            holds_endings=not replays or PROFILE.replays_idle_agents,
+            cuts_episodes=self.setting(runner, "batch_mode") != "complete_episodes",
             needs_agent_spaces=True,
             looks_through_wrappers=not is_single,
             flags_truncation_once=True,  # with every agent flagged, it takes it for termination
-        )
-        if self.setting(runner, "batch_mode") != "truncate_episodes":
-            return rules
-        # RLlib's replay buffers join the cut pieces of an episode again, and fail on uneven ones.
-        buffer = self.setting(runner, "replay_buffer_config")
-        is_rlshims = hasattr(self.setting(runner, "callbacks_class"), "rlshim_setup")
-        replays = bool(buffer) and not (is_rlshims and is_stock_buffer(buffer.get("type")))
-        replays &= not self.setting(runner, "in_evaluation")
-        takes_idling = PROFILE.replays_idle_agents if replays else PROFILE.cut_keeps_idle_agents
-        return rules._replace(
-            hold="idle" if PROFILE.cut_trips_on_idle_ending else None,
-            idling_is_unsafe=not takes_idling,
             joining_is_unsafe=replays,
         )
+
+    def attach(self, runner: EnvRunner) -> None:
+        runner_state(runner).buffers.clear()  # it makes all its envs at once
+        wrap_method(runner, member_name(PROFILE, "sample_steps"), sample_until_safe)
+        wrap_method(runner, "_try_env_step", _with_own_errors)
+
+    def clip_rewards(self, samples: Batch, limit: float) -> None:
+        samples[:] = [_clipped(episode, limit) for episode in samples]
 
     def held_envs(self, runner: EnvRunner) -> list[AnyEnv]:
         env = getattr(runner, "env", None)
@@ -87,12 +92,7 @@ class NewRunner(RunnerApi):
         )
 
     def admit_agent(self, runner: EnvRunner, agent: Hashable, template: Hashable) -> None:
-        """Connectors copy the agents' spaces into tables when built, and offer no way to add one."""
-        for pipeline in ("_env_to_module", "_module_to_env"):
-            for connector in getattr(getattr(runner, pipeline, None), "connectors", ()):
-                for name, table in vars(connector).items():
-                    if name.endswith("struct") and isinstance(table, dict) and template in table:
-                        table[agent] = table[template]
+        admit(runner, agent, template)
 
     def callbacks_in(self, runner: EnvRunner) -> list[Any]:
         found = getattr(runner, "_callbacks", None)
@@ -148,6 +148,28 @@ class NewRunner(RunnerApi):
                 for i in range(len(part)):
                     ends = part.is_done and i == len(part) - 1
                     yield Row(episode.id_, agent, float(part.get_rewards(i)), ends)
+
+
+def _with_own_errors(step: Callable[..., object], *args: object, **kwargs: object) -> object:
+    try:
+        return step(*args, **kwargs)
+    except RuntimeError as error:
+        if not isinstance(error.__cause__, RlshimError):
+            raise
+        own = error.__cause__
+    raise own
+
+
+def _clipped(episode: RLlibEpisode, limit: float) -> RLlibEpisode:
+    """A copy that shares all but the rewards."""
+    twin = copy.copy(episode)
+    if hasattr(episode, "agent_episodes"):
+        twin.agent_episodes = {a: _clipped(x, limit) for a, x in episode.agent_episodes.items()}
+        return twin
+    twin.rewards, given = copy.copy(episode.rewards), episode.rewards.data
+    clipped = np.sign(given) if limit is True else np.clip(given, -limit, limit)
+    twin.rewards.data = clipped.tolist() if isinstance(given, list) else clipped
+    return twin
 
 
 def policies_of(episode: RLlibEpisode) -> dict[Hashable, str]:

@@ -23,6 +23,8 @@ from rlshim._settings.context import PROFILE
 from rlshim._stored import stored
 from rlshim._types import Array, Batch, Module, Settings, Space
 
+_NEVER_SOFTLY = -50.0  # below the best logit, since SAC takes the logarithm of each probability
+
 
 @stored
 class WrappedCatalog:
@@ -67,7 +69,8 @@ class WrappedCatalog:
         return whole
 
     def build_pi_head(self, framework: str) -> Module:
-        return self._masking(super().build_pi_head, framework, NEVER_LOGIT)  # type: ignore[misc]
+        never = _NEVER_SOFTLY if self.model_spec.is_soft else NEVER_LOGIT
+        return self._masking(super().build_pi_head, framework, never)  # type: ignore[misc]
 
     def build_af_head(self, framework: str) -> Module:
         return self._masking(super().build_af_head, framework, NEVER_Q)  # type: ignore[misc]
@@ -76,6 +79,9 @@ class WrappedCatalog:
         if self.model_spec.network:
             return ValuesHead()
         return _wrap(super().build_vf_head(framework), _value, self.latent_dims[0])  # type: ignore[misc]
+
+    def build_qf_head(self, framework: str) -> Module:
+        return _wrap(super().build_qf_head(framework), _value, self.latent_dims[0])  # type: ignore[misc]
 
     def _unpacking(self, encoder: Module, *, masks: bool) -> Module:
         layout = self.model_spec.layout
@@ -126,7 +132,10 @@ def _encode(
 
 def _mask(head: Module, width: int, never: float, embedding: Array) -> Array:
     outputs = type(head).forward(head, embedding[..., :width])
-    return outputs.masked_fill(embedding[..., width:] > 0, never)
+    forbidden = embedding[..., width:] > 0
+    if never == _NEVER_SOFTLY:
+        outputs = outputs - outputs.masked_fill(forbidden, NEVER_LOGIT).amax(-1, True).detach()
+    return outputs.masked_fill(forbidden, never)
 
 
 def _value(head: Module, width: int, embedding: Array) -> Array:

@@ -9,6 +9,7 @@ import tree
 from ray.rllib.models import ModelCatalog
 from ray.rllib.utils.spaces.space_utils import flatten_to_single_ndarray, unbatch
 
+from rlshim._codecs.specs import refuse_nan
 from rlshim._releases.rllib_names import ALGORITHM_OF_CLASS
 from rlshim._stacks.interface import Inference
 from rlshim._types import AgentID, Array, Batch, EnvRunner, Filter, Memory, Settings
@@ -59,6 +60,7 @@ class PolicyInference(Inference):
         self, observations: list[Any], agents: list[AgentID], memories: list[Memory], explore: bool
     ) -> list[Any]:
         policy = self._worker.policy_map[self._policy_id]  # a restore may replace it
+        tree.map_structure(lambda leaf: refuse_nan(np.asarray(leaf)), observations)
         if self._preprocessor is not None:
             observations = [self._preprocessor.transform(seen) for seen in observations]
         if self._is_filtered:
@@ -75,8 +77,11 @@ class PolicyInference(Inference):
         else:
             history = self._history(memories) if self._wants_history else {}
             steps = policy.global_timestep  # exploration counts on from it, and this is no training
-            actions, states, _ = policy.compute_actions(batch, states, explore=explore, **history)
+            actions, states, extras = policy.compute_actions(
+                batch, states, explore=explore, **history
+            )
             policy.global_timestep = steps
+            refuse_nan(np.asarray(extras.get("action_dist_inputs", 0)))
         actions = list(actions) if isinstance(actions, (np.ndarray, list)) else unbatch(actions)
         for row, memory in enumerate(memories if self.is_recurrent else ()):
             memory.update(state=[np.asarray(state[row]) for state in states], action=actions[row])
@@ -105,6 +110,7 @@ def _greedy(policy: Any, batch: Batch, states: list[Any]) -> tuple[Any, list[Any
     lengths = torch.ones(len(states[0]), dtype=torch.long) if states else None
     with torch.no_grad():
         logits, states = model({"obs": inputs}, [to_torch(state) for state in states], lengths)
+        refuse_nan(logits)
         # Building a distribution costs as much as the model.
         if getattr(policy.dist_class, "__name__", None) == "TorchCategorical":
             actions = logits.argmax(-1)

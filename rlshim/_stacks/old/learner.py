@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import threading
 import weakref
 from typing import Any, Callable, TypeVar
 
 from rlshim._releases.rllib_names import STEPS
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.interface import Inference, LearnerApi
-from rlshim._stacks.mixing import add_mixin, algorithm_of, unwrap_scalars
+from rlshim._stacks.mixing import add_mixin, algorithm_of, mend_optimizer
 from rlshim._stacks.pacing import pace_updates
 from rlshim._stacks.runners import local_runner, on_all_runners, on_runners, runner_group
 from rlshim._stacks.state import runner_state
@@ -35,6 +37,23 @@ class OldLearner(LearnerApi):
         self, algo: Algorithm, policy_id: str, function: Callable[[Module], _Result]
     ) -> list[_Result]:
         return [function(algo.get_policy(policy_id).model)]
+
+    def on_trainers(
+        self, algo: Algorithm, function: Callable[[str, object], _Result]
+    ) -> list[_Result]:
+        results = []
+        for name in self.policy_ids(algo):
+            with getattr(algo.get_policy(name), "_lock", contextlib.nullcontext()):
+                results.append(function(name, algo.get_policy(name)))
+        return results
+
+    def threads(self, algo: Algorithm) -> list[threading.Thread]:
+        def worker_of(thread: threading.Thread) -> object:
+            return getattr(
+                getattr(thread, "multi_gpu_learner_thread", thread), "local_worker", None
+            )
+
+        return [x for x in threading.enumerate() if worker_of(x) is local_runner(algo)]
 
     def steps_sampled(self, algo: Algorithm) -> int | None:
         return getattr(algo, "_counters", {}).get(STEPS) or algo._timesteps_total
@@ -86,7 +105,7 @@ class OldLearner(LearnerApi):
         on_all_runners(algo, _take_own_configs)
         self.on_optimizers(algo, _take_own_rate)
         self._set_clocks(algo, steps)
-        for policy in map(algo.get_policy, self.policy_ids(algo)):
+        for policy in map(algo.get_policy, self.trained_policies(algo)):
             if any(getattr(policy, name, None) for name in _SCHEDULES):
                 policy.on_global_var_update({"timestep": policy.global_timestep or steps})
 
@@ -185,6 +204,6 @@ def _take_own_configs(runner: EnvRunner) -> None:
 
 
 def _take_own_rate(policy_id: str, optimizer: Any) -> None:
-    unwrap_scalars(optimizer)
+    mend_optimizer(optimizer)
     if len(optimizer.param_groups) == 1:  # further groups have rates that nothing else tells
         optimizer.param_groups[0]["lr"] = optimizer.defaults["lr"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 from rlshim._codecs.actions import ActionLimits
@@ -9,7 +10,7 @@ from rlshim._codecs.conversions import Codec
 from rlshim._codecs.observations import flat_codec, no_encoding, plain_codec
 from rlshim._codecs.specs import kind_of, leaf_spaces
 from rlshim._models.images import is_image, shaping_keys
-from rlshim._models.spec import ModelNeeds
+from rlshim._models.spec import HEAD_ACTIVATION, ModelNeeds, ModelSpec
 from rlshim._releases import settings as table
 from rlshim._settings.context import BuildContext, NativeConfig
 from rlshim._settings.names import older_model_keys, todays_model_keys
@@ -32,7 +33,7 @@ class OldModel(ModelApi):
             raise native.context.ignores(
                 "vf_share_layers", False, "Its LSTM always feeds the value head"
             )
-        native.keys["model"] = {**native.context.default("model"), **older_model_keys(model)}
+        native.keys["model"] = {**native.context.default("model"), **_older_keys(model)}
 
     def has_own_memory(self, settings: Settings, policy_id: str) -> bool:
         model = settings.get("model_config") or {}
@@ -45,7 +46,7 @@ class OldModel(ModelApi):
         """It reads a config for each network, and ignores the common one."""
         shared = {key: value for key, value in model.items() if key in table.MODEL_KEYS}
         for name, own in networks.items():
-            stated = older_model_keys({**shared, **own})
+            stated = _older_keys({**shared, **own})
             native.pending[name] = {**native.context.default(name), **stated}
 
     def model_needs(
@@ -83,7 +84,9 @@ class OldModel(ModelApi):
             if "head_fcnet_activation" in found[name] and str(found[name]["kind"]).startswith(
                 "MLP"
             ):
-                found[name]["head_fcnet_activation"] = model["fcnet_activation"]
+                found[name]["head_fcnet_activation"] = (model.get("custom_model_config") or {}).get(
+                    HEAD_ACTIVATION, model["fcnet_activation"]
+                )
         if context.algorithm == "DQN":
             found["q_heads"] = {"hiddens": own("hiddens"), "dueling": own("dueling")}
         elif "model" in found:
@@ -94,16 +97,16 @@ class OldModel(ModelApi):
         from ray.rllib.policy.policy import PolicySpec
 
         for policy in policies.values():
-            if policy.model_spec:
+            for name, spec in _specs_by_network(policy.model_spec).items():
                 from rlshim._stacks.old.wrapped_model import WrappedModel
 
-                wrapped = {
+                key = native.context.key(name)
+                model = policy.keys.get(key) or native.keys[key]
+                options = {**model.get("custom_model_config", {}), "model_spec": spec}
+                policy.keys[key] = {
+                    **model,
                     "custom_model": WrappedModel,
-                    "custom_model_config": {"model_spec": policy.model_spec},
-                }
-                policy.keys["model"] = {
-                    **(policy.keys.get("model") or native.keys["model"]),
-                    **wrapped,
+                    "custom_model_config": options,
                 }
         if not native.context.multi_agent:
             native.keys.update(*(policy.keys for policy in policies.values()))
@@ -112,6 +115,18 @@ class OldModel(ModelApi):
             name: PolicySpec(p.request.policy_class, p.observations.space, p.actions.space, p.keys)
             for name, p in policies.items()
         }
+
+
+def _older_keys(model: Settings) -> Settings:
+    is_asked = "head_fcnet_activation" in model and not model.get("custom_model")
+    own = {"custom_model_config": {HEAD_ACTIVATION: model.get("head_fcnet_activation") or "linear"}}
+    return {**older_model_keys(model), **(own if is_asked else {})}
+
+
+def _specs_by_network(spec: ModelSpec | None) -> dict[str, ModelSpec]:
+    if spec and spec.is_soft:  # as a Q network, its critic takes the mask off and obeys none
+        return dict(zip(table.SAC_NETWORKS, (spec, dataclasses.replace(spec, is_q=True))))
+    return {"model": spec} if spec else {}
 
 
 def _model_takes(leaf: Any, needs: ModelNeeds) -> bool:

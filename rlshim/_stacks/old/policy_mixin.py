@@ -14,11 +14,14 @@ from ray.rllib.policy.view_requirement import ViewRequirement
 
 from rlshim._helpers import replaced
 from rlshim._learning import targets
+from rlshim._learning.memory import note_first_numbers
+from rlshim._models.network import reachable_entropy
 from rlshim._releases.rllib_names import TIME_LIMIT
 from rlshim._releases.settings import native_key
 from rlshim._settings.context import PROFILE
+from rlshim._stacks.old.wrapped_model import set_head_activations
 from rlshim._stored import stored
-from rlshim._types import Array, Batch, RLlibConfig, Settings, Space
+from rlshim._types import Array, Batch, Module, RLlibConfig, Settings, Space
 
 _NEXT_VALUES, _GOES_ON = "values_bootstrapped", "rlshim_goes_on"
 _TERMINATEDS = "terminateds" if PROFILE.five_value_step else "dones"
@@ -28,7 +31,8 @@ _TERMINATEDS = "terminateds" if PROFILE.five_value_step else "dones"
 class PolicyMixin:
     rlshim_algorithm: str
     config: Settings
-    model: Any
+    model: Module
+    model_gpu_towers: list[Module]
     view_requirements: Settings
     _lock: Any
     _loaded_batches: list[list[SampleBatch]]
@@ -42,6 +46,12 @@ class PolicyMixin:
         self.config = config  # IMPALA's schedules read it too early on some releases
         super().__init__(observation_space, action_space, config, **more)  # type: ignore[call-arg]
         self.finish_build()
+        for model in (
+            self.model,
+            *self.model_gpu_towers,
+            *getattr(self, "target_models", {}).values(),
+        ):
+            set_head_activations(model)
 
     @property
     def _is_asynchronous(self) -> bool:
@@ -61,6 +71,7 @@ class PolicyMixin:
             next_obs = for_targets("obs", space, shift=1, used_for_training=False)
             self.view_requirements.setdefault("new_obs", next_obs)
             self.view_requirements.setdefault("vf_preds", for_targets())
+        note_first_numbers(self)
 
     def _initialize_loss_from_dummy_batch(self, *args: Any, **kwargs: object) -> None:
         with self._reading_runs_of(1):
@@ -159,7 +170,16 @@ class PolicyMixin:
                     changes.enter_context(replaced(batch, **self._vtrace_inputs(batch, length)))
             elif self.rlshim_algorithm == "PPO" and PROFILE.clips_change_of_value:
                 changes.enter_context(self._capping_squared_errors(sample_batches))
+            elif self.rlshim_algorithm == "SAC" and self.config["target_entropy"] in (None, "auto"):
+                self._aim_at_reachable_entropy(sample_batches)
             return super()._multi_gpu_parallel_grad_calc(sample_batches)  # type: ignore[misc]
+
+    def _aim_at_reachable_entropy(self, batches: list[SampleBatch]) -> None:
+        for model, batch in zip(self.model_gpu_towers, batches):  # type: ignore[attr-defined]
+            if hasattr(model.action_model, "layout"):
+                model.target_entropy.data.fill_(
+                    reachable_entropy(batch["obs"], model.action_model.layout)
+                )
 
     def _run_length(self, batches: list[SampleBatch]) -> int:
         """The loss reads a batch as runs of equal length: a fragment, or the next that fits."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any, Callable, Hashable, Iterator, Mapping
 
 import numpy as np
@@ -13,11 +14,11 @@ from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.interface import AdapterRules, LeagueApi, Row, RunnerApi
 from rlshim._stacks.state import runner_state
-from rlshim._types import AnyEnv, EnvRunner, Filter, Json, Module, RLlibEpisode, Space
+from rlshim._types import AgentID, AnyEnv, EnvRunner, Filter, Json, Module, RLlibEpisode, Space
 
 
 class OldRunner(RunnerApi):
-    def silent_hooks(self, multi_agent: bool) -> tuple[str, ...]:
+    def silent_hooks(self) -> tuple[str, ...]:
         return ("on_environment_created",)
 
     def setting(self, runner: EnvRunner, name: str) -> Any:
@@ -30,7 +31,11 @@ class OldRunner(RunnerApi):
         policies = self.setting(runner, "policies") or ()
         return AdapterRules(
             refuses_wrappers=any(name != DEFAULT_POLICY for name in policies),
-            hold="all",  # it sends an ended agent's rows again at each later cut
+            holds_endings=True,
+            takes_early_endings=False,  # it sends an ended agent's rows again at each later cut
+            cuts_episodes=self.setting(runner, "batch_mode") != "complete_episodes",
+            horizon=None if PROFILE.five_value_step else self.setting(runner, "horizon"),
+            horizon_is_soft=self.setting(runner, "soft_horizon") is True,
             wraps_tuple_ids=PROFILE.floats_agent_ids,
             fragments_can_trip=PROFILE.trips_on_empty_fragment,
         )
@@ -38,6 +43,24 @@ class OldRunner(RunnerApi):
     def held_envs(self, runner: EnvRunner) -> list[AnyEnv]:
         vector = getattr(runner, "async_env", None)
         return list(vector.get_sub_environments()) if vector else []
+
+    def own_first_observations(self, runner: EnvRunner) -> None:
+        sampler = runner.sampler
+        collectors = [
+            *getattr(getattr(sampler, "sample_collector", None), "agent_collectors", {}).values()
+        ]
+        episodes = getattr(getattr(sampler, "_env_runner_obj", None), "_active_episodes", {})
+        collectors += [
+            x for episode in episodes.values() for x in episode._agent_collectors.values()
+        ]
+        for collector in collectors:
+            collector.buffers["obs"] = copy.deepcopy(collector.buffers["obs"])
+
+    def report_returns(self, episode: RLlibEpisode, returns: dict[AgentID, float]) -> None:
+        episode.agent_rewards.update(
+            {key: returns.get(key[0], 0.0) for key in episode.agent_rewards}
+        )
+        episode.total_reward = sum(episode.agent_rewards.values())
 
     def wrap_env_factory(self, runner: EnvRunner, wrap: Callable[[Any], Any]) -> None:
         if getattr(runner, "make_sub_env_fn", None):

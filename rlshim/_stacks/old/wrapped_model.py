@@ -10,12 +10,15 @@ import numpy as np
 import torch
 from ray.rllib.models import ModelCatalog
 from ray.rllib.models.modelv2 import restore_original_dimensions
+from ray.rllib.models.torch.fcnet import FullyConnectedNetwork
+from ray.rllib.models.torch.misc import SlimFC
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
+from ray.rllib.models.utils import get_activation_fn
 
 from rlshim._codecs.gym_spaces import Box
 from rlshim._codecs.specs import kind_of
 from rlshim._models.network import NEVER_LOGIT, NEVER_Q, forbidden_in
-from rlshim._models.spec import ModelSpec
+from rlshim._models.spec import HEAD_ACTIVATION, ModelSpec
 from rlshim._stored import stored
 from rlshim._types import Array, Batch, RLlibConfig, Space
 
@@ -38,7 +41,8 @@ class WrappedModel(TorchModelV2, torch.nn.Module):
         **options: object,
     ) -> Any:
         layout, own = model_spec.layout, model_spec.network and NetworkModel
-        config = {**config, "custom_model": own, "custom_model_config": {}}
+        kept = {HEAD_ACTIVATION: options.pop(HEAD_ACTIVATION)} if HEAD_ACTIVATION in options else {}
+        config = {**config, "custom_model": own, "custom_model_config": kept}
         build = functools.partial(
             ModelCatalog.get_model_v2,
             action_space=_with_plain_sizes(actions),
@@ -148,3 +152,20 @@ class NetworkModel(TorchModelV2, torch.nn.Module):
 
     def value_function(self) -> Array:
         return self._values
+
+
+def set_head_activations(model: torch.nn.Module) -> None:
+    """RLlib's MLP goes on with `fcnet_activation` there, and its Q heads always use ReLU."""
+    for part in model.modules():
+        config = getattr(part, "model_config", {})
+        name = (config.get("custom_model_config") or {}).get(HEAD_ACTIVATION)
+        if name:
+            layers = []
+            for stack in ("_hidden_layers", "_value_branch_separate"):
+                if isinstance(part, FullyConnectedNetwork):
+                    layers += list(getattr(part, stack) or ())[len(config["fcnet_hiddens"]) :]
+            for head in ("advantage_module", "value_module"):
+                layers += list(getattr(part, head, ()))[:-1]
+            for layer in (each for each in layers if isinstance(each, SlimFC)):
+                activation = get_activation_fn(name, "torch") or torch.nn.Identity
+                layer._model = torch.nn.Sequential(layer._model[0], activation())
