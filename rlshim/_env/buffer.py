@@ -67,7 +67,7 @@ class TransitionBuffer:
         self.step = -1  # the reset is step 0
         self.emitted = 0
         self.over = self.was_cut = False
-        self.ended_an_idle_agent = False  # in the last emitted step
+        self.ended_an_agent = self.ended_an_idle_agent = False  # in the last emitted step
         self.only_newcomers = False  # the last emitted step closed no transition
         self.asked: ByAgent = {}  # observations that wait for an action
         self.living: ByAgent = {}  # the last observation of each agent that RLlib knows
@@ -133,9 +133,8 @@ class TransitionBuffer:
         released = self._release() if self.held else {}
         self.only_newcomers = not released and living.keys().isdisjoint(observations)
         living.update(observations)
-        self.ended_an_idle_agent = (
-            bool(released) and not released.keys() <= self._last_emitted.keys()
-        )
+        self.ended_an_agent = bool(released)
+        self.ended_an_idle_agent = not released.keys() <= self._last_emitted.keys()
         self._last_emitted, self.emitted = rewards, self.emitted + 1
         for agent, ending in released.items():
             observations[agent] = ending.observation

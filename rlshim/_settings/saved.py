@@ -27,7 +27,9 @@ from rlshim.errors import ConfigError, ConfigWarning
 
 _WHOLE = 70  # settings; each release's default config has more, and nobody types as many
 # As a class's path it fails in RLlib, and the error then shows this text.
-UNTRANSLATED = {"callbacks": "rlshim.give_these_settings_to_config_algo_class_or_rlshim_tune"}
+UNTRANSLATED = {
+    "callbacks": "rlshim.give_these_settings_to_config_algo_class_or_rlshim_tune.Callbacks"
+}
 _ABSENT = object()
 _OBJECT = re.compile(
     r"<(class|function|bound method|[\w.<>]+ object) .*>|functools\.partial\(.*", re.DOTALL
@@ -240,7 +242,9 @@ def _revived(given: Settings, present: Mapping[str, Any], problems: list[str]) -
         if name == "policies":
             value = _revived_policies(value)
         if isinstance(value, dict) and is_rllibs(value.get("type")):
-            value = {**value, "type": _stock_name(value["type"])}
+            is_named_in_full = name == "logger_config"
+            kind = class_in_text(value["type"]) or value["type"]
+            value = {**value, "type": kind if is_named_in_full else _stock_name(kind)}
         is_inferred = name.endswith("_space") and isinstance(value, str)
         if (
             is_inferred

@@ -39,7 +39,10 @@ def mend_optimizer(optimizer: Any) -> None:
     def plain(value: Any) -> object:
         if isinstance(value, (tuple, list)):
             return type(value)(map(plain, value))
-        return value.item() if getattr(value, "shape", None) == () else value
+        if getattr(value, "shape", None) != ():
+            return value
+        number = value.item()  # a float has passed through float32
+        return float(f"{number:.7g}") if isinstance(number, float) else number
 
     for group in optimizer.param_groups:
         group.update({name: plain(value) for name, value in group.items() if name != "params"})

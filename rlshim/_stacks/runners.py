@@ -6,7 +6,13 @@ from typing import Callable, TypeVar
 
 from rlshim._releases.rllib_names import member_name
 from rlshim._settings.context import PROFILE
-from rlshim._stacks.new.runner import connector_named, filter_state, modules_in, set_filter_state
+from rlshim._stacks.new.runner import (
+    connector_named,
+    filter_state,
+    modules_in,
+    set_filter_state,
+    stop_training_mode,
+)
 from rlshim._stacks.state import algorithm_state
 from rlshim._types import Algorithm, EnvRunner
 
@@ -43,6 +49,7 @@ def local_runner(algo: Algorithm) -> EnvRunner:
         state.own_runner = group.env_runner_cls(
             config=algo.config, worker_index=0, spaces=algo.spaces
         )
+        stop_training_mode(state.own_runner)
     if state.own_runner_iteration != algo.iteration:
         state.own_runner_iteration, weights = algo.iteration, algo.learner_group.get_weights()
         for policy_id, module in modules_in(state.own_runner.module).items():

@@ -212,7 +212,7 @@ class SettingsDict(Dict[str, Any]):
         return super().__iter__()  # or a copy is made without asking for `keys`
 
     def keys(self) -> Any:
-        return {**dict.fromkeys(iter(self)), **UNTRANSLATED}.keys()
+        return {**UNTRANSLATED, **dict.fromkeys(iter(self))}.keys()
 
     def __missing__(self, name: str) -> object:
         return UNTRANSLATED[name]

@@ -93,6 +93,7 @@ def test_evaluation_plays_as_many_episodes_as_were_asked_for(runners, stack):
     assert played == [5, 5, 5]
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(native.RAY < (2, 40), reason="not run: the new stack does not record here")
 def test_recording_does_not_bend_the_step_count(tmp_path):
     pytest.importorskip("msgpack_numpy", reason="not run: RLlib's recorder needs msgpack-numpy")

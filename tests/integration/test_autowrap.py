@@ -317,6 +317,6 @@ def test_a_pooled_env_behind_a_wrapper_that_reuses_an_array_keeps_its_first_row(
             return self.shown
 
     pool, sampled = [Reusing(Walk()) for _ in range(9)], {}
-    with ppo(lambda config: pool.pop(), stack, multi=False, envs=envs) as algo:
+    with ppo(lambda config: pool.pop(), stack, multi=False, envs=envs, batch=24) as algo:
         oracle.sample(algo, stack, sampled)
     assert {episode[0][0].obs for episode in sampled.values()} == {(0, 0)}

@@ -29,7 +29,7 @@ class Steered(Noisy):
 def config_of(algorithm, stack):
     env = Steered if algorithm == "SAC" else Noisy
     config = tiny(env, stack, algorithm, observation_filter="MeanStdFilter")
-    if algorithm != "SAC":
+    if algorithm in ("PPO", "DQN"):  # where it cannot lag behind the step count
         config.training(lr=[[0, 0.05], [1000, 0.0]])
     if algorithm in ("DQN", "SAC"):
         config.training(target_network_update_freq=13, **({"tau": 0.5} if "tau" in config else {}))

@@ -113,5 +113,8 @@ class Broken(Pair):
 @pytest.mark.parametrize("runners", [0, pytest.param(1, marks=pytest.mark.boundary)])
 def test_an_error_inside_step_reaches_the_user_as_itself(runners, stack):
     refusal = pytest.raises(EnvError, match="Agent 'b', step 1: the reward is nan")
-    with built(tiny(Broken, stack, num_env_runners=runners)) as algo, refusal:
+    config = tiny(Broken, stack, num_env_runners=runners)
+    if runners and native.RAY >= (2, 39):  # from here on a failed runner is restarted
+        config.fault_tolerance(delay_between_env_runner_restarts_s=0)
+    with built(config) as algo, refusal:
         algo.train()

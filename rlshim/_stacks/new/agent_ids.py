@@ -8,7 +8,7 @@ from rlshim._releases.rllib_names import AGENT_STEPS
 from rlshim._stacks.state import runner_state
 from rlshim._types import AgentID, ByAgent, EnvRunner
 
-_REMEMBERED = 256  # besides those that are declared or play
+_REMEMBERED = 100  # besides those that are declared or play
 _DEPARTED = "departed"  # it stands for them in the lifetime count of agent steps
 
 

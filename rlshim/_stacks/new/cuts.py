@@ -47,6 +47,7 @@ def _may_cut(runner: EnvRunner, overdue: int) -> bool:
     if not any(
         state.agents_join_late
         or (each.ended_an_idle_agent and PROFILE.cut_trips_on_idle_ending)
+        or (each.ended_an_agent and not PROFILE.cut_keeps_idle_agents)
         or (each.has_idle_agents and not _takes_idle_agents(runner))
         for each in under_way
     ):

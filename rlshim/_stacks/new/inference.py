@@ -97,15 +97,13 @@ class ModuleInference(Inference):
                 lambda *parts: torch.stack([torch.as_tensor(p).to(self._device) for p in parts]),
                 *states,
             )
+        if self.epsilon is not None:  # it shows no outputs, only what it chose
+            tree.map_structure(refuse_nan, [batch["obs"], next(module.parameters())])
         with torch.no_grad():
             if explore:
                 output = module.forward_exploration(batch, t=EXPLORATION_IS_OVER)
             else:
                 output = module.forward_inference(batch)
-            if "actions" in output:  # it does not show what it chose from
-                tree.map_structure(
-                    refuse_nan, [batch["obs"], next(module.parameters(), np.zeros(0))]
-                )
             actions = output["actions"] if "actions" in output else self._draw(output, explore)
         if self.is_recurrent:
             for row, memory in enumerate(memories):

@@ -20,6 +20,7 @@ from rlshim._stacks.new.runner import (
     filter_state,
     modules_in,
     set_filter_state,
+    stop_training_mode,
 )
 from rlshim._stacks.pacing import pace_updates
 from rlshim._stacks.runners import local_runner, on_all_runners, on_runners, runner_group
@@ -86,6 +87,7 @@ class NewLearner(LearnerApi):
 
     def prepare(self, algo: Algorithm) -> None:
         each_learner(algo, add_missing_mixin)
+        on_all_runners(algo, stop_training_mode)
         self._prepare_exploration(algo, self.steps_sampled(algo) or 0)
         if PROFILE.schedules_get_agent_steps:
             algo.learner_group.additional_update = functools.partial(_update_schedules, algo)

@@ -187,6 +187,12 @@ def modules_in(module: Module) -> Settings:
     return {DEFAULT_POLICY: module}
 
 
+def stop_training_mode(runner: EnvRunner) -> None:
+    """Some releases sample in it, with dropout on and BatchNorm moving."""
+    for module in modules_in(runner.module).values() if runner.module is not None else ():
+        module.eval()
+
+
 def connector_named(runner: EnvRunner, name: str) -> Any:
     connectors = reversed(runner._env_to_module.connectors)  # rlshim's filter is the last
     return next((c for c in connectors if type(c).__name__ == name), None)
