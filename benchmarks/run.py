@@ -81,6 +81,25 @@ def crowd(stack):
     sampling("1,000 agents", stack, 1000, (8,), steps=1, rounds=12)
 
 
+def iteration(stack):
+    """RLlib's own PPO is the yardstick, so that the ratios of two commits can be compared."""
+    env, found = idle_env(rlshim.MultiAgentEnv, 8, (8,), keyed=False), []
+    with native.ppo(env, stack, fragment=100, batch=100) as plain:
+        for name in ("PPO", "DQN"):
+            config = rlshim.AlgorithmConfig(name).environment(env).api_stack(stack)
+            config.env_runners(num_env_runners=0).rl_module(model_config=native.SMALL)
+            config.reporting(min_time_s_per_iteration=0, min_sample_timesteps_per_iteration=100)
+            if name == "PPO":
+                config.training(train_batch_size=100, minibatch_size=100, num_epochs=2)
+            else:
+                config.training(
+                    num_steps_sampled_before_learning_starts=8, rollout_fragment_length=4
+                )
+            with native.stopping(config.debugging(log_sys_usage=False).build_algo()) as algo:
+                found.append(f"{name} {compare(plain.train, algo.train, rounds=10)[1]:.3f}")
+    print(f"An iteration of 100 steps, over one of plain PPO: {', '.join(found)}")
+
+
 def acting(stack):
     config = shim_config(idle_env(rlshim.MultiAgentEnv, 2, (8,), keyed=False), stack, 8)
     seen = np.zeros(8, np.float32)
@@ -113,5 +132,5 @@ def import_time():
 
 
 if __name__ == "__main__":
-    run_each(small, images, crowd, acting)
+    run_each(small, images, crowd, iteration, acting)
     import_time()

@@ -32,7 +32,7 @@ def random_player(observation):
 def count_outcome(episode):
     seat = next(agent for agent in episode.agent_returns if episode.policy_of(agent) == "learner")
     episode.log("won", episode.agent_returns[seat] > 0)
-    # An illegal move costs its player 1 and pays the other nothing.
+    # An illegal move costs its player 1 and gives the other nothing.
     episode.log("illegal", episode.get_return() != 0)
 
 
@@ -55,12 +55,12 @@ def main():
     )
     algo = config.build_algo()
     for _ in range(40):
-        figures = rlshim.metrics(algo.train()).custom
-        print(f"won {figures['won']:.2f}, illegal {figures['illegal']:.2f}")
-        if figures["won"] > 0.88:
+        reported = rlshim.metrics(algo.train()).custom
+        print(f"won {reported['won']:.2f}, illegal {reported['illegal']:.2f}")
+        if reported["won"] > 0.88:
             break
-    figures = rlshim.evaluate(algo, episodes=200, seed=0).custom
-    print(f"evaluated: won {figures['won']:.2f}, illegal {figures['illegal']:.2f}")
+    reported = rlshim.evaluate(algo, episodes=200, seed=0).custom
+    print(f"evaluated: won {reported['won']:.2f}, illegal {reported['illegal']:.2f}")
     algo.stop()
 
 

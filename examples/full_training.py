@@ -68,11 +68,11 @@ def main(stack=None):
 
     algo = config.build_algo()
     for _ in range(4):
-        figures = metrics(algo.train())
-        evaluated = figures.evaluation and figures.evaluation.episode_return_mean
+        reported = metrics(algo.train())
+        evaluated = reported.evaluation and reported.evaluation.episode_return_mean
         print(
-            f"steps {figures.env_steps_lifetime}: return {figures.episode_return_mean:.2f}, "
-            f"recalled {figures.custom['recalled']:.2f}, evaluation {evaluated}"
+            f"steps {reported.env_steps_lifetime}: return {reported.episode_return_mean:.2f}, "
+            f"recalled {reported.custom['recalled']:.2f}, evaluation {evaluated}"
         )
 
     env, actors = Recall(), {agent: Actor(algo, agent) for agent in Recall.possible_agents}
@@ -92,8 +92,8 @@ def main(stack=None):
             verbose=0,
         )
         for trial in analysis.trials:
-            figures = metrics(trial.last_result)
-            print(f"tuned: lr {trial.config['lr']}, steps {figures.env_steps_lifetime}")
+            reported = metrics(trial.last_result)
+            print(f"tuned: lr {trial.config['lr']}, steps {reported.env_steps_lifetime}")
 
 
 if __name__ == "__main__":

@@ -30,7 +30,11 @@ from rlshim._stacks.state import algorithm_state
 from rlshim._types import Algorithm
 from rlshim.errors import CheckpointError
 
-LEAGUE_FILE, LEARNT_FILE = "rlshim_league.pkl", "rlshim_learnt.pkl"
+LEAGUE_FILE, LEARNT_FILE, REPLAY_FILE = (
+    "rlshim_league.pkl",
+    "rlshim_learnt.pkl",
+    "rlshim_replay.pkl",
+)
 INSTEAD = "Build the algorithm here, and move the weights with rlshim.import_weights(algo, path)."
 _COUNTERS = None  # stands for the algorithm among the ids of what learns
 
@@ -65,7 +69,10 @@ def _counters(algo: Algorithm) -> object:
 
 def extra_files(algo: Algorithm, extras: Extras) -> dict[str, bytes | None]:
     """None for a file that this checkpoint must not have."""
+    buffer = stack_of(algo).learner.unsaved_buffer(algo)
+    is_asked_for = buffer is not None and algo.config.get("store_buffer_in_checkpoints")
     return {
+        REPLAY_FILE: pickle.dumps(buffer.get_state()) if is_asked_for else None,
         CONFIG_FILE: config_as_bytes(algo),
         LEAGUE_FILE: cloudpickle.dumps(extras.league) if extras.league else None,
         LEARNT_FILE: pickle.dumps(extras.learnt),
@@ -117,6 +124,9 @@ def restoring_folder(algo: Algorithm, saved: Checkpoint) -> Iterator[None]:
         fitted(algo, name, saved.snapshots[name])
     with restoring(algo, extras._replace(league=league), saved.snapshots), reading(saved.folder):
         yield
+        buffer = stack.learner.unsaved_buffer(algo)
+        if buffer is not None and saved.has(REPLAY_FILE):
+            buffer.set_state(pickle.loads((saved.folder / REPLAY_FILE).read_bytes()))
 
 
 @contextlib.contextmanager

@@ -80,6 +80,8 @@ def _is_read(name: str, value: object, context: BuildContext) -> bool:
 def _warn_if_dead(native: NativeConfig, name: str, value: Any) -> None:
     context = native.context
     if name in native.given and native.is_audited and context.is_dead(name):
+        if name == "output" and value:  # the recording would be lost
+            raise context.ignores(name, value, context.way_out(name))
         if not same(value, context.default(name)):
             native.warn(name, value, context.way_out(name))
 

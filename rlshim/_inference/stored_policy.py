@@ -186,8 +186,11 @@ def acting_from_descriptions(snapshot: Snapshot, subject: str) -> tuple[Json, li
         **{"layout": {"core": width_of(observation)}, "unsquashes": snapshot.normalize_actions},
         **{"squashes": "always" if is_sac else None, "epsilon": _USUAL_EPSILON if is_q else None},
     }
+    mask = dict(observation.get("parts", ())).get("action_mask")
+    if mask and width_of(mask) == sum(acting["emitted"].get("choices", ())):
+        acting["layout"].update(mask_key="action_mask", choices=acting["emitted"]["choices"])
     lacking = [
-        "its action masks (none is obeyed)",
+        "its action masks (one in the observation is obeyed, and no other)",
         "its actions' dtypes (float32 and int64 are used)",
     ]
     if is_q:

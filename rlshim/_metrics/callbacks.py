@@ -10,6 +10,8 @@ from typing import Any, Callable
 from rlshim._env.adapter import Adapter
 from rlshim._env.single_agent import SingleAgentAdapter
 from rlshim._helpers import Forwarding
+from rlshim._metrics.metrics import LIFETIME_SUM
+from rlshim._releases.rllib_names import member_name
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.state import LoggedValue
@@ -187,6 +189,8 @@ class Logger(Forwarding):
 
 def _mergeable(options: Settings) -> Json:
     """Where RLlib needs a window, one that is as long as its moving average remembers."""
+    if options.get("reduce") == LIFETIME_SUM:
+        return {**options, "reduce": member_name(PROFILE, LIFETIME_SUM)}
     is_moving = options.get("reduce", "mean") == "mean" and not options.get("window")
     if not (is_moving and PROFILE.means_need_a_window):
         return options

@@ -45,6 +45,7 @@ _MEMBERS = {
         "2.24-2.46": "merge_and_log_n_dicts",
         "2.47-": "aggregate",
     },
+    "lifetime_sum": {"-2.52": "sum", "2.53-": "lifetime_sum"},  # a reduction of the MetricsLogger
     "sample_steps": {"-2.42": "_sample_timesteps", "2.43-": "_sample"},
     "spec_model_config": {"-2.37": "model_config_dict", "2.38-": "model_config"},
     "spec_parts": {"-2.37": "module_specs", "2.38-": "rl_module_specs"},

@@ -36,6 +36,10 @@ _FLAGS = {
     **dict.fromkeys(("true", "yes", "on", "1"), True),
     **dict.fromkeys(("false", "no", "off", "0"), False),
 }
+# In a plain copy of `to_dict()`. As a class's path it fails in RLlib, whose error shows this text.
+UNTRANSLATED = {
+    "callbacks": "rlshim.give_these_settings_to_config_algo_class_or_rlshim_tune.Callbacks"
+}
 _NOTHING = ("none", "null", "~")
 
 
@@ -110,7 +114,7 @@ def _is_retired(algorithm: str, spelling: str, path: str) -> bool:
 
 def entries(algorithm: str, given: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
     """Each value with its spelling and its path of today. Some dicts are read key by key."""
-    for spelling, value in given.items():
+    for spelling, value in without_mark(given).items():
         name = todays_name(spelling)
         if spelling == "multiagent":
             yield from entries(algorithm, value)
@@ -127,6 +131,10 @@ def entries(algorithm: str, given: Mapping[str, Any]) -> Iterator[tuple[str, str
         for key, part in parts.items():
             path = f"{name}.{key}"
             yield f"{spelling}[{key!r}]", todays_name(path), part
+
+
+def without_mark(given: Mapping[str, Any]) -> Settings:
+    return {k: x for k, x in given.items() if not (isinstance(x, str) and x == UNTRANSLATED.get(k))}
 
 
 def _as_dict(spelling: str, value: Any) -> Settings:

@@ -26,10 +26,6 @@ from rlshim._types import Settings
 from rlshim.errors import ConfigError, ConfigWarning
 
 _WHOLE = 70  # settings; each release's default config has more, and nobody types as many
-# As a class's path it fails in RLlib, and the error then shows this text.
-UNTRANSLATED = {
-    "callbacks": "rlshim.give_these_settings_to_config_algo_class_or_rlshim_tune.Callbacks"
-}
 _ABSENT = object()
 _OBJECT = re.compile(
     r"<(class|function|bound method|[\w.<>]+ object) .*>|functools\.partial\(.*", re.DOTALL
@@ -37,10 +33,6 @@ _OBJECT = re.compile(
 _SPEC = re.compile(r"\w*(RLModuleSpec|ModelConfig)\(.*\)", re.DOTALL)
 _CLASS = re.compile(r"<class '([\w.<>]+)'>")
 _RLLIBS = re.compile(r"(<|<class ')?ray\.(?!rllib\.examples)|<function AlgorithmConfig\.")
-
-
-def without_mark(given: Mapping[str, Any]) -> Settings:
-    return {k: x for k, x in given.items() if not (isinstance(x, str) and x == UNTRANSLATED.get(k))}
 
 
 def is_whole(given: Mapping[str, Any]) -> bool:
@@ -54,7 +46,6 @@ def load_saved(
 
     `present` is what the config has already, which stands in for code that became text.
     """
-    given = without_mark(given)
     stated = dict(given)
     untouched: Settings = {}
     if is_whole(given) and algorithm in MAIN_ALGORITHMS:

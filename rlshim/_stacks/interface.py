@@ -325,6 +325,10 @@ class LearnerApi(Protocol):
         """Losses that the algorithm computed but leaves out of its results."""
         return {}
 
+    def unsaved_buffer(self, algo: Algorithm) -> Any:
+        """Its replay buffer, if RLlib may leave that out even when it is asked to store it."""
+        return None
+
     def before_restore(self, algo: Algorithm) -> None:
         """Note what `after_restore` is to put back."""
         return

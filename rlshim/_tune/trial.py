@@ -19,8 +19,7 @@ from rlshim._releases.rllib_names import algorithm_class
 from rlshim._releases.settings import BOOKKEEPING
 from rlshim._releases.support import ALGORITHMS
 from rlshim._settings import names
-from rlshim._settings.names import is_search_space
-from rlshim._settings.saved import UNTRANSLATED, without_mark
+from rlshim._settings.names import UNTRANSLATED, is_search_space, without_mark
 from rlshim._stored import stored
 from rlshim._types import RLlibConfig, Settings, Space
 from rlshim.errors import ConfigError
@@ -71,7 +70,7 @@ class Search:
             if name in values:
                 changes = with_value(changes, path, values[name])
         config = self.config.copy().update_from_dict(changes)
-        for name, value in without_mark(values).items():  # such as those that PBT adds
+        for name, value in values.items():  # such as those that PBT adds
             is_as_before = name in self.config and names.same(value, self.config[name])
             if name not in (*self._paths, *BOOKKEEPING) and not is_as_before:
                 config.update_from_dict({name: value})

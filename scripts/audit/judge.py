@@ -54,12 +54,12 @@ _TRANSLATED = r"""
     optimizer adam_epsilon optimization actor_lr critic_lr alpha_lr hiddens policy_model_config
     q_model_config algorithm_config_overrides_per_module enable_async_evaluation enable_connectors
     mini_batch_size_per_learner action_mask_key disable_env_checking lambda_
-    model_config.head_fcnet_activation
+    model_config.head_fcnet_activation store_buffer_in_checkpoints
 """
 
 # Someone has looked at these, and they have no effect. So have those with a remedy in the table.
 _REVIEWED = r"""
-    target_worker_clipping store_buffer_in_checkpoints output sigma0 noisy
+    target_worker_clipping output sigma0 noisy
     categorical_distribution_temperature replay_buffer_num_slots restart_failed_.* is_atari
     _deterministic_loss _disable_.* _torch_.* torch_.* never_skip_update use_circular_buffer
     simple_queue_size target_update_frequency .*_timeout_s.* timeout_s_.* eager_.*

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rlshim import Actor, MultiAgentEnv, metrics, spaces
-from rlshim.errors import DataLossWarning, EnvError
+from rlshim.errors import DataLossWarning, EnvError, UnsupportedError
 from tests.support import configs, native
 from tests.support.configs import built, tiny
 from tests.support.envs import Pair, Walk, case, point
@@ -102,6 +102,8 @@ def test_a_late_joiner_is_reported_before_rllibs_replay_buffer_fails_on_it():
     own = type("Own", (MultiAgentPrioritizedEpisodeReplayBuffer,), {"__module__": __name__})
     config = tiny(case("paid_on_joining")[1], "new", "DQN", batch_mode="truncate_episodes")
     config.training(replay_buffer_config={"type": own})
+    with pytest.raises(UnsupportedError, match="n_step targets are wrong"):
+        config.copy().training(n_step=3).to_native()
     refusal = pytest.raises(EnvError, match="'b'.*joins an episode.*complete_")
     with built(config.env_runners(rollout_fragment_length=1)) as algo, refusal:
         algo.train()

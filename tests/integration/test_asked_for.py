@@ -147,13 +147,11 @@ def test_all_ways_of_logging_reach_the_metrics(stack):
             episode.custom_metrics["score"] = 3
             episode.log("both", 1)
             metrics_logger.log_value("both", 3)
-            if stack == "old" or native.RAY >= (2, 53):
-                metrics_logger.log_value("ever", 1, reduce="lifetime_sum")
+            metrics_logger.log_value("ever", 1, reduce="lifetime_sum")
 
     with built(tiny(Walk, stack, train_batch_size=15, minibatch_size=15).callbacks(Score)) as algo:
         custom = [metrics(algo.train()).custom for _ in range(2)][-1]
-    assert (custom["score"], custom["both"]) == (3, 2)
-    assert custom["ever"] == (10 if stack == "old" or native.RAY >= (2, 53) else None)
+    assert custom == {"score": 3, "both": 2, "ever": 10}
 
 
 def test_a_mapping_gets_context_only_where_it_asks_for_it():

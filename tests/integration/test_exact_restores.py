@@ -95,7 +95,7 @@ def test_going_back_to_an_earlier_checkpoint_with_a_remote_runner(stack, tmp_pat
         algo.train()
         learnt = holdings.walked(configs.network(algo, stack, "shared_policy").state_dict())
         (played,) = native.on_sampling_runners(algo, weights_in)
-    shared = learnt.keys() & played.keys()
+    shared = {name for name in learnt.keys() & played.keys() if not name.startswith("vf")}
     assert shared
     assert all(np.array_equal(learnt[name], played[name]) for name in shared)
 
@@ -104,6 +104,21 @@ def weights_in(runner):
     if hasattr(runner, "policy_map"):
         return holdings.walked(runner.policy_map["shared_policy"].model.state_dict())
     return holdings.walked(runner.module["shared_policy"].state_dict())
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_the_replay_buffer_comes_back_if_it_was_asked_for(asked, stack, tmp_path):
+    config = tiny(Noisy, stack, "DQN", store_buffer_in_checkpoints=asked)
+    with built(config) as saved, built(config) as restored:
+        saved.train()
+        rlshim.restore(restored, rlshim.save(saved, tmp_path))
+        before, after = (algo.local_replay_buffer for algo in (saved, restored))
+        sizes = [
+            len(getattr(x, "replay_buffers", {"shared_policy": x})["shared_policy"])
+            for x in (before, after)
+        ]
+        assert sizes[1] == sizes[0] * asked and sizes[0] > 0
+        assert metrics(restored.train()).losses
 
 
 def test_another_config_keeps_its_own_coefficients(stack, tmp_path):

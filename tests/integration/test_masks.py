@@ -7,7 +7,8 @@ import pytest
 
 import rlshim
 from rlshim import Actor, metrics, spaces
-from rlshim.errors import EnvError, SpaceError
+from rlshim._checkpoints import weights_file
+from rlshim.errors import EnvError, RlshimWarning, SpaceError
 from tests.support import configs, native
 from tests.support.configs import built, tiny
 from tests.support.envs import BOX, Walk, point
@@ -161,6 +162,18 @@ def test_an_actor_plays_neither_without_its_mask_nor_on_nan(algorithm, stack, tm
             with pytest.raises(SpaceError, match="not finite"):
                 actor.act(np.array([np.nan, 0]), action_mask=True)
             assert actor.act(np.zeros(2), action_mask=True) in range(4)
+
+
+def test_weights_that_do_not_tell_of_a_mask_obey_the_one_in_the_observation(tmp_path):
+    config = tiny(Masked, "old").environment(action_mask_key=None)
+    with built(config) as algo:
+        snapshots = weights_file.read(rlshim.export_weights(algo, tmp_path / "weights"))
+    snapshots["shared_policy"].acting = None
+    weights_file.write(tmp_path / "weights", snapshots)
+    with pytest.warns(RlshimWarning, match="does not tell"):
+        actor = Actor.load(tmp_path / "weights")
+    masks = np.eye(4, dtype=np.int8)
+    assert [actor.act({"x": np.zeros(2), "action_mask": mask}) for mask in masks] == [0, 1, 2, 3]
 
 
 class Lenient(Masked):

@@ -74,8 +74,19 @@ def of_runner(runner):
     return walked({name: x[None].running_stats for name, x in own.by_policy.items()})
 
 
+def last_target_update(learner):
+    reads_it = hasattr(learner, "metrics") and not hasattr(learner, "last_update_ts_by_mid")
+    return (
+        learner.metrics.peek(("shared_policy", "last_target_update_ts"), default=0)
+        if reads_it
+        else 0
+    )
+
+
 def holdings(algo, stack):
     found = {f"learner/{k}": x for k, x in on_learner(algo, stack, walked).items()}
+    if stack == "new":  # some releases keep this among their reports
+        found["last target update"] = np.array(on_learner(algo, stack, last_target_update))
     found.update({f"filter/{k}": x for k, x in of_runner(native.sampler(algo)).items()})
     found.update({f"counter/{k}": np.array(x) for k, x in algo._counters.items() if x})
     return {**found, "iteration": np.array(algo.iteration)}

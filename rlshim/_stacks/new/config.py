@@ -40,6 +40,18 @@ class NewConfig(ConfigApi):
                 f"{context} does not learn with a recurrent policy. Choose "
                 f'api_stack("old") or PPO, or use Ray {Profile.recurrent_vtrace}.'
             )
+        kind = (settings.get("replay_buffer_config") or {}).get("type")
+        is_rllibs = getattr(getattr(kind, "sample", None), "__module__", "").startswith("ray.")
+        keeps_buffer = recurrent if is_stock_buffer(kind) else is_rllibs
+        if (
+            keeps_buffer
+            and context.algorithm in ("DQN", "SAC")
+            and settings.get("n_step") not in (None, 1)
+        ):
+            raise UnsupportedError(
+                f"With your own buffer class or a recurrent module, {context} draws transitions by "
+                'RLlib\'s code, whose n_step targets are wrong. Set n_step=1, or choose api_stack("old").'
+            )
         if context.multi_agent and "batch_mode" not in settings:
             why = _why_whole_episodes(settings, context, all_start, recurrent)
             if why:

@@ -122,6 +122,9 @@ class NewLearner(LearnerApi):
         if prune(algo):
             on_all_runners(algo, prune)
 
+    def unsaved_buffer(self, algo: Algorithm) -> Any:
+        return algo.local_replay_buffer
+
     def after_restore(self, algo: Algorithm, steps: int) -> None:
         each_learner(algo, functools.partial(_follow_schedules, steps))
         self._prepare_exploration(algo, steps)

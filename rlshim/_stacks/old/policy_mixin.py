@@ -175,7 +175,7 @@ class PolicyMixin:
             return super()._multi_gpu_parallel_grad_calc(sample_batches)  # type: ignore[misc]
 
     def _aim_at_reachable_entropy(self, batches: list[SampleBatch]) -> None:
-        for model, batch in zip(self.model_gpu_towers, batches):  # type: ignore[attr-defined]
+        for model, batch in zip(self.model_gpu_towers, batches):
             if hasattr(model.action_model, "layout"):
                 model.target_entropy.data.fill_(
                     reachable_entropy(batch["obs"], model.action_model.layout)
@@ -207,7 +207,7 @@ class PolicyMixin:
         """Switches the release's own clipping off, and shows it no value beyond the cap."""
         reach = math.sqrt(self.config["vf_clip_param"])
         with replaced(self.config, vf_clip_param=math.inf), contextlib.ExitStack() as changes:
-            for model, batch in zip(self.model_gpu_towers, batches):  # type: ignore[attr-defined]
+            for model, batch in zip(self.model_gpu_towers, batches):
                 near = functools.partial(_near, model.value_function, batch["value_targets"], reach)
                 changes.enter_context(replaced(vars(model), value_function=near))
             yield
