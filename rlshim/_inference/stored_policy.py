@@ -177,7 +177,7 @@ def acting_from_descriptions(snapshot: Snapshot, subject: str) -> tuple[Json, li
         )
     observation, is_q = _spec(snapshot.spaces["observation"][0]), snapshot.family == "q_network"
     is_sac = snapshot.family == "soft_actor_critic"
-    acting = {
+    acting: Json = {
         **{
             "observation": observation,
             "action": _spec(forms[0]),

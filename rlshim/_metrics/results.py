@@ -69,7 +69,7 @@ class ResultRecorder(EpisodeRecorder):
         if not has_hooks:
             self.on_evaluate_start(algorithm=algorithm)
         self._evaluation = None
-        result = own(*args, **kwargs)
+        result = self._stack.learner.evaluator(algorithm)(*args, **kwargs)
         self._note_evaluation(self._collect(algorithm, evaluation=not borrows))
         if not has_hooks:
             self._pass_on("on_evaluate_end", {"algorithm": algorithm, "evaluation_metrics": result})

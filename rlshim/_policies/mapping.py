@@ -23,7 +23,7 @@ from rlshim._stored import StoredRecord, stored
 from rlshim._types import AgentID, Algorithm, EnvRunner, RLlibEpisode
 from rlshim.errors import ConfigError
 
-_REMEMBERED_EPISODES, _TRIAL_EPISODES = 256, 16
+_REMEMBERED_EPISODES, _TRIAL_EPISODES = 64, 16
 
 
 class _EpisodeOfEitherStack(Forwarding):

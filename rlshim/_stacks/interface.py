@@ -321,6 +321,10 @@ class LearnerApi(Protocol):
         """After each iteration, since an env may never use an id twice."""
         return
 
+    def evaluator(self, algo: Algorithm) -> Callable[..., Json]:
+        """RLlib's own method that evaluates here."""
+        return type(algo).evaluate.__get__(algo)
+
     def missing_losses(self, algo: Algorithm) -> dict[str, float]:
         """Losses that the algorithm computed but leaves out of its results."""
         return {}

@@ -79,17 +79,14 @@ def test_from_checkpoint(trained, stack):
         assert metrics(algo.train()).env_steps_lifetime == 72
 
 
-def test_a_checkpoint_that_plain_rllib_wrote(trained, spare, stack, recwarn):
+def test_a_checkpoint_that_plain_rllib_wrote(trained, spare, stack):
     source, _, plain = trained
     restore(spare, plain)
     np.testing.assert_array_equal(outputs(spare, stack, POLICY), outputs(source, stack, POLICY))
     spare.train()
     import_weights(spare, plain)
     np.testing.assert_array_equal(outputs(spare, stack, POLICY), outputs(source, stack, POLICY))
-    if stack == "old" or native.RAY >= (2, 33):
-        np.testing.assert_allclose(actions(spare), actions(source), atol=1e-6)
-    else:  # these checkpoints hold no filter
-        assert any("observation filter" in str(warning.message) for warning in recwarn)
+    np.testing.assert_allclose(actions(spare), actions(source), atol=1e-6)
 
 
 def rewritten(path, tmp_path, **changes):

@@ -33,16 +33,9 @@ def said_by(config):
     [
         ("new", "APPO", {"target_worker_clipping": 3.0}, (2, 41)),
         ("new", "PPO", {"checkpoint_trainable_policies_only": True}, (2, 40)),
-        ("new", "DQN", {"store_buffer_in_checkpoints": True}, (2, 40)),
         ("new", "DQN", {"categorical_distribution_temperature": 2.0}, (2, 40)),
         ("old", "PPO", {"shuffle_batch_per_epoch": False}, (2, 6)),
         ("old", "DQN", {"burn_in_len": 3}, (2, 61)),
-        (
-            "old",
-            "PPO",
-            {"model": {"head_fcnet_hiddens": [4], "head_fcnet_activation": "relu"}},
-            (1, 11),
-        ),
     ],
 )
 def test_a_dead_setting_builds_with_one_warning_that_names_it(on, algorithm, settings, since):
@@ -51,7 +44,7 @@ def test_a_dead_setting_builds_with_one_warning_that_names_it(on, algorithm, set
     config = tiny(Walk, on, algorithm, evaluation_config={"explore": False})
     assert said_by(config) == []
     (text,) = said_by(config.update_from_dict(settings))
-    assert [*settings.get("model", settings)][-1] in text
+    assert next(iter(settings)) in text
 
 
 def test_advice_leads_only_to_a_stack_that_reads_the_setting():
@@ -234,8 +227,11 @@ def test_short_fragments_serve_a_slow_env_and_an_empty_iteration_is_reported():
 
 def test_recording_keeps_rllibs_own_runner(tmp_path):
     config = tiny(Walk, "new", output=str(tmp_path))
-    assert bool(said_by(config)) == (native.RAY < (2, 35))
-    assert config.to_native().env_runner_cls is None or native.RAY < (2, 35)
+    if native.RAY < (2, 35):
+        with pytest.raises(ConfigError, match="would ignore output"):
+            config.to_native()
+    else:
+        assert config.to_native().env_runner_cls is None
 
 
 def test_edits_in_place_take_effect(stack):

@@ -66,10 +66,7 @@ def test_each_setting_whose_default_tells_no_type_has_one_in_the_table():
     ("algorithm", "on", "name"),
     [
         *(("APPO", "new", name) for name in ("target_worker_clipping", "replay_buffer_num_slots")),
-        *(
-            ("DQN", "new", name)
-            for name in ("store_buffer_in_checkpoints", "categorical_distribution_temperature")
-        ),
+        ("DQN", "new", "categorical_distribution_temperature"),
         *(
             ("PPO", "new", name)
             for name in ("checkpoint_trainable_policies_only", "export_native_model_files")

@@ -25,7 +25,7 @@ from rlshim._stacks.new.runner import (
 from rlshim._stacks.pacing import pace_updates
 from rlshim._stacks.runners import local_runner, on_all_runners, on_runners, runner_group
 from rlshim._stacks.state import algorithm_state, runner_state
-from rlshim._types import AgentID, Algorithm, EnvRunner, Learner, Module
+from rlshim._types import AgentID, Algorithm, EnvRunner, Json, Learner, Module
 
 _Result = TypeVar("_Result")
 _STEPS_KEY = SAMPLING[0], LIFETIME_STEPS
@@ -121,6 +121,11 @@ class NewLearner(LearnerApi):
         prune = functools.partial(prune_metrics, set(map(str, declared)))
         if prune(algo):
             on_all_runners(algo, prune)
+
+    def evaluator(self, algo: Algorithm) -> Callable[..., Json]:
+        if PROFILE.evaluates_only_async and runner_group(algo, evaluation=True) is not None:
+            return algo._evaluate_async_with_env_runner
+        return super().evaluator(algo)
 
     def unsaved_buffer(self, algo: Algorithm) -> Any:
         return algo.local_replay_buffer

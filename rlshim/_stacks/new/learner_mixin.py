@@ -140,9 +140,9 @@ class LearnerMixin(TorchLearner):
         return spec
 
     def load_state(self, path: str) -> None:
-        """RLlib would build modules anew from their catalog's name, which lacks the model spec."""
-        catalogs = (module.config.catalog_class for module in modules_in(self.module).values())
-        if PROFILE.restore_rebuilds_modules and any(hasattr(c, "model_spec") for c in catalogs):
+        """RLlib would build modules anew, from their catalog's name, which lacks the model spec."""
+        saved = {folder.name for folder in Path(path).glob("module_state/*") if folder.is_dir()}
+        if PROFILE.restore_rebuilds_modules and saved == modules_in(self.module).keys():
             self.module.load_state(Path(path, "module_state"))
             self._load_optimizers(Path(path, "optimizer_state"))
         else:
@@ -207,7 +207,7 @@ def gae_of_episodes(learner: Learner, episodes: list[RLlibEpisode]) -> dict[str,
         is_real, terminateds = np.ones(ends[-1], bool), np.zeros(ends[-1], bool)
         is_real[ends - 1], terminateds[ends - 2] = False, [piece.is_terminated for piece, _ in own]
         rewards = np.concatenate([np.append(piece.get_rewards(), 0) for piece, _ in own])
-        values = unpad_data_if_necessary([n + 1 for _, n in own], values.cpu().numpy())
+        values = unpad_data_if_necessary([n + 1 for _, n in own], values.detach().cpu().numpy())
         columns = _gae_columns(rewards, values, terminateds, is_real, learner.config)
         for (piece, length), end in zip(own, ends):
             for name, column in columns.items():

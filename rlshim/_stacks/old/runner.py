@@ -45,7 +45,9 @@ class OldRunner(RunnerApi):
         return list(vector.get_sub_environments()) if vector else []
 
     def own_first_observations(self, runner: EnvRunner) -> None:
-        sampler = runner.sampler
+        sampler = getattr(
+            runner, "sampler", None
+        )  # RLlib's checker steps the env before there is one
         collectors = [
             *getattr(getattr(sampler, "sample_collector", None), "agent_collectors", {}).values()
         ]
