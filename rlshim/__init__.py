@@ -21,6 +21,8 @@ _NAMES = {
     "_env.check.report": ("Report",),
     "_inference.actor": ("Actor",),
     "_inference.evaluation": ("evaluate",),
+    "_inference.onnx": ("export_onnx",),
+    "_inference.prediction": ("Prediction",),
     "_metrics.callbacks": ("Callbacks", "Episode"),
     "_metrics.metrics": ("Metrics", "metrics"),
     "_models.network": ("Network",),
@@ -29,8 +31,9 @@ _NAMES = {
     "_tune.run": ("tune",),
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names}
-_WORK_WITHOUT_RAY = ("errors", "metrics", "Metrics", "Network", "Actor")
-__all__ = sorted([*_HOMES, "errors", "spaces"])
+_WORK_WITHOUT_RAY = ("errors", "metrics", "Metrics", "Network", "nn", "Actor", "Prediction")
+_WORK_WITHOUT_RAY += ("export_onnx",)
+__all__ = sorted([*_HOMES, "errors", "nn", "spaces"])
 
 
 class _FormerModules:

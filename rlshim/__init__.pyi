@@ -1,4 +1,5 @@
 from rlshim import errors as errors
+from rlshim import nn as nn
 from rlshim import spaces as spaces
 from rlshim._checkpoints.native import from_checkpoint as from_checkpoint
 from rlshim._checkpoints.native import restore as restore
@@ -19,6 +20,8 @@ from rlshim._env.check.check import check_env as check_env
 from rlshim._env.check.report import Report as Report
 from rlshim._inference.actor import Actor as Actor
 from rlshim._inference.evaluation import evaluate as evaluate
+from rlshim._inference.onnx import export_onnx as export_onnx
+from rlshim._inference.prediction import Prediction as Prediction
 from rlshim._metrics.callbacks import Callbacks as Callbacks
 from rlshim._metrics.callbacks import Episode as Episode
 from rlshim._metrics.metrics import Metrics as Metrics

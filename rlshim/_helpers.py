@@ -6,6 +6,7 @@ import contextlib
 import difflib
 import functools
 import inspect
+import random
 import warnings
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, MutableMapping
@@ -87,6 +88,21 @@ def replaced(entries: MutableMapping[str, Any], /, **changes: Any) -> Iterator[N
                 entries[key] = before[key]
             else:
                 del entries[key]
+
+
+@contextlib.contextmanager
+def isolated_rng(seed: int | None) -> Iterator[None]:
+    """What is drawn in here leaves Python's and NumPy's generators as they were."""
+    import numpy as np  # the command and the plugins load this module, and need none
+
+    before = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(None if seed is None else seed % 2**32)
+    try:
+        yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])
 
 
 def warn(message: str | Warning, kind: type[Warning] = RlshimWarning) -> None:

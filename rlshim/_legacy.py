@@ -64,6 +64,8 @@ def _find(name: str) -> object:
         return getattr(importlib.import_module(f"rlshim.{home}"), name)
     if name in _BRIDGES:
         return _BRIDGES[name]
+    if name == "Trial":
+        return _trial()
     if name in ("PlannedCatalog", "PlannedModel"):
         return _with_blueprint(name)
     if name in ("Box", "Dict", "Discrete", "MultiDiscrete", *rlshim.spaces.__all__):
@@ -97,9 +99,9 @@ def _model_from_blueprint(cls: type, *args: Any, blueprint: object, **options: o
 def _with_blueprint(name: str) -> type:
     """These took their model spec under that name."""
     if name == "PlannedCatalog":
-        return type(
-            name, (_stored.WrappedCatalog,), {"model_spec": _Blueprint(), "__module__": __name__}
-        )
+        from rlshim._stacks.new.format2_catalog import Format2Catalog
+
+        return type(name, (Format2Catalog,), {"model_spec": _Blueprint(), "__module__": __name__})
     return type(
         name, (_stored.WrappedModel,), {"__new__": _model_from_blueprint, "__module__": __name__}
     )
@@ -125,6 +127,22 @@ def _stack_of(algo: Algorithm) -> object:
 
 def _write_recipe(algo: Algorithm, folder: str) -> None:
     """Each checkpoint gets that file by itself."""
+
+
+@functools.lru_cache(maxsize=None)
+def _trial() -> type:
+    """Ray wraps each method of an actor's class, and its wrappers name these two."""
+
+    class Trial(_stored.Trial):  # type: ignore[name-defined]
+        __qualname__ = "Trial"
+
+        def save_checkpoint(self, *args: Any, **kwargs: object) -> object:
+            return super().save_checkpoint(*args, **kwargs)
+
+        def load_checkpoint(self, *args: Any, **kwargs: object) -> object:
+            return super().load_checkpoint(*args, **kwargs)
+
+    return Trial
 
 
 _CODECS = ("ArrayCodec", "DiscreteCodec", "FlatCodec", "MultiDiscreteCodec", "NestedCodec")

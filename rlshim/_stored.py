@@ -31,6 +31,7 @@ HOMES = {
     # The classes and functions that RLlib's config holds, or derives its own from
     "always": "_policies.self_play",
     "create_adapted": "_env.adapt",
+    "DefaultNetwork": "_models.default_network",
     "Dispatcher": "_algorithm.lifecycle",
     "DispatchedHook": "_algorithm.lifecycle",
     "EnvEntry": "_config.env_entry",

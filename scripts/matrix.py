@@ -34,7 +34,7 @@ FEATURES = {
     ),
     "Value targets": ("targets", "updates"),
     "Any space": ("any_space", "reported_faults"),
-    "Masks, networks": ("masks", "networks"),
+    "Masks, networks": ("masks", "networks", "default_network", "rllibs_models"),
     "Self-play": ("league",),
     "Checkpoints": (
         "checkpoints",
@@ -43,6 +43,7 @@ FEATURES = {
         "stored_projects",
         "storage",
         "deploy",
+        "onnx",
         "cluster",
     ),
     "Tune, examples": ("examples", "tune", "saved_configs", "train_command"),

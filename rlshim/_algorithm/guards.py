@@ -22,8 +22,10 @@ from rlshim._checkpoints.places import Remote, place_of, write_files
 from rlshim._checkpoints.portable import policy_descriptions
 from rlshim._checkpoints.rllib_files import restorable_path
 from rlshim._helpers import wrap_method
+from rlshim._inference.onnx import export_onnx
 from rlshim._policies.league import apply_league, league_of
 from rlshim._policies.mapping import PolicyMapping
+from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.choice import stack_of
 from rlshim._stacks.state import algorithm_state
@@ -38,6 +40,7 @@ def guard_methods(algo: Algorithm) -> None:
         _save: ("save_checkpoint", "save_to_path"),
         _restore: ("load_checkpoint", "restore_from_path"),
         _change_policies: ("add_policy", "add_module", "remove_policy", "remove_module"),
+        _export: ("export_policy_model",),
         _clean_up: ("cleanup",),
     }
     if PROFILE.checkpoint_holds_config:  # Algorithm.from_checkpoint may pass no folder on
@@ -106,6 +109,18 @@ def _change_policies(own: Any, *args: object, **keywords: object) -> object:
     if not algorithm_state(algo).is_in_checkpoint:
         apply_league(algo, league_of(algo))
     return result
+
+
+def _export(
+    own: Any, export_dir: str, policy_id: str | None = None, onnx: int | None = None
+) -> None:
+    """RLlib's own export lacks the filter and the codecs, where it works at all."""
+    algo = own.__self__
+    if algo.config["framework"] != "torch":
+        own(export_dir, policy_id or DEFAULT_POLICY, onnx)
+        return
+    is_known = policy_id != DEFAULT_POLICY or policy_id in stack_of(algo).learner.policy_ids(algo)
+    export_onnx(algo, f"{export_dir}/model.onnx", policy_id if is_known else None)
 
 
 def _clean_up(own: Any) -> None:

@@ -13,10 +13,10 @@ from ray import cloudpickle
 from rlshim._algorithm.spec import lifecycle_of
 from rlshim._checkpoints.files import reading
 from rlshim._checkpoints.folder import Checkpoint
+from rlshim._checkpoints.other_model import converting
 from rlshim._checkpoints.portable import (
     fitted,
     has_torch_network,
-    put_in_learners,
     put_in_runners,
     put_weights,
     take_snapshot,
@@ -141,9 +141,11 @@ def restoring(algo: Algorithm, extras: Extras, snapshots: dict[str, Snapshot]) -
             apply_league(algo, league)
         loads = {x: fitted(algo, x, snapshots[x]) for x in _movable(algo) if x in snapshots}
         for name, (tensors, _) in loads.items():  # first, since it resets target networks
-            put_in_learners(algo, name, tensors)
+            put_weights(algo, name, tensors, [])
         learner.before_restore(algo)
-        with past_the_guards(algo), readable_simplex(algo):
+        with past_the_guards(algo), readable_simplex(algo), contextlib.ExitStack() as conversions:
+            for name in loads:
+                conversions.enter_context(converting(algo, name, snapshots[name]))
             yield
     except Exception:
         if league:

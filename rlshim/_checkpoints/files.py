@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any, Iterator
 
 from rlshim._checkpoints import unpickling
-from rlshim._checkpoints.descriptions import activation_name, describe_space, numbers
-from rlshim._checkpoints.snapshot import Snapshot, portable_names
+from rlshim._checkpoints.descriptions import describe_space, numbers
+from rlshim._checkpoints.layers import activations_by_config
+from rlshim._checkpoints.snapshot import NETWORK, Snapshot, portable_names
 from rlshim._checkpoints.unpickling import fields
 from rlshim._codecs.specs import ROLES
+from rlshim._models.convolutions import pair
 from rlshim._releases import checkpoints as layout
-from rlshim._releases.checkpoints import HIDDEN_RUNS
 from rlshim._releases.profile import installed_profile
 from rlshim._types import Json, Settings
 from rlshim.errors import CheckpointError, RlshimError
@@ -116,11 +117,14 @@ class Contents:
         return self.snapshots[policy_id]
 
 
-def note_activation(snapshot: Snapshot, activation: object) -> None:
-    if activation is None or isinstance(activation, str):
-        for name in snapshot.tensors:
-            if name.startswith(HIDDEN_RUNS.get(snapshot.family, ())):
-                snapshot.activations[name.rpartition(".")[0]] = activation_name(activation)
+def note_model(snapshot: Snapshot, model: Settings, hidden: object, head: object) -> None:
+    """From RLlib's config of its own model. The activations are `...` where that does not tell."""
+    if snapshot.family not in (NETWORK, "soft_actor_critic") and hidden is not ...:
+        snapshot.activations.update(activations_by_config(snapshot.tensors, hidden, model, head))
+    if model.get("conv_filters"):
+        snapshot.model["strides"] = [
+            list(pair(numbers(x[2]).tolist())) for x in model["conv_filters"]
+        ]
 
 
 def note_scaling(snapshot: Snapshot, config: Settings) -> None:

@@ -268,3 +268,20 @@ def download(source: Remote, into: Path) -> None:
         for name in wanted:
             if ".." not in name.split("/"):
                 source.child(name).download(into / name.lstrip("/"))
+
+
+def write_whole(path: Path | Remote, data: bytes) -> None:
+    """If it fails, an earlier file there stays whole."""
+    if isinstance(path, Remote):
+        with reaching(path):
+            path.write(data)
+        return
+    try:
+        with scratch_in(path.parent) as scratch:
+            with (scratch / "file").open("wb") as stream:
+                stream.write(data)
+                stream.flush()
+                os.fsync(stream.fileno())
+            (scratch / "file").replace(path)
+    except OSError as error:
+        raise CheckpointError(f"{path} cannot be written ({error}); it is as it was.") from error

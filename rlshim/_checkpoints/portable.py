@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import dataclasses
 import functools
 import os
 from collections.abc import Mapping
@@ -13,28 +15,34 @@ import numpy as np
 
 from rlshim._algorithm.spec import adapter_config_of, template_of
 from rlshim._checkpoints import weights_file
-from rlshim._checkpoints.descriptions import activation_name, describe_filter, describe_space
+from rlshim._checkpoints.descriptions import describe_filter, describe_space
 from rlshim._checkpoints.folder import Checkpoint
+from rlshim._checkpoints.modules import (
+    drop_misshapen_moments,
+    load_network,
+    read_network,
+    read_variants,
+    shapes_of,
+)
 from rlshim._checkpoints.places import Remote, place_of
+from rlshim._checkpoints.rearranging import rearranged
 from rlshim._checkpoints.snapshot import (
-    BY_NAME,
     Filters,
     Snapshot,
-    followed_by,
     mismatches,
     portable_names,
     unknowns,
 )
 from rlshim._codecs.gym_spaces import convert
 from rlshim._codecs.observations import flat_codec, zero_based
-from rlshim._codecs.specs import ROLES
+from rlshim._codecs.specs import ROLES, Layout
 from rlshim._helpers import warn
 from rlshim._inference.export import describe_acting
 from rlshim._policies.mapping import mapping_of
 from rlshim._stacks.choice import STACKS, stack_of
 from rlshim._stacks.interface import Stack
 from rlshim._stacks.runners import local_runner, on_all_runners
-from rlshim._types import Algorithm, Array, Json
+from rlshim._types import Algorithm, Array, Json, Module
 from rlshim.errors import CheckpointError, RlshimError, SpaceError
 
 # The learner thread of APPO and IMPALA may change the weights while they are being tried.
@@ -50,7 +58,7 @@ def export_weights(
 
     A checkpoint may be of any release. Nothing in it is run.
     """
-    snapshots = _snapshots(algo_or_checkpoint, policies)
+    snapshots = snapshots_of(algo_or_checkpoint, policies)
     place = place_of(file)
     weights_file.write(place, snapshots)
     return getattr(place, "uri", str(place))
@@ -66,7 +74,7 @@ def import_weights(
     `policies` chooses some by name, or as `{name in the file: name in the algorithm}`. Nothing in
     the file or checkpoint is run.
     """
-    sources = _snapshots(file_or_checkpoint, policies)
+    sources = snapshots_of(file_or_checkpoint, policies)
     built = stack_of(algo).learner.policy_ids(algo)
     renames = dict(policies) if isinstance(policies, Mapping) else {name: name for name in sources}
     if policies is None and len(sources) == len(built) == 1:
@@ -85,12 +93,15 @@ def import_weights(
 
 def fitted(algo: Algorithm, policy_id: str, source: Snapshot) -> tuple[Json, Filters]:
     """The tensors and filter states for `put`. Raises if the policy cannot take them."""
-    target = take_snapshot(algo, policy_id)
+    target = target_for(algo, policy_id, source)
+    source = _with_room_for_previous(rearranged(source, target), _layout_of(algo, policy_id))
     faults = list(mismatches(source, target))
     if faults:
         raise CheckpointError(
             f"The saved weights do not fit policy {policy_id!r}, so nothing was loaded. They differ "
-            "in:\n  " + "\n  ".join(faults[:20]) + "\nBuild the algorithm as the saved one was."
+            "in:\n  "
+            + "\n  ".join(faults[:20])
+            + "\nBuild the algorithm as the saved one was. `config.explain()` shows the built network."
         )
     mapping = mapping_of(algo)
 
@@ -104,7 +115,37 @@ def fitted(algo: Algorithm, policy_id: str, source: Snapshot) -> tuple[Json, Fil
     return source.tensors, filters_for(source, target, serves, keeps_any)
 
 
-def _snapshots(source: Any, chosen: Iterable[str] | None) -> dict[str, Snapshot]:
+def target_for(algo: Algorithm, policy_id: str, source: Snapshot) -> Snapshot:
+    """The built policy, or the variant of its default network that has the shapes of these weights."""
+
+    def fits(target: Snapshot) -> bool:
+        return shapes_of(rearranged(source, target).tensors) == shapes_of(target.tensors)
+
+    built = take_snapshot(algo, policy_id)
+    if built.wiring is None or fits(built):
+        return built
+    variants = stack_of(algo).learner.on_learners(algo, policy_id, read_variants)[0]
+    return next(filter(fits, (dataclasses.replace(built, **x) for x in variants)), built)
+
+
+def _layout_of(algo: Algorithm, policy_id: str) -> Layout | None:
+    config, template = adapter_config_of(algo), template_of(algo, policy_id)
+    return config.layouts.get(template) if config and template else None
+
+
+def _with_room_for_previous(source: Snapshot, layout: Layout | None) -> Snapshot:
+    """RLlib's own LSTM gets the previous action and reward past the filter, so they start unscaled."""
+    filters = []
+    for agent, own in source.filters or ():
+        if layout and np.size(own["mean"]) == layout.previous.start < layout.previous.stop:
+            more = layout.previous.stop - layout.previous.start
+            squares = [*np.ravel(own["squares"]), *[max(own["count"] - 1, 1)] * more]
+            own = {**own, "mean": [*np.ravel(own["mean"]), *[0.0] * more], "squares": squares}
+        filters.append([agent, own])
+    return dataclasses.replace(source, filters=filters or source.filters)
+
+
+def snapshots_of(source: Any, chosen: Iterable[str] | None) -> dict[str, Snapshot]:
     is_algorithm = hasattr(source, "train")
     if is_algorithm:
         found: Json = dict.fromkeys(stack_of(source).learner.policy_ids(source))
@@ -129,6 +170,18 @@ def _warn_of_unknowns(policy_id: str, source: Snapshot) -> None:
         )
 
 
+def users_network_in(algo: Algorithm, policy_id: str) -> Callable[..., Module] | None:
+    """A function that gives a copy of the policy's `Network`, if it has one."""
+    module = stack_of(algo).runner.runner_networks(local_runner(algo), policy_id)[0]
+    parts = module.named_modules() if hasattr(module, "named_modules") else ()
+    own = next((part for name, part in parts if name.endswith("rlshim_network")), None)
+    if own is None:
+        return None
+    config, template = adapter_config_of(algo), template_of(algo, policy_id)
+    lost = config.networks[template]["lost"] if config and template else ()
+    return functools.partial(lambda *_, **__: copy.deepcopy(own).cpu(), **dict.fromkeys(lost))
+
+
 def has_torch_network(algo: Algorithm, policy_id: str) -> bool:
     stack = stack_of(algo)
     return hasattr(stack.runner.runner_networks(local_runner(algo), policy_id)[0], "state_dict")
@@ -140,21 +193,21 @@ def take_snapshot(algo: Algorithm, policy_id: str) -> Snapshot:
         raise CheckpointError(
             f"Policy {policy_id!r} has no torch network, and only those can move."
         )
-    state, activations = stack.learner.on_learners(algo, policy_id, _read_network)[0]
+    read = stack.learner.on_learners(algo, policy_id, functools.partial(read_network, stack.name))[
+        0
+    ]
     filters = stack.runner.filters(local_runner(algo), policy_id)
     try:
         described: Filters = [[agent, describe_filter(each)] for agent, each in filters.items()]
     except ValueError as error:
         raise CheckpointError(f"Policy {policy_id!r} cannot move: {error}.") from None
-    config, template = adapter_config_of(algo), template_of(algo, policy_id)
-    layout = config.layouts.get(template) if config and template else None
+    layout = _layout_of(algo, policy_id)
     size = layout.mask_start if layout and layout.appended_mask else None
     for _, statistics in described:
         # So that a filter is stored alike with a mask and without.
         statistics.update({x: statistics[x][:size] for x in ("mean", "squares")})
     spaces, scales = _spaces(algo, stack, policy_id), bool(algo.config["normalize_actions"])
-    native = Snapshot(stack.name, BY_NAME, state, activations, spaces, scales, described)
-    return native.renamed(*portable_names(state, stack.name))
+    return dataclasses.replace(read, spaces=spaces, normalize_actions=scales, filters=described)
 
 
 def whole_snapshot(algo: Algorithm, policy_id: str) -> Snapshot:
@@ -177,25 +230,6 @@ def policy_descriptions(algo: Algorithm) -> Json:
         with contextlib.suppress(RlshimError):  # it cannot move, but RLlib can still restore it
             found[policy_id] = whole_snapshot(algo, policy_id).description()
     return found
-
-
-def _read_network(network: Any) -> tuple[Json, dict[str, str]]:
-    """Its state, and what follows each linear layer in a Sequential."""
-    import torch
-
-    state = {
-        name: value.detach().cpu().numpy().copy() for name, value in network.state_dict().items()
-    }
-    activations = {}
-    for prefix, module in network.named_modules():
-        if isinstance(module, torch.nn.Sequential):
-            children = list(module.named_children())
-            for (name, layer), (_, after) in zip(children, [*children[1:], ("", None)]):
-                if isinstance(layer, torch.nn.Linear):
-                    is_plain = after is None or isinstance(after, torch.nn.Linear)
-                    kind = "linear" if is_plain else type(after).__name__
-                    activations[f"{prefix}.{name}"] = activation_name(kind)
-    return state, activations
 
 
 def _spaces(algo: Algorithm, stack: Stack, policy_id: str) -> dict[str, list[Any]]:
@@ -253,13 +287,10 @@ def put_weights(
     algo: Algorithm, policy_id: str, tensors: dict[str, Array], filters: Filters
 ) -> None:
     """The tensors must fit, as `mismatches` checks."""
-    put_in_learners(algo, policy_id, tensors)
-    put_in_runners(algo, policy_id, tensors, filters)
-
-
-def put_in_learners(algo: Algorithm, policy_id: str, tensors: dict[str, Array]) -> None:
     stack, state = stack_of(algo), _by_native_name(algo, policy_id, tensors)
-    stack.learner.on_learners(algo, policy_id, functools.partial(_load, state, stack.name))
+    stack.learner.on_learners(algo, policy_id, functools.partial(load_network, state, stack.name))
+    stack.learner.on_optimizers(algo, drop_misshapen_moments)
+    put_in_runners(algo, policy_id, tensors, filters)
 
 
 def put_in_runners(
@@ -281,23 +312,11 @@ def _parameter_names(network: Any) -> list[str]:
     return list(network.state_dict())
 
 
-def _load(state: Json, stack: str, network: Any) -> None:
-    import torch
-
-    for name, tensor in network.state_dict().items():
-        # Some env runners drop the critic and move the actor's encoder up a level.
-        lifted = name.replace("encoder.", "encoder.actor_encoder.", 1)
-        for source in (name, followed_by(name, stack), lifted):
-            if source in state:
-                tensor.copy_(torch.from_numpy(np.array(state[source])))
-                break
-
-
 def _load_runner(
     stack_name: str, policy_id: str, state: Json, filters: dict[Any, Any], runner: Any
 ) -> None:
     stack = STACKS[stack_name]
     for network in stack.runner.runner_networks(runner, policy_id):
-        _load(state, stack_name, network)
+        load_network(state, stack_name, network)
     if filters:
         stack.runner.set_filters(runner, policy_id, filters)

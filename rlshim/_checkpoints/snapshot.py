@@ -16,6 +16,7 @@ Filters = List[Any]
 BY_NAME = "by_name"  # any other network: its parameters keep their names, within one stack
 NETWORK = "network"  # an rlshim.Network: they keep its own names, on either stack
 _IN_NETWORK = "rlshim_network."
+_IN_DEFAULT = "rlshim_default."
 _BREAK = "~"  # no attribute has it in its name
 _LAYER = re.compile(r"(\.(\d+|dueling_[AV]_\d+|[AV]))?(\._model\.0)?\.(weight|bias)|\.log_std")
 
@@ -33,6 +34,9 @@ class Snapshot:
     normalize_actions: bool | None = None
     filters: Filters | None = None
     acting: Json | None = None  # what `Actor.load` needs besides
+    wiring: Json | None = None  # of rlshim's default network
+    # Of RLlib's default model: the "strides" of its convolutions, and for the old stack's DQN "dueling".
+    model: Json = field(default_factory=dict)
 
     def description(self) -> Json:
         return {name: value for name, value in vars(self).items() if name != "tensors"}
@@ -50,7 +54,7 @@ class Snapshot:
 
 def mismatches(source: Snapshot, target: Snapshot) -> Iterator[str]:
     has_images = [any(np.ndim(x) == 4 for x in side.tensors.values()) for side in (source, target)]
-    if has_images == [False, True] and target.family == BY_NAME:
+    if has_images == [False, True] and target.family != NETWORK:
         yield (
             "the network: the built one has a CNN, and the saved one took the image as a vector. "
             "environment(flatten_observations=True) builds that"
@@ -58,8 +62,8 @@ def mismatches(source: Snapshot, target: Snapshot) -> Iterator[str]:
         return
     if source.stack != target.stack and BY_NAME in (source.family, target.family):
         yield (
-            "the network: only default MLPs are equivalent on the two API stacks, and "
-            f"{'the saved' if source.family == BY_NAME else 'the built'} one is none"
+            f"the network: {'the saved' if source.family == BY_NAME else 'the built'} one is "
+            "particular to its API stack"
         )
         return
     if source.family != target.family:
@@ -69,6 +73,9 @@ def mismatches(source: Snapshot, target: Snapshot) -> Iterator[str]:
         saved, built = (_shape(side.tensors.get(name)) for side in (source, target))
         if saved != built:
             yield f"the shape of {name}: saved {saved}, built {built}"
+    saved, built = _strides(source), _strides(target)
+    if saved and built and saved[0] not in built:
+        yield f"the strides in conv_filters: saved {saved[0]}, built {built[0]}"
     for layer, saved in source.activations.items():
         if target.activations.get(layer, saved) != saved:
             yield f"the activation after {layer}: saved {saved}, built {target.activations[layer]}"
@@ -92,6 +99,12 @@ def mismatches(source: Snapshot, target: Snapshot) -> Iterator[str]:
             saved, built = (side[0][1][option] for side in (source.filters, target.filters))
             if saved != built:
                 yield f"the observation filter's {option}: saved {saved}, built {built}"
+
+
+def _strides(snapshot: Snapshot) -> list[Any]:
+    """For each CNN, as far as they are known."""
+    known = (snapshot.wiring or {}).get("images") or [snapshot.model]
+    return [each["strides"] for each in known if each.get("strides")]
 
 
 def unknowns(source: Snapshot) -> list[str]:
@@ -138,6 +151,11 @@ def unescaped(name: str) -> str:
     return name.replace(_BREAK, "")
 
 
+def portable_name(own: str) -> str:
+    """For the default network's name of a weight or layer."""
+    return re.sub(r"^head\.", "", unescaped(own))
+
+
 def portable_names(native: Iterable[str], stack: str) -> tuple[str, dict[str, str]]:
     """The network's family, and the portable name of each native name that matters."""
     everything = [name for name in native if not name.endswith(layout.CONSTANT_SUFFIX)]
@@ -146,6 +164,9 @@ def portable_names(native: Iterable[str], stack: str) -> tuple[str, dict[str, st
         return NETWORK, {
             name: unescaped(name.partition(_IN_NETWORK)[2]) for name in names if _IN_NETWORK in name
         }
+    if any(_IN_DEFAULT in name for name in names):
+        own = {x: portable_name(x.partition(_IN_DEFAULT)[2]) for x in names if _IN_DEFAULT in x}
+        return "q_network" if "advantage.0.bias" in own.values() else "actor_critic", own
     for family, prefixes in layout.FAMILY_PREFIXES.items():
         if any(name.startswith(prefixes) for name in names):
             used = [name for name in names if not name.startswith(layout.UNUSED[family])]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import importlib
 import json
-import os
 import re
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from rlshim._checkpoints.files import check_format, checksum, origin, read_bytes, reading
-from rlshim._checkpoints.places import Remote, place_of, reaching, scratch_in
+from rlshim._checkpoints.places import Remote, place_of, reaching, write_whole
 from rlshim._checkpoints.snapshot import Snapshot
 from rlshim._releases import checkpoints as layout
 from rlshim._types import Array, Json
 from rlshim.errors import CheckpointError
 
-FORMAT = 2
+FORMAT = 3
 
 
 def _safetensors() -> ModuleType:
@@ -51,19 +50,7 @@ def write(path: Path | Remote, snapshots: dict[str, Snapshot]) -> None:
     header = {**origin(FORMAT), "policies": policies}
     text = json.dumps({**header, "checksum": _checksum(header, tensors)})
     data = _safetensors().save(tensors, metadata={"rlshim": text})
-    if isinstance(path, Remote):
-        with reaching(path):
-            path.write(data)
-        return
-    try:
-        with scratch_in(path.parent) as scratch:
-            with (scratch / "weights").open("wb") as stream:
-                stream.write(data)
-                stream.flush()
-                os.fsync(stream.fileno())
-            (scratch / "weights").replace(path)
-    except OSError as error:
-        raise CheckpointError(f"{path} cannot be written ({error}); it is as it was.") from error
+    write_whole(path, data)
 
 
 def is_one(path: Path | Remote) -> bool:

@@ -77,6 +77,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     train.add_argument("--restore", metavar="CHECKPOINT")
 
+    export = command(_export, has_report=False)
+    export.add_argument("source", help="a weights file, or with Ray a checkpoint")
+    export.add_argument("file", help="such as policy.onnx")
+    export.add_argument("--policy", metavar="ID", help="if there are several")
+    export.add_argument("--network", metavar="CLASS", help="package.module:Net or file.py:Net")
+    export.add_argument("--agent", metavar="ID", help="if it has a filter for each agent")
+
     constraints = command(_constraints, has_report=False)
     constraints.add_argument("release", help="such as 2.6, 2.6.3, ray2.6 or v2.6.3")
     constraints.add_argument("--locked", action="store_true", help="pin every package")
@@ -172,6 +179,14 @@ def _train(options: argparse.Namespace) -> int:
         report = {"experiment": experiment.name, "interrupted": interrupted}
         _show(options, {**report, "trials": training.trials}, "")
     return 130 if interrupted else 0
+
+
+def _export(options: argparse.Namespace) -> int:
+    """Write one policy as ONNX."""
+    network = load_env(options.network) if options.network else None
+    arguments = options.source, options.file, options.policy, network
+    print(f"wrote {rlshim.export_onnx(*arguments, agent_id=options.agent)}")
+    return 0
 
 
 def _constraints(options: argparse.Namespace) -> int:

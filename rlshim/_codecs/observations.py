@@ -70,10 +70,10 @@ def flat_codec(space: Space, flags_key: str | None = None) -> Codec:
 
 
 class PackedCodec(Codec):
-    """An observation with room for a mask and for a central critic's state.
+    """An observation with room for all that its `Layout` puts behind it.
 
     `core` is the codec of the model's own input, and serves as it is if nothing is appended.
-    `convert` leaves the state at zero, and an appended mask at all that is allowed.
+    `convert` leaves an appended mask at all that is allowed, and the rest at zero.
     """
 
     def __init__(self, core: Codec, flat: Codec, layout: Layout) -> None:
@@ -82,7 +82,9 @@ class PackedCodec(Codec):
         self.spec = core.spec
         self.convert = core.convert
         self.is_flat = False
-        rest = np.array([0] * layout.state + [1] * layout.appended_mask, np.float32)
+        rest = np.array(
+            [0] * (layout.previous.stop - layout.core) + [1] * layout.appended_mask, np.float32
+        )
         if rest.size:
             low = np.hstack([flat.space.low, np.where(rest, 0, -np.inf)])
             high = np.hstack([flat.space.high, np.where(rest, 1, np.inf)])

@@ -20,6 +20,9 @@ KeyPath = Tuple[Any, ...]
 # One leaf of an action: its path, its numbers of outputs, its place in a mask that is given end to
 # end (None if it is no choice), and its first values.
 MaskPart = Tuple[KeyPath, Tuple[int, ...], Optional[int], Tuple[int, ...]]
+# A leaf of an action that a model emits: its path, its numbers of choices, its size, and the low and
+# high bounds to which RLlib has scaled it, if it has.
+ActionPart = Tuple[KeyPath, Tuple[int, ...], int, Tuple[Tuple[float, ...], ...]]
 ROLES = ("observation", "action")
 OPAQUE = {"kind": "opaque"}  # a space that rlshim knows nothing of, or none
 _MOST_BOUNDS = 256  # equal ones beyond that are stored once
@@ -165,7 +168,7 @@ def refuse_nan(values: Array) -> Array:
 
 @stored
 class Layout(NamedTuple):
-    """The observation comes first, then the critic's state, then a mask that came with the info."""
+    """The observation, the critic's state, the previous action and reward, and an appended mask."""
 
     core: int  # the entries of the observation itself
     state: int = 0
@@ -177,6 +180,14 @@ class Layout(NamedTuple):
     enumerates: bool = False  # the model has one output for each combination of them
     parts: tuple[MaskPart, ...] = ()  # in the order of the outputs, unless the action is one leaf
     redraws: bool = False  # the model cannot obey the mask, so a forbidden choice is drawn anew
+    previous_action: tuple[ActionPart, ...] = ()
+    previous_reward: bool = False
+
+    @property
+    def previous(self) -> slice:
+        sizes = (sum(choices) or size for _, choices, size, _ in self.previous_action)
+        start = self.core + self.state
+        return slice(start, start + sum(sizes) + self.previous_reward)
 
     @property
     def mask(self) -> slice:
@@ -188,11 +199,11 @@ class Layout(NamedTuple):
 
     @property
     def size(self) -> int:
-        return max(self.core + self.state, self.mask.stop)
+        return max(self.previous.stop, self.mask.stop)
 
     @property
     def appended_mask(self) -> int:
-        return self.size - self.core - self.state
+        return self.size - self.previous.stop
 
 
 @stored
@@ -228,3 +239,7 @@ def with_value(whole: Any, path: KeyPath, value: object) -> Any:
     parts = dict(whole if isinstance(whole, Mapping) else enumerate(whole))
     parts[path[0]] = with_value(parts[path[0]], path[1:], value)
     return parts if isinstance(whole, Mapping) else type(whole)(parts.values())
+
+
+def flat_state(state: Any) -> Array:
+    return np.concatenate([np.ravel(leaf) for leaf in leaves_of(state)]).astype(np.float32)

@@ -11,11 +11,13 @@ import yaml
 from rlshim._config.build import BuildPlan, overruled_by, paths_in, plan_build, to_native, without
 from rlshim._config.nodes import check_nodes
 from rlshim._helpers import Forwarding, warn
+from rlshim._models.choosing import network_keys, why_not_default
 from rlshim._releases import settings as table
 from rlshim._releases.settings import setting_named
 from rlshim._releases.support import default_stack
 from rlshim._settings import names
 from rlshim._settings.context import PROFILE, BuildContext
+from rlshim._settings.defaults import common_defaults
 from rlshim._settings.saved import load_saved
 from rlshim._stacks.choice import STACKS, choose_stack, stack_flags
 from rlshim._types import RLlibConfig, Settings
@@ -176,6 +178,10 @@ def _context(algorithm: str, settings: Settings) -> BuildContext:
 
 def value_of(algorithm: str, settings: Settings, name: str) -> Any:
     context = _context(algorithm, settings)
+    if name not in table.MERGED:
+        settings = names.merged(common_defaults(settings, context), settings)
+    if name == "hiddens" and not why_not_default(settings, context):
+        return network_keys(settings, context)["head_fcnet_hiddens"]
     if name == "multiagent":
         return {key: settings[key] for key in table.MULTI_AGENT_KEYS if key in settings}
     if name in ("train_batch_size", "train_batch_size_per_learner") and settings.get(name) is None:
@@ -210,14 +216,19 @@ def total_batch_size(algorithm: str, settings: Settings) -> Any:
 def defaults_of_entries(algorithm: str, settings: Settings, name: str) -> Settings:
     """For a dict of which only some entries may have been given."""
     context = _context(algorithm, settings)
+    if name not in table.MERGED:
+        return {}
+    common = common_defaults(settings, context).get(name, {})
     if name != "model_config":
-        return (context.default(name) or {}) if name in table.MERGED else {}
+        return {**(context.default(name) or {}), **common}
     older, given = context.default("model"), settings.get(name) or {}
     shares = older["vf_share_layers"] or bool(isinstance(given, dict) and given.get("use_lstm"))
     return {
         **older,
         **STACKS[context.stack].model.model_defaults(context),
         "vf_share_layers": shares,
+        **common,
+        **({} if why_not_default(settings, context) else network_keys(settings, context)),
     }
 
 

@@ -21,8 +21,9 @@ from rlshim._config.env_entry import creator_for, entry_class
 from rlshim._config.probe import has_stated_spaces, probe_env, without_env
 from rlshim._config.translation import PLANNED_SETTINGS, translate
 from rlshim._env.declarations import EnvInfo
+from rlshim._models.choosing import why_not_default
 from rlshim._models.masking import is_left_to_us, mask_key_of, with_mask
-from rlshim._models.planning import plan_model
+from rlshim._models.planning import is_for_rllib, plan_model
 from rlshim._models.spec import ModelRequest
 from rlshim._policies.encoding import TrainingAdapterConfig, needs_of
 from rlshim._policies.mapping import PolicyMapping
@@ -33,6 +34,7 @@ from rlshim._releases.settings import MULTI_AGENT_KEYS, native_key
 from rlshim._releases.support import MAIN_ALGORITHMS
 from rlshim._settings import names
 from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
+from rlshim._settings.defaults import common_defaults
 from rlshim._stacks.choice import STACKS, choose_stack
 from rlshim._stacks.interface import PolicyPlan
 from rlshim._types import RLlibConfig, Settings, Space
@@ -50,6 +52,7 @@ class BuildPlan:
     adapter_config: TrainingAdapterConfig
     added: dict[str, str]  # by setting, why rlshim has added it to the user's
     warnings: dict[str, str]
+    defaults: Settings = dataclasses.field(default_factory=dict)  # the common ones in `settings`
 
     def spaces(self) -> Iterator[tuple[str, str, Space, Space]]:
         """Policy, role, the env's own space, and the one that RLlib gets."""
@@ -82,19 +85,28 @@ def plan_build(algorithm: str, given: Settings, inherited: Collection[str]) -> B
     if settings.get("env") is None and has_stated_spaces(settings):
         settings.update(without_env(settings))
         added["num_env_runners"] = "there is no env to sample"
+    defaults = common_defaults(settings, context)
+    settings = names.merged(defaults, settings)
     env = probe_env(settings, context)
     context = context._replace(multi_agent=env.multi_agent)
     if inherited:
         settings = without(settings, left_behind(settings, inherited, context))
     return add_required_settings(
-        dataclasses.replace(plan_policies(settings, context, env), added=added)
+        dataclasses.replace(plan_policies(settings, context, env), added=added, defaults=defaults)
     )
 
 
 def plan_policies(settings: Settings, context: BuildContext, env: EnvInfo) -> BuildPlan:
     requests, scripted_policies = read_policies(settings, context), scripted_policies_in(settings)
-    own = {name: names.merged(settings, request.overrides) for name, request in requests.items()}
     mapping = PolicyMapping(settings.get("policy_mapping_fn"), [*requests, *scripted_policies])
+    own_spaces = find_own_spaces(env, mapping, requests, settings)
+    for name, request in requests.items():
+        is_default = not why_not_default(names.merged(settings, request.overrides), context)
+        if is_default and (request.policy_class or is_for_rllib(own_spaces[name]["observation"])):
+            requests[name] = request._replace(
+                overrides={**request.overrides, "network": table.RLLIBS_MODEL}
+            )
+    own = {name: names.merged(settings, request.overrides) for name, request in requests.items()}
     flattens = env.flattens["observation"] or bool(settings.get("flatten_observations"))
     bare = TrainingAdapterConfig(
         flattens={**env.flattens, "observation": flattens},
@@ -104,7 +116,7 @@ def plan_policies(settings: Settings, context: BuildContext, env: EnvInfo) -> Bu
         multi_agent=env.multi_agent,
         agents=tuple(env.spaces) if env.multi_agent else (),
         needs={name: needs_of(name, requests[name], own[name], context) for name in requests},
-        own_spaces=find_own_spaces(env, mapping, requests, settings),
+        own_spaces=own_spaces,
         spaces_only=env.description() if env.is_elsewhere else None,
     )
     models = {
@@ -113,7 +125,12 @@ def plan_policies(settings: Settings, context: BuildContext, env: EnvInfo) -> Bu
     }
     wrapped = {name: plan_model(model, env, context) for name, model in models.items()}
     specs = {name: spec for name, spec in wrapped.items() if spec}
-    layouts = {name: spec.layout for name, spec in specs.items()}
+    users = {name: spec for name, spec in specs.items() if spec.network and not spec.is_default}
+    layouts = {
+        name: spec.layout
+        for name, spec in specs.items()
+        if not spec.is_default or spec.layout != Layout(spec.layout.core)
+    }
     unexpected = None
     for name, model in models.items():
         if is_left_to_us(model, context) and not layouts.get(name, Layout(0)).choices:
@@ -124,8 +141,10 @@ def plan_policies(settings: Settings, context: BuildContext, env: EnvInfo) -> Bu
     config = dataclasses.replace(
         bare,
         layouts=layouts,
-        networks={name: spec.network_as_data() for name, spec in specs.items() if spec.network},
-        is_filtered=any(own[x].get("observation_filter") not in (None, "NoFilter") for x in specs),
+        networks={name: spec.network_as_data() for name, spec in users.items()},
+        is_filtered=any(
+            own[x].get("observation_filter") not in (None, "NoFilter") for x in layouts
+        ),
         unexpected_mask_key=unexpected,
     )
     policies = {
@@ -146,6 +165,8 @@ def add_required_settings(plan: BuildPlan) -> BuildPlan:
         settings["evaluation_interval"] = NEVER
         added["evaluation_interval"] = "algo.evaluate() would otherwise play the training env"
     recurrent = any(_is_recurrent(plan, policy_id) for policy_id in plan.policies)
+    if any(_replays_memory(policy) for policy in plan.policies.values()):
+        stack.config.check_recurrent_replay(settings, plan.context)
     for name, value, why in list(
         stack.config.required_settings(
             settings, plan.context, all_start=plan.env.all_start, recurrent=recurrent
@@ -153,6 +174,10 @@ def add_required_settings(plan: BuildPlan) -> BuildPlan:
     ):
         settings[name], added[name] = value, why
     return dataclasses.replace(plan, settings=settings, added=added)
+
+
+def _replays_memory(policy: PolicyPlan) -> bool:
+    return bool(policy.model_spec and policy.model_spec.is_recurrent and policy.model_spec.is_q)
 
 
 def _is_recurrent(plan: BuildPlan, policy_id: str) -> bool:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import json
 from typing import Any, Collection
 
-from rlshim._config.build import Build, paths_in
+from rlshim._config.build import Build, BuildPlan, paths_in
 from rlshim._config.translation import PLANNED_SETTINGS
+from rlshim._models.choosing import network_keys, why_not_default
+from rlshim._models.images import shaping_keys
+from rlshim._models.spec import ModelSpec
 from rlshim._releases import audit
 from rlshim._releases import settings as table
 from rlshim._releases.settings import setting_named
-from rlshim._settings import names
+from rlshim._settings import defaults, names
 from rlshim._settings.context import PROFILE, BuildContext
 from rlshim._stacks.choice import STACKS
+from rlshim._stacks.interface import PolicyPlan
 from rlshim._types import Settings
 
 YOURS, SAVED, RLSHIMS, RELEASE_DEFAULT = "yours", "saved default", "rlshim", "release default"
@@ -41,11 +45,41 @@ def explanation_of(build: Build, given: Settings, inherited: Collection[str]) ->
         "settings": _settings(build, given, set(inherited)),
         "codecs": codecs,
         "networks": {
-            policy_id: _plain(STACKS[context.stack].model.networks(build.config, policy, context))
+            policy_id: _plain(_networks(build, policy))
             for policy_id, policy in plan.policies.items()
         },
         "warnings": list(plan.warnings.values()),
     }
+
+
+def _default_networks(plan: BuildPlan) -> list[ModelSpec]:
+    return [
+        x.model_spec for x in plan.policies.values() if x.model_spec and x.model_spec.is_default
+    ]
+
+
+def _networks(build: Build, policy: PolicyPlan) -> dict[str, Settings]:
+    """By network, whose it is and the keys that shape it."""
+    spec, context = policy.model_spec, build.plan.context
+    settings = names.merged(build.plan.settings, policy.request.overrides)
+    if spec and spec.is_default:
+        keys = network_keys(settings, context)
+        found = {"model": {"made_by": "rlshim", **shaping_keys(keys, policy)}}
+        if spec.is_q:
+            heads = {
+                "hiddens": keys["head_fcnet_hiddens"],
+                "dueling": spec.network_config["dueling"],
+            }
+            return {**found, "q_heads": heads}
+        found["model"]["vf_share_layers"] = keys["vf_share_layers"]
+        return found
+    if spec and spec.network:
+        return {"model": {"made_by": "you", "kind": spec.network, **spec.network_config}}
+    found = STACKS[context.stack].model.networks(build.config, policy, context)
+    is_rllibs = policy.needs.observations in STACKS
+    origin = {"made_by": "RLlib", "because_of": why_not_default(settings, context)}
+    first = next(iter(found))
+    return {**found, first: {**(origin if is_rllibs else {"made_by": "you"}), **found[first]}}
 
 
 def _settings(build: Build, given: Settings, inherited: set[str]) -> Settings:
@@ -59,6 +93,12 @@ def _settings(build: Build, given: Settings, inherited: set[str]) -> Settings:
         elif name in given and name in plan.settings:
             value = plan.settings[name]
             origin = SAVED if paths_in({name: value}) <= inherited and value != {} else YOURS
+        elif name in plan.defaults:
+            origin, reason, value = RLSHIMS, defaults.WHY, plan.defaults[name]
+        elif name in ("dueling", "hiddens") and _default_networks(plan):
+            keys = _default_networks(plan)[0].network_config
+            origin, reason = RLSHIMS, defaults.WHY
+            value = keys.get(name, keys["head_fcnet_hiddens"])
         elif not _matters(name, context):
             continue
         elif names.same(value, context.default(name)):

@@ -12,10 +12,9 @@ from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
 
 from rlshim._codecs.backports import gym
-from rlshim._codecs.specs import ROLES, kind_of
+from rlshim._codecs.specs import ROLES, flat_state, kind_of
 from rlshim._config.env_entry import creator_for
 from rlshim._env.adapt import adapt, create
-from rlshim._env.adapter import flat_state
 from rlshim._env.declarations import EnvInfo, SpacesOnlyEnv
 from rlshim._env.multi_agent import MultiAgentAdapter
 from rlshim._env.single_agent import SingleAgentAdapter

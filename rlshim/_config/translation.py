@@ -8,11 +8,14 @@ import math
 from abc import ABCMeta
 from typing import Any
 
+import numpy as np
+
 from rlshim._helpers import did_you_mean
+from rlshim._models.choosing import defaults_of_both_stacks, users_network, why_not_default
 from rlshim._releases import audit
 from rlshim._releases import settings as table
 from rlshim._releases.settings import MODEL, Is, setting_named, settings_that_are
-from rlshim._releases.support import MAIN_ALGORITHMS, stacks_of
+from rlshim._releases.support import MAIN_ALGORITHMS
 from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
 from rlshim._settings.names import HOOK_FUNCTIONS, is_neutral, same, todays_model_keys, unknown_name
 from rlshim._stacks.choice import STACKS
@@ -29,6 +32,9 @@ def translate(settings: Settings, context: BuildContext) -> NativeConfig:
     """Raises one error for all the settings that cannot take effect."""
     rest = {name: value for name, value in settings.items() if name not in PLANNED_SETTINGS}
     native, stack = NativeConfig(rest, context), STACKS[context.stack]
+    native.has_default_network = not why_not_default(settings, context)
+    native.has_network = native.has_default_network or bool(users_network(settings))
+    native.pending.pop("network", None)
     _learners(native, stack)
     _sampling(native)
     settle_sac_rates(native)
@@ -136,6 +142,8 @@ def _sampling(native: NativeConfig) -> None:
     ):
         envs = max(native.get("num_env_runners"), 1) * native.get("num_envs_per_env_runner")
         automatic = math.ceil(native.get("train_batch_size") / envs) if on_policy else None
+        if context.algorithm in ("DQN", "SAC"):
+            automatic = int(np.max(native.get("n_step")))
         pending["rollout_fragment_length"] = automatic or context.default("rollout_fragment_length")
     if context.multi_agent and native.get("num_envs_per_env_runner") > 1:
         context.require("vector_envs")
@@ -166,14 +174,20 @@ def translate_model(native: NativeConfig, stack: Stack) -> None:
         for name, network in networks.items():
             _check_spelling(network, context, name)
         stack.model.set_sac_networks(native, model, networks)
-    model = _checked(model, context, stack, is_users)
-    if native.is_audited and not model.get("custom_model"):
-        _warn_of_dead_keys(model, native, stack)
-    if model.get("use_lstm") and not is_users and not model.get("custom_model"):
-        _settle_lstm(model, context)
+    if native.has_default_network:  # RLlib's config only shows its keys, where it has them
+        shown = stack.model.model_defaults(context).keys() - set(table.OLD_MODEL_KEYS)
+        own = {k: x for k, x in model.items() if k in table.NETWORK_DEFAULTS}
+        others = _checked({k: model[k] for k in model.keys() - own.keys()}, context, stack, False)
+        model = {**others, **{k: x for k, x in own.items() if k in shown and x is not None}}
+    else:
+        model = _checked(model, context, stack, is_users)
+        if native.is_audited and not model.get("custom_model"):
+            _warn_of_dead_keys(model, native, stack)
+        if model.get("use_lstm") and not is_users and not model.get("custom_model"):
+            _settle_lstm(model, context)
     if context.algorithm == "DQN":
         _settle_dqn_head(model, native)
-    if pending.get("network"):
+    if native.has_network:
         model.setdefault("max_seq_len", 20)
     if not context.has("action_mask_key"):  # where it has, a user's own model may read it
         pending.pop("action_mask_key", None)
@@ -183,7 +197,7 @@ def translate_model(native: NativeConfig, stack: Stack) -> None:
 def _checked(model: Settings, context: BuildContext, stack: Stack, is_users: bool) -> Settings:
     """Without the keys that this stack does not read and that ask for nothing."""
     own = stack.model.model_defaults(context)
-    every = _defaults_of_both_stacks(context)
+    every = defaults_of_both_stacks(context)
     checked = {}
     for key, value in model.items():
         is_olds = key in table.OLD_MODEL_KEYS
@@ -202,14 +216,8 @@ def _checked(model: Settings, context: BuildContext, stack: Stack, is_users: boo
     return checked
 
 
-def _defaults_of_both_stacks(context: BuildContext) -> Settings:
-    return {
-        k: v for s in stacks_of(PROFILE) for k, v in STACKS[s].model.model_defaults(context).items()
-    }
-
-
 def _check_spelling(model: Settings, context: BuildContext, owner: str) -> None:
-    known = {*table.MODEL_KEYS, *table.OLD_MODEL_KEYS, *_defaults_of_both_stacks(context)}
+    known = {*table.MODEL_KEYS, *table.OLD_MODEL_KEYS, *defaults_of_both_stacks(context)}
     if model.keys() - known:
         raise unknown_name(min(model.keys() - known), known, owner)
 
@@ -224,7 +232,8 @@ def _warn_of_dead_keys(model: Settings, native: NativeConfig, stack: Stack) -> N
 
 def _settle_lstm(model: Settings, context: BuildContext) -> None:
     if context.algorithm in ("DQN", "SAC"):
-        raise context.ignores("use_lstm", True, "Use PPO, APPO or IMPALA for a recurrent policy")
+        remedy = "RLlib's own model for it has no memory. Use PPO, APPO or IMPALA"
+        raise context.ignores("use_lstm", True, remedy)
     model.setdefault("max_seq_len", 20)  # the new stack has no default unless given a dataclass
     model.setdefault("vf_share_layers", True)
 

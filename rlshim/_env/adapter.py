@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, Callable
 
 import numpy as np
@@ -10,9 +11,11 @@ from rlshim._checkpoints.descriptions import running_stat
 from rlshim._codecs.conversions import Codec
 from rlshim._codecs.masks import allows_an_action, made_legal
 from rlshim._codecs.observations import PackedCodec
-from rlshim._codecs.specs import Layout, SpaceMismatch, leaves_of
+from rlshim._codecs.previous import previous_entries
+from rlshim._codecs.specs import Layout, SpaceMismatch, flat_state
 from rlshim._env.adapter_config import AdapterConfig, EpisodeTotals
 from rlshim._env.autowrap.callers import find_runner
+from rlshim._env.buffer import as_reward
 from rlshim._env.env_apis import EnvApi
 from rlshim._helpers import Forwarding, warn
 from rlshim._stacks.choice import RunnerHandle
@@ -172,10 +175,6 @@ class Adapter(Forwarding):
         )
 
 
-def flat_state(state: Any) -> Array:
-    return np.concatenate([np.ravel(leaf) for leaf in leaves_of(state)]).astype(np.float32)
-
-
 class Extras:
     """It is shown each step before the step's observations are encoded."""
 
@@ -183,6 +182,22 @@ class Extras:
         self._adapter = adapter
         self._everyone: dict[AgentID, Codec] | None = None
         self.rng = np.random.default_rng()
+        layouts = adapter._adapter_config.layouts.values()
+        self._looks_back = any(x.previous_action or x.previous_reward for x in layouts)
+        self.start_episode()
+
+    def start_episode(self) -> None:
+        self._actions: ByAgent = {}  # each agent's latest, as RLlib gave it
+        self._earned: ByAgent = {}  # since then
+
+    def note_action(self, agent: AgentID, action: object) -> None:
+        if self._looks_back:
+            self._actions[agent], self._earned[agent] = action, 0.0
+
+    def note_rewards(self, rewards: ByAgent) -> None:
+        for agent in self._earned.keys() & rewards.keys():
+            with contextlib.suppress(SpaceMismatch):  # the adapter goes on to report it
+                self._earned[agent] += as_reward(rewards[agent])
 
     def look_at(self, observations: ByAgent, infos: ByAgent) -> None:
         self._observations, self._infos = observations, infos
@@ -227,6 +242,9 @@ class Extras:
                     f"entries, and had {layout.state} at first. Keep its size fixed."
                 )
             encoded[layout.core : layout.core + layout.state] = self._state
+        if layout.previous_action or layout.previous_reward:
+            before = self._actions.get(agent), self._earned.get(agent, 0.0)
+            encoded[layout.previous] = previous_entries(layout, *before)
         handle = self._adapter._handle
         if self._adapter._adapter_config.is_filtered and handle:
             vector = encoded if isinstance(encoded, np.ndarray) else codec.flat.convert(observation)

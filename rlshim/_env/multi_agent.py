@@ -70,6 +70,8 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
 
     def _begin(self, seed: int | None, options: Any) -> TransitionBuffer:
         self._forget_guests()
+        if self._extras:
+            self._extras.start_episode()
         holds = self._buffer.holds if self._buffer else self._active_rules.holds_endings
         self._buffer = buffer = TransitionBuffer(
             self._encode, self._report, possible_agents=self._agent_spaces.complete, holds=holds
@@ -166,6 +168,7 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         extras = self._extras
         if extras:
             extras.look_at(step[0], step[4])
+            extras.note_rewards(step[1])
         buffer.record(
             self._scripted.take_out(step) if self._scripted else step, time_is_up=time_is_up
         )
@@ -239,6 +242,8 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
             except SpaceMismatch as mismatch:
                 where = f"Agent {agent!r}, step {buffer.step + 1}"
                 raise self._mismatch(mismatch, "action", where) from None
+            if self._extras:
+                self._extras.note_action(agent, action)
         if self._extras:
             return {agent: self._extras.legal(agent, action) for agent, action in decoded.items()}
         return decoded

@@ -52,17 +52,22 @@ class SingleAgentAdapter(Adapter, gym.Env):
     def _reset(self, seed: int | None, options: object) -> object:
         observation, info = self._env_api.reset(self.seed_for_reset(seed), options)
         self._steps, self._totals = 0, EpisodeTotals({ONLY_AGENT: info})
+        if self._extras:
+            self._extras.start_episode()
         observation = self._show(observation, info)
         self._check_mask()
         return (observation, info) if FIVE_VALUES else observation
 
     def _step(self, action: Any) -> object:
         self._steps += 1
-        action = self._translate(self._actions.convert, action, "action")
+        given, action = action, self._translate(self._actions.convert, action, "action")
         if self._extras:
+            self._extras.note_action(ONLY_AGENT, given)
             action = self._extras.legal(ONLY_AGENT, action)
         observation, reward, terminated, truncated, info = self._env_api.step(action)
         reward = self._translate(as_reward, reward, "reward")
+        if self._extras:
+            self._extras.note_rewards({ONLY_AGENT: reward})
         ends_unseen = observation is None and (terminated or truncated)
         observation = self._shown if ends_unseen else self._show(observation, info)
         self._totals.add((ONLY_AGENT,), {ONLY_AGENT: reward}, {ONLY_AGENT: info})

@@ -6,7 +6,9 @@ import os
 from collections.abc import Mapping
 from typing import Any, Callable, Hashable, Iterable
 
-from rlshim._inference.stored_policy import StoredPolicy, load_policy
+from rlshim._codecs.specs import SpaceMismatch
+from rlshim._inference.prediction import Prediction
+from rlshim._inference.stored_policy import StoredPolicy, load_policy, wrong_action
 from rlshim._types import AgentID, Algorithm, ByAgent, Json
 
 
@@ -34,7 +36,7 @@ class Actor:
     ) -> Actor:
         """Act from a weights file, with neither Ray nor the env. Nothing in the file is run.
 
-        Default MLPs need NumPy alone. For a `Network`, pass its class. `seed` is for exploring.
+        The default network needs NumPy alone. For a `Network`, pass its class. `seed` is for exploring.
         """
         actor = cls.__new__(cls)
         actor._use(load_policy(file, policy_id, network, seed))
@@ -59,7 +61,7 @@ class Actor:
     ) -> Any:
         """`action_mask` is needed if the env gives its mask in the info. True allows every action.
 
-        `reward` is the previous one, for an old-stack LSTM with `lstm_use_prev_reward`.
+        `reward` is the previous one, for an LSTM with `lstm_use_prev_reward`.
         """
         if self._greedy and not explore and action_mask is None:
             return self._greedy(obs)
@@ -81,6 +83,26 @@ class Actor:
             self._act(list(rows.values()), list(rows), earned, own_masks, explore) if rows else []
         )
         return dict(zip(rows, actions)) if isinstance(observations, Mapping) else actions
+
+    def predict(
+        self,
+        obs: Any,
+        *,
+        agent_id: Hashable = None,
+        reward: float = 0.0,
+        action_mask: Any = None,
+        global_state: Any = None,
+    ) -> Prediction:
+        """Action probabilities or Q values, with the mask applied, and the value estimate.
+
+        It takes what `act` takes, and leaves a recurrent policy's memory as it is, so call it first.
+        A central critic gives a value only with `global_state`.
+        """
+        memory = {**self._memories.get(agent_id, {}), "reward": reward}
+        try:
+            return self._policy.predict(obs, agent_id, memory, action_mask, global_state)
+        except SpaceMismatch as mismatch:
+            raise wrong_action(self.policy_id, mismatch) from None
 
     def reset(self, agent_id: Hashable = None) -> None:
         """Forget one agent's episode, or everyone's."""

@@ -25,14 +25,13 @@ from rlshim._env.env_apis import FIVE_VALUES, MultiAgentApi
 from rlshim._env.multi_agent import MultiAgentAdapter
 from rlshim._env.recognition import env_api_of
 from rlshim._env.single_agent import SingleAgentAdapter
-from rlshim._helpers import Parameters
+from rlshim._helpers import Parameters, isolated_rng
 from rlshim._inference.actor import Actor
 from rlshim._metrics.callbacks import Episode
 from rlshim._metrics.episodes import EpisodeRecorder
 from rlshim._metrics.metrics import SECTION, Metrics, metrics, summarise
 from rlshim._policies.encoding import TrainingAdapterConfig
 from rlshim._policies.league import league_of
-from rlshim._policies.mapping import isolated_rng
 from rlshim._settings import names
 from rlshim._settings.context import BuildContext
 from rlshim._settings.names import cleaned

@@ -11,17 +11,18 @@ from rlshim._algorithm.spec import adapter_config_of, template_of
 from rlshim._checkpoints.snapshot import NETWORK, Snapshot
 from rlshim._codecs.gym_spaces import convert
 from rlshim._codecs.specs import Layout, leaves_of, map_leaves, spec_of, width_of
+from rlshim._helpers import isolated_rng
+from rlshim._inference.graph import ACTING_RUNS
 from rlshim._inference.live_policy import LivePolicy
-from rlshim._inference.models import ACTING_RUNS, acting_part
+from rlshim._inference.models import acting_part
 from rlshim._inference.stored_policy import StoredPolicy
-from rlshim._policies.mapping import isolated_rng
 from rlshim._types import Algorithm, Json, Space
 
 _TRIALS = 4
 
 
 def describe_acting(algo: Algorithm, policy_id: str, snapshot: Snapshot) -> Json | None:
-    """With a "refusal" if it cannot. A default MLP must act as the live policy does."""
+    """With a "refusal" if it cannot. A default network must act as the live policy does."""
     snapshot = acting_part(snapshot)
     if snapshot.family not in (*ACTING_RUNS, NETWORK):
         return None
@@ -38,7 +39,9 @@ def describe_acting(algo: Algorithm, policy_id: str, snapshot: Snapshot) -> Json
         ):
             if _agree(live, StoredPolicy(policy_id, snapshot, acting, None, 0), own["observation"]):
                 return acting
-        return {"refusal": "its layers, connectors or distribution are not those of a plain MLP"}
+        return {
+            "refusal": "its layers, connectors or distribution are not those of a default network"
+        }
     except Exception as error:  # whatever it is, it must not cost the user a checkpoint
         return {"refusal": f"{error!s:.200}"}
 

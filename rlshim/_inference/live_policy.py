@@ -14,12 +14,13 @@ from rlshim._codecs.conversions import Codec
 from rlshim._codecs.gym_spaces import convert
 from rlshim._codecs.masks import made_legal
 from rlshim._codecs.observations import PackedCodec, plain_codec
-from rlshim._codecs.specs import ROLES, SpaceMismatch, kind_of
+from rlshim._codecs.specs import ROLES, Layout, SpaceMismatch, kind_of, spec_of
 from rlshim._env.adapt import adapt
 from rlshim._env.adapter import keep_signs
 from rlshim._env.single_agent import SingleAgentAdapter
 from rlshim._inference.models import mask_for
-from rlshim._inference.stored_policy import wrong_action, wrong_observation
+from rlshim._inference.prediction import Prediction, by_output, prediction
+from rlshim._inference.stored_policy import complete, wrong_action, wrong_observation
 from rlshim._learning.filter import ObservationFilter
 from rlshim._policies.encoding import TrainingAdapterConfig
 from rlshim._policies.mapping import mapping_of
@@ -27,7 +28,7 @@ from rlshim._stacks.choice import stack_of
 from rlshim._stacks.interface import Inference, Stack
 from rlshim._stacks.runners import local_runner
 from rlshim._types import AgentID, Algorithm, Array, Memory, RLlibConfig
-from rlshim.errors import ConfigError
+from rlshim.errors import ConfigError, UnsupportedError
 
 
 class Detached(NamedTuple):
@@ -108,16 +109,13 @@ class LivePolicy:
     ) -> Any:
         if self._scripted_policy:
             return [self._scripted_policy(row) for row in rows]
-        try:
-            encoded = [self.observations.convert(row) for row in rows]
-        except SpaceMismatch as mismatch:
-            raise wrong_observation(self.policy_id, mismatch) from None
-        if self._packed or any(mask is not None for mask in masks):
-            masks = list(map(self._add_mask, encoded, rows, masks))
+        encoded, masks = self._encoded(rows, memories, masks)
         try:
             actions = self.inference.decide(encoded, agents, memories, explore)
             if self.unsquashes:
                 actions = [_unsquash(action, self._bounds) for action in actions]
+            for memory, action in zip(memories, actions):
+                memory["played"] = action
             actions = [self.actions.convert(action) for action in actions]
         except SpaceMismatch as mismatch:
             raise wrong_action(self.policy_id, mismatch) from None
@@ -127,6 +125,35 @@ class LivePolicy:
                 made_legal(action, mask, self.layout, rng) for action, mask in zip(actions, masks)
             ]
         return actions
+
+    def predict(
+        self, observation: Any, agent: AgentID, memory: Memory, mask: Any, global_state: Array
+    ) -> Prediction:
+        outputs = None
+        if not self._scripted_policy:
+            (encoded,), (mask,) = self._encoded([observation], [memory], [mask], global_state)
+            outputs, value = self.inference.outputs(encoded, agent, memory)
+        if outputs is None:
+            raise UnsupportedError(
+                f"Policy {self.policy_id!r} gives actions alone, with no distribution. Call act()."
+            )
+        layout, is_q = self.layout or Layout(0), self.inference.epsilon is not None
+        emitted = spec_of(convert(self.inference.action_space), is_emitted=True)
+        value = None if layout.state and global_state is None else value
+        return prediction(outputs, value, by_output(mask, layout), emitted, is_q)
+
+    def _encoded(
+        self, rows: list[Any], memories: list[Memory], masks: list[Any], global_state: Array = None
+    ) -> tuple[list[Any], list[Any]]:
+        try:
+            encoded = [self.observations.convert(row) for row in rows]
+        except SpaceMismatch as mismatch:
+            raise wrong_observation(self.policy_id, mismatch) from None
+        for vector, memory in zip(encoded, memories) if self.layout else ():
+            complete(vector, self.layout, memory, global_state)  # type: ignore[arg-type]
+        if self._packed or any(mask is not None for mask in masks):
+            masks = list(map(self._add_mask, encoded, rows, masks))
+        return encoded, masks
 
     def _add_mask(self, encoded: Array, observation: object, given: object) -> Array:
         mask, codec = mask_for(self.policy_id, self.layout, observation, given), self._packed

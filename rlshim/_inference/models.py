@@ -1,4 +1,4 @@
-"""The networks of a weights file, in NumPy or torch, and the way from their outputs to an action."""
+"""A weights file's `Network`, and the way from any network's outputs to an action."""
 
 from __future__ import annotations
 
@@ -18,62 +18,18 @@ from rlshim._codecs.specs import (
     SpaceMismatch,
     bounds_of,
     leaves_in,
+    map_leaves,
     refuse_nan,
 )
 from rlshim._helpers import Parameters
-from rlshim._types import Array, Batch, Json, Memory, Space
+from rlshim._types import Array, Json, Space
 from rlshim.errors import CheckpointError, ConfigError, SpaceError
-
-# By family, the runs of layers that lead to the outputs. The dueling value moves no choice.
-ACTING_RUNS = {
-    "actor_critic": ("actor", "logits"),
-    "q_network": ("trunk", "advantage"),
-    "soft_actor_critic": ("actor",),
-}
-_ACTIVATIONS: dict[str, Callable[[Any], Any] | None] = {
-    "linear": None,
-    "tanh": np.tanh,
-    "relu": lambda x: np.maximum(x, 0),
-    "leakyrelu": lambda x: np.maximum(x, 0.01 * x),
-    "elu": lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)),
-    "sigmoid": lambda x: (1 + np.tanh(x / 2)) / 2,
-    "silu": lambda x: x * (1 + np.tanh(x / 2)) / 2,
-}
 
 
 def acting_part(snapshot: Snapshot) -> Snapshot:
     if snapshot.family != BY_NAME:
         return snapshot
     return snapshot.renamed(*actor_names(snapshot.tensors, snapshot.stack))
-
-
-class Mlp:
-    remembers = False
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        tensors, self._layers = snapshot.tensors, []
-        for run in ACTING_RUNS[snapshot.family]:
-            count = sum(name.startswith(f"{run}.") and name.endswith("weight") for name in tensors)
-            for layer in (f"{run}.{number}" for number in range(count)):
-                activation = snapshot.activations.get(
-                    layer, "linear" if run == "logits" and count == 1 else None
-                )
-                if activation not in _ACTIVATIONS:
-                    raise LookupError(f"the activation after {layer} is {activation or 'not told'}")
-                weight = np.ascontiguousarray(tensors[f"{layer}.weight"].T)
-                self._layers.append((weight, tensors[f"{layer}.bias"], _ACTIVATIONS[activation]))
-        self._log_std = tensors.get("log_std")
-
-    def __call__(self, x: Any, memories: object = None) -> Array:
-        """For one vector, or for rows of them."""
-        for weight, bias, activation in self._layers:
-            x = x.dot(weight)
-            x += bias
-            if activation:
-                x = activation(x)
-        if self._log_std is None:
-            return x
-        return np.concatenate([x, np.broadcast_to(self._log_std, x.shape)], -1)
 
 
 class TorchNetwork:
@@ -101,28 +57,36 @@ class TorchNetwork:
                 f"The weights, of a {told['name']}, do not fit {type(built).__name__}: {error!s:.400} "
                 "Pass the class that was trained."
             ) from None
-        self._runner = NetworkRunner(
-            built, leaves_in(acting["observation"]), layout._replace(state=0)
-        )
-        self.remembers = bool(self._runner.initial_state())
+        self.runner = NetworkRunner(built, leaves_in(acting["observation"]), layout)
 
-    def __call__(self, rows: Batch, memories: list[Memory]) -> Array:
+    def initial_state(self) -> list[Array]:
+        return [part.numpy() for part in self.runner.initial_state()]
+
+    def step(self, vectors: Array, state: list[Array]) -> tuple[Array, Array, list[Array]]:
+        """On tensors, with no axis for time."""
+        outputs, values, after = self.runner(vectors[:, None] if state else vectors, state)
+        if not state:
+            return outputs, values(), []
+        return outputs[:, 0], values() if values() is None else values()[:, 0], after
+
+    def __call__(
+        self, vectors: Array, state: list[Array], allowed: Array = None
+    ) -> tuple[Array, Callable[[], Array], list[Array]]:
         import torch
 
         with torch.no_grad():
-            if not self.remembers:
-                return self._runner(torch.from_numpy(rows), [])[0].numpy()
-            states = [memory.get("state") or self._runner.initial_state() for memory in memories]
-            outputs, _, after = self._runner(
-                torch.from_numpy(rows)[:, None], list(map(torch.stack, zip(*states)))
-            )
-        for row, memory in enumerate(memories):
-            memory["state"] = [part[row] for part in after]
-        return outputs[:, 0].numpy()
+            outputs, values, after = self.step(*map_leaves(torch.from_numpy, (vectors, state)))
+        return outputs.numpy(), lambda: values, [part.numpy() for part in after]
 
 
 def _space(spec: CodecSpec) -> Space:
     """gymnasium's if that is installed, and else an object with the same attributes."""
+    space = _bare_space(spec)
+    space.rlshim_spec = spec  # for an `Encoder`
+    return space
+
+
+def _bare_space(spec: CodecSpec) -> Space:
     library: Any = importlib.import_module("gymnasium.spaces") if find_spec("gymnasium") else None
     if "parts" in spec:
         parts = {key: _space(part) for key, part in spec["parts"]}
@@ -155,21 +119,16 @@ class _Tuple(tuple):  # type: ignore[type-arg]
 class ActionHead:
     """`emitted` has the form of an action spec, with its Dicts in the order of the outputs."""
 
-    def __init__(self, acting: Json, layout: Layout, seed: int | None) -> None:
-        self._acting, self._layout, self._seed = acting, layout, seed
+    def __init__(self, acting: Json, seed: int | None) -> None:
+        self._acting, self._seed = acting, seed
         self._chance: Any = None
 
-    def action(self, outputs: Array, mask: Array, explore: bool) -> Any:
+    def action(self, outputs: Array, allowed: Array, explore: bool) -> Any:
         refuse_nan(outputs)
         if explore and self._chance is None:
             self._chance = np.random.default_rng(self._seed)
-        if mask is not None:
-            if self._layout.enumerates:
-                first, *others = np.split(mask, np.cumsum(self._layout.choices)[:-1])
-                for part in others:
-                    first = np.outer(first, part).ravel()
-                mask = first
-            outputs = np.where(mask, outputs, -np.inf)
+        if allowed is not None:
+            outputs = np.where(allowed, outputs, -np.inf)
         return self._take(self._acting["emitted"], outputs, explore)[0]
 
     def _take(self, part: CodecSpec, outputs: Array, explore: bool) -> tuple[Any, Any]:

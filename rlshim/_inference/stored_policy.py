@@ -12,16 +12,17 @@ from rlshim._checkpoints.files import reading
 from rlshim._checkpoints.places import place_of
 from rlshim._checkpoints.snapshot import NETWORK, Snapshot, unknowns
 from rlshim._codecs.conversions import decoder, flattener
-from rlshim._codecs.specs import CodecSpec, Layout, SpaceMismatch, width_of
+from rlshim._codecs.previous import previous_entries
+from rlshim._codecs.specs import CodecSpec, Layout, SpaceMismatch, flat_state, width_of
 from rlshim._helpers import warn
+from rlshim._inference.graph import ACTING_RUNS, Graph, NumPyMath
 from rlshim._inference.models import (
-    ACTING_RUNS,
     ActionHead,
-    Mlp,
     TorchNetwork,
     acting_part,
     mask_for,
 )
+from rlshim._inference.prediction import Prediction, by_output, prediction
 from rlshim._learning.filter import ObservationFilter, filter_for
 from rlshim._types import AgentID, Array, Json, Memory
 from rlshim.errors import CheckpointError, SpaceError
@@ -46,27 +47,27 @@ def wrong_action(policy_id: str, mismatch: SpaceMismatch) -> SpaceError:
 
 class StoredPolicy:
     def __init__(
-        self,
-        policy_id: str,
-        snapshot: Snapshot,
-        acting: Json,
-        network: Any,
-        seed: int | None,
+        self, policy_id: str, snapshot: Snapshot, acting: Json, network: Any, seed: int | None
     ) -> None:
-        self.policy_id = policy_id
-        self._layout = layout = Layout(
+        self.policy_id, self.snapshot, self.acting = policy_id, snapshot, acting
+        self.layout = layout = Layout(
             **{**acting["layout"], "choices": tuple(acting["layout"].get("choices", ()))}
         )
         self.mask_key = layout.mask_key if layout.mask_is_in_info else None
-        self._model = TorchNetwork(snapshot, acting, network) if network else Mlp(snapshot)
-        self.remembers = self._model.remembers
+        self.model: Any = (
+            TorchNetwork(snapshot, acting, network)
+            if network
+            else Graph(snapshot, layout, NumPyMath())
+        )
+        self._first_state = self.model.initial_state()
+        self.remembers = bool(self._first_state)
         self._flatten = flattener(acting["observation"])
         self._decode = decoder(acting["action"])
-        self._filters = {
+        self.filters = {
             agent: ObservationFilter(statistics) for agent, statistics in snapshot.filters or ()
         }
-        self._head = ActionHead(acting, layout, seed)
-        self.is_simple = not (network or layout.choices or self._filters)
+        self._head = ActionHead(acting, seed)
+        self.is_simple = not (network or layout.choices or self.filters) and self.model.is_plain_mlp
         emitted = acting["emitted"]
         is_one_choice = (
             emitted["kind"] == "choices" and not emitted["shape"] and acting["action"] == emitted
@@ -78,12 +79,12 @@ class StoredPolicy:
     def greedy(self, observation: Any) -> object:
         """The quick way, if it `is_simple`."""
         try:
-            outputs = self._model(self._flatten(observation), [])
+            outputs = self.model.preferences(self._flatten(observation))
         except SpaceMismatch as mismatch:
             raise wrong_observation(self.policy_id, mismatch) from None
         best = outputs.argmax()  # NaN counts as the greatest
         is_plain = self._choices and outputs[best] == outputs[best]
-        return self._choices[best] if is_plain else self._action(outputs, None, False)
+        return self._choices[best] if is_plain else self._action(outputs, None, False, {})
 
     def act(
         self,
@@ -93,24 +94,64 @@ class StoredPolicy:
         masks: list[Any],
         explore: bool,
     ) -> Any:
-        outputs = self.outputs(rows, agents, memories)
-        masks = [mask_for(self.policy_id, self._layout, *pair) for pair in zip(rows, masks)]
-        return [self._action(each, mask, explore) for each, mask in zip(outputs, masks)]
+        memories = memories or [{} for _ in rows]
+        allowed = [self._allowed(*pair) for pair in zip(rows, masks)]
+        vectors = np.stack(list(map(self._vector, rows, agents, memories)))
+        outputs, _, after = self.model(vectors, self._state(memories))
+        for row, memory in enumerate(memories):
+            memory["state"] = [part[row] for part in after]
+        return [self._action(x, mask, explore, m) for x, mask, m in zip(outputs, allowed, memories)]
 
-    def outputs(self, rows: list[Any], agents: list[AgentID], memories: list[Memory]) -> Array:
+    def predict(
+        self, observation: Any, agent: AgentID, memory: Memory, mask: Any, global_state: Array
+    ) -> Prediction:
+        allowed = self._allowed(observation, mask)
+        vectors = self._vector(observation, agent, memory, global_state)[None]
+        shares = None if allowed is None else np.float32(allowed)[None]
+        outputs, values, _ = self.model(vectors, self._state([memory]), shares)
+        value = None if self.layout.state and global_state is None else values()
+        is_q = self.acting["epsilon"] is not None or self.snapshot.family == "q_network"
+        return prediction(outputs[0], value, allowed, self.acting["emitted"], is_q)
+
+    def _allowed(self, observation: Any, mask: Any) -> Array:
+        return by_output(mask_for(self.policy_id, self.layout, observation, mask), self.layout)
+
+    def _state(self, memories: list[Memory]) -> list[Array]:
+        each = (memory.get("state") or self._first_state for memory in memories)
+        return [np.stack(parts) for parts in zip(*each)]
+
+    def _vector(
+        self, observation: Any, agent: AgentID, memory: Memory, global_state: Array = None
+    ) -> Array:
         try:
-            vectors = [self._flatten(row) for row in rows]
+            vector = self._flatten(observation)
         except SpaceMismatch as mismatch:
             raise wrong_observation(self.policy_id, mismatch) from None
-        if self._filters:
-            vectors = [filter_for(self._filters, a)(x, False) for a, x in zip(agents, vectors)]
-        return self._model(np.stack(vectors), memories)
+        if self.layout.previous.stop > self.layout.core:
+            vector = np.pad(vector, (0, self.layout.previous.stop - len(vector)))
+            complete(vector, self.layout, memory, global_state)
+        return filter_for(self.filters, agent)(vector, False) if self.filters else vector
 
-    def _action(self, outputs: Array, mask: Array, explore: bool) -> object:
+    def _action(self, outputs: Array, allowed: Array, explore: bool, memory: Memory) -> object:
         try:
-            return self._decode(self._head.action(outputs, mask, explore))
+            memory["played"] = self._head.action(outputs, allowed, explore)
+            return self._decode(memory["played"])
         except SpaceMismatch as mismatch:
             raise wrong_action(self.policy_id, mismatch) from None
+
+
+def complete(vector: Array, layout: Layout, memory: Memory, global_state: Any = None) -> None:
+    """Writes what follows the observation, but for a mask."""
+    if layout.previous.stop > layout.previous.start:
+        before = memory.get("played"), memory.get("reward", 0.0)
+        vector[layout.previous] = previous_entries(layout, *before)
+    if layout.state and global_state is not None:
+        state = flat_state(global_state)
+        if state.size != layout.state:
+            raise SpaceError(
+                f"global_state has {state.size} entries. The critic needs {layout.state}."
+            )
+        vector[layout.core : layout.core + layout.state] = state
 
 
 def load_policy(
@@ -120,7 +161,16 @@ def load_policy(
     seed: int | None,
 ) -> StoredPolicy:
     place = place_of(file)  # its name has no secret in it
-    snapshots = weights_file.read(place)
+    return policy_among(weights_file.read(place), place, policy_id, network, seed)
+
+
+def policy_among(
+    snapshots: dict[str, Snapshot],
+    place: object,
+    policy_id: str | None,
+    network: Callable[..., Any] | None,
+    seed: int | None = None,
+) -> StoredPolicy:
     if policy_id is None and len(snapshots) == 1:
         (policy_id,) = snapshots
     if policy_id is None or policy_id not in snapshots:
@@ -132,8 +182,9 @@ def load_policy(
         snapshot = acting_part(snapshots[policy_id])
     if snapshot.family not in (*ACTING_RUNS, NETWORK):
         raise CheckpointError(
-            f"{subject} is neither a default MLP nor an rlshim.Network, and only those act without "
-            f"Ray. {WITH_RAY} Or train it as a Network."
+            f"{subject} is a model of RLlib's that is no MLP. If it is a default CNN or LSTM, move it "
+            "into an algorithm of rlshim's config with import_weights, and export that. "
+            f"{WITH_RAY} Or train it as a Network."
         )
     with reading(place):
         acting, lacking = (
@@ -149,7 +200,7 @@ def load_policy(
             needs = (
                 f"needs its class: pass network={acting['network']['name']}"
                 if network is None
-                else "is a default MLP: drop `network`"
+                else "is no Network of yours: drop `network`"
             )
             raise CheckpointError(f"{subject} {needs}.")
         policy = None if network else StoredPolicy(policy_id, snapshot, acting, None, seed)
@@ -166,7 +217,7 @@ def acting_from_descriptions(snapshot: Snapshot, subject: str) -> tuple[Json, li
     """The acting section, and what had to be assumed."""
     forms = snapshot.spaces.get("action", [])
     missing = unknowns(snapshot)
-    if snapshot.family == NETWORK:
+    if snapshot.family == NETWORK or any("cnns" in x or "lstm" in x for x in snapshot.tensors):
         missing.append("how to build its Network")
     if forms and _without_starts(forms[0]) != _without_starts(forms[-1]):
         missing.append("the codec of its actions")

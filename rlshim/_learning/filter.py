@@ -77,12 +77,26 @@ class ObservationFilter:
         if self.demean:
             known -= total.mean_array[: len(known)]
         if self.destd:
-            squares = np.maximum(total.sum_sq_diff_array[: len(known)], 0)
-            known /= np.sqrt(squares / max(total.num_pushes - 1, 1)) + _SMALL
+            known /= self._deviations(len(known))
         if self.clip:
             np.clip(known, -self.clip, self.clip, out=known)
         is_double = getattr(value, "dtype", None) == np.float64
         return flat.reshape(np.shape(value)).astype(np.float64 if is_double else np.float32)
+
+    def shift_and_scale(self, size: int) -> tuple[Array, Array]:
+        """What it subtracts from each of that many entries, and then divides it by."""
+        total, shift, scale = self.running_stats, np.zeros(size), np.ones(size)
+        known = min(size, len(total.mean_array))
+        if self.demean:
+            shift[:known] = total.mean_array[:known]
+        if self.destd:
+            scale[:known] = self._deviations(known)
+        return shift, scale
+
+    def _deviations(self, size: int) -> Array:
+        total = self.running_stats
+        squares = np.maximum(total.sum_sq_diff_array[:size], 0)
+        return np.sqrt(squares / max(total.num_pushes - 1, 1)) + _SMALL
 
     def state(self) -> Json:
         own = {self._name: self._own.as_part()} if self._own.num_pushes else {}

@@ -1,4 +1,4 @@
-"""Which observations the default models of both stacks take for images."""
+"""Which observations RLlib's default models take for images."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import functools
 import numpy as np
 from ray.rllib.models.utils import get_filter_config
 
-from rlshim._codecs.specs import kind_of, leaf_spaces
+from rlshim._codecs.specs import Leaf, kind_of, leaf_spaces, leaves_in, leaves_of, spec_of
+from rlshim._models.convolutions import filters_for
 from rlshim._models.spec import ModelNeeds
 from rlshim._releases.checkpoints import ATARI_SCREEN, PRESET_IMAGES
 from rlshim._releases.support import STACK_NAMES
@@ -16,13 +17,9 @@ from rlshim._types import Settings, Space
 
 
 def is_image(space: Space, needs: ModelNeeds) -> bool:
-    return kind_of(space) == "Box" and is_image_shape(space.shape, needs)
-
-
-def is_image_shape(shape: tuple[int, ...], needs: ModelNeeds) -> bool:
-    if len(shape) != 3:
+    if kind_of(space) != "Box" or len(space.shape) != 3:
         return False
-    size = tuple(shape[:2])
+    size = tuple(space.shape[:2])
     if needs.has_filters or size in PRESET_IMAGES:
         return True
     return (
@@ -50,7 +47,11 @@ def shaping_keys(model: Settings, policy: PolicyPlan) -> Settings:
     ]
     has_image = any(is_image(space, policy.needs) for space in spaces)
     has_mlp = len(spaces) > 1 or not has_image
-    has_image |= bool(policy.model_spec and policy.model_spec.images)
+    if policy.model_spec and policy.model_spec.is_default:
+        seen = leaves_in(spec_of(policy.model_spec.arguments["observation_space"]))
+        shapes = [leaf.shape for leaf in leaves_of(seen) if not leaf.choices]
+        has_image = any(filters_for(shape, model["conv_filters"]) for shape in shapes)
+        has_mlp = not (has_image and isinstance(seen, Leaf))
     applies = {
         **dict.fromkeys(("conv_filters", "conv_activation"), has_image),
         **dict.fromkeys(("fcnet_hiddens", "fcnet_activation"), has_mlp),

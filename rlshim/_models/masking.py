@@ -66,7 +66,7 @@ def with_mask(
         return layout
     choices, start = (
         tuple(size for _, sizes, _, _ in parts for size in sizes),
-        layout.core + layout.state,
+        layout.previous.stop,
     )
     is_observed, is_one_leaf = key in (parts_of(seen) or ()), children_of(actions) is None
     if is_observed and is_one_leaf and not redraws:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
@@ -60,17 +60,23 @@ def unpacked(vectors: torch.Tensor, leaf: Leaf) -> torch.Tensor:
 
 
 class NetworkRunner(torch.nn.Module):
-    """It takes and gives a recurrent state as a flat list."""
+    """It takes and gives a recurrent state as a flat list, and the values as a function."""
+
+    NAME = "rlshim_network"  # weights are found by it
 
     def __init__(self, network: Any, leaves: Any, layout: Layout) -> None:
         super().__init__()
-        self.rlshim_network = network  # weights are found by this name
+        self.add_module(self.NAME, network)
         self._leaves, self._layout = leaves, layout
         self._state = network.initial_state()
 
+    @property
+    def network(self) -> Any:
+        return self._modules[self.NAME]
+
     def train(self, mode: bool = True) -> NetworkRunner:
         """RLlib calls this in every step, and only the network has a mode."""
-        self.rlshim_network.train(mode)
+        self.network.train(mode)
         return self
 
     def initial_state(self) -> list[torch.Tensor]:
@@ -79,16 +85,16 @@ class NetworkRunner(torch.nn.Module):
 
     def forward(
         self, vectors: torch.Tensor, state: list[torch.Tensor]
-    ) -> tuple[Any, Any, list[Any]]:
+    ) -> tuple[Any, Callable[[], Any], list[Any]]:
         obs, layout = self.observations(vectors), self._layout
         if self._state is None:
-            outputs, values = self.rlshim_network(obs)
+            outputs, values = self.network(obs)
         else:
-            outputs, values, after = self.rlshim_network(obs, self.nested(state))
+            outputs, values, after = self.network(obs, self.nested(state))
             state = leaves_of(_in_order_of(self._state, after))
         if layout.state:
             global_state = vectors[..., layout.core : layout.core + layout.state].float()
-            values = self.rlshim_network.central_value(obs, global_state)
+            values = self.network.central_value(obs, global_state)
         if (
             torch.is_grad_enabled()
             and torch.distributed.is_available()
@@ -96,7 +102,7 @@ class NetworkRunner(torch.nn.Module):
         ):
             # Several learners wait for a gradient of each weight, also of one that nothing used.
             outputs = outputs + 0 * sum(x.flatten()[0] for x in self.parameters() if x.numel())
-        return outputs, values, state
+        return outputs, lambda: values, state
 
     def observations(self, vectors: torch.Tensor) -> Any:
         vectors = vectors.float()
@@ -105,6 +111,22 @@ class NetworkRunner(torch.nn.Module):
     def nested(self, state: list[torch.Tensor]) -> Any:
         parts = iter(state)
         return map_leaves(lambda _: next(parts), self._state)
+
+
+class DefaultRunner(NetworkRunner):
+    """For the default network, which needs no unpacking. A lone image may have kept its shape."""
+
+    NAME = "rlshim_default"
+
+    def forward(
+        self, vectors: torch.Tensor, state: list[torch.Tensor]
+    ) -> tuple[Any, Callable[[], Any], list[Any]]:
+        layout, leaf = self._layout, self._leaves
+        if isinstance(leaf, Leaf) and len(leaf.shape) == 3 and vectors.shape[-3:] == leaf.shape:
+            vectors = vectors.flatten(-3)
+        duels = layout.choices and "head" in self.network._modules
+        forbidden = forbidden_in(vectors, layout) if duels else None
+        return self.network.on_vectors(vectors.float(), state, forbidden)
 
 
 def _in_order_of(model: Any, nested: Any) -> Any:
@@ -136,7 +158,7 @@ def reachable_entropy(vectors: torch.Tensor, layout: Layout) -> torch.Tensor:
 def check_shapes(
     runner: NetworkRunner, layout: Layout, outputs: int, *, needs_values: bool
 ) -> None:
-    network, first = runner.rlshim_network.eval(), runner.initial_state()
+    network, first = runner.network.eval(), runner.initial_state()
     name, axes = type(network).__name__, (_ROWS, _STEPS) if first else (_ROWS,)
     vectors = torch.zeros(*axes, layout.size)
     state = [torch.stack([part] * _ROWS) for part in first]
@@ -153,7 +175,7 @@ def check_shapes(
             raise ConfigError(str(error)) from None
     method = "central_value" if layout.state else "forward"
     checks = [("forward", "outputs", found, (*axes, outputs))]
-    checks += [(method, "values", values, axes)] if needs_values else []
+    checks += [(method, "values", values(), axes)] if needs_values else []
     checks += [("forward", "a state", part, before.shape) for part, before in zip(after, state)]
     for method, what, tensor, shape in checks:
         if getattr(tensor, "shape", None) != shape:

@@ -1,13 +1,16 @@
-"""Works out what each policy's model needs beyond RLlib's default: a mask, a critic, a `Network`."""
+"""Works out each policy's model: the default network, a `Network`, or RLlib's own with a mask."""
 
 from __future__ import annotations
 
 import dataclasses
+import zlib
 
 import numpy as np
 
 from rlshim._codecs.observations import flat_codec, zero_based
+from rlshim._codecs.previous import action_parts
 from rlshim._codecs.specs import (
+    OPAQUE,
     Layout,
     kind_of,
     leaf_spaces,
@@ -19,15 +22,19 @@ from rlshim._codecs.specs import (
 )
 from rlshim._env.declarations import EnvInfo
 from rlshim._helpers import Parameters, did_you_mean
-from rlshim._models.images import is_image, is_image_shape
+from rlshim._models.choosing import ALGORITHMS, network_keys, users_network, why_not_default
+from rlshim._models.convolutions import convolutions, filters_for
+from rlshim._models.images import is_image
 from rlshim._models.masking import mask_key_of, with_mask
-from rlshim._models.spec import ModelNeeds, ModelRequest, ModelSpec
+from rlshim._models.spec import ModelRequest, ModelSpec
+from rlshim._releases.checkpoints import ATARI_SCREEN
+from rlshim._releases.settings import RLLIBS_MODEL
 from rlshim._settings.context import BuildContext
 from rlshim._stacks.choice import STACKS
-from rlshim._types import Settings, Space
-from rlshim.errors import ConfigError, SpaceError
+from rlshim._types import Space
+from rlshim.errors import ConfigError
 
-_ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN")
+_CRITIC = "centralized_critic"
 _NOT_WITH_A_NETWORK = ("use_lstm", "use_attention", "custom_model")
 
 
@@ -35,44 +42,113 @@ def can_wrap(request: ModelRequest, context: BuildContext) -> bool:
     """Whether the model is RLlib's default or a `Network`, under an algorithm that rlshim wraps."""
     is_ours = request.needs.observations in (*STACKS, "flat") and request.needs.action_limits
     is_torch = request.settings["framework"] == "torch"
-    return bool(is_ours) and is_torch and context.algorithm in _ALGORITHMS
+    return bool(is_ours) and is_torch and context.algorithm in ALGORITHMS
+
+
+def is_for_rllib(space: Space) -> bool:
+    """Whether only RLlib's preprocessors take it. They also shrink the screen of an Atari game."""
+    is_screen = kind_of(space) == "Box" and space.shape[:-1] == ATARI_SCREEN
+    return is_screen or OPAQUE in leaf_specs(spec_of(space))
 
 
 def plan_model(request: ModelRequest, env: EnvInfo, context: BuildContext) -> ModelSpec | None:
     """None if RLlib's default model, or the user's own, serves as it is."""
     settings, space, core = request.settings, request.spaces["observation"], request.observations
+    is_network = request.needs.is_ours or users_network(settings)
     if not can_wrap(request, context):
-        for name in ("network", "centralized_critic"):
-            if settings.get(name):
-                remedy = f"It is for {', '.join(_ALGORITHMS)} on torch, with no model or connector of your own"
-                raise context.ignores(name, settings[name], remedy)
+        for name, value in ("network", is_network), (_CRITIC, settings.get(_CRITIC)):
+            if value:
+                remedy = f"It is for {', '.join(ALGORITHMS)} on torch, with no model or connector of your own"
+                raise context.ignores(name, value, remedy)
         return _soft_model(request, env, context)
-    try:
-        flat = flat_codec(space)
-    except SpaceError:  # only this stack's own preprocessor takes it
+    if OPAQUE in leaf_specs(spec_of(space)):  # only this stack's own preprocessor takes it
         return None
-    model, plain = settings.get("model_config") or {}, Layout(width_of(flat.spec))
+    plain = Layout(width_of(flat_codec(space).spec))
     layout = _with_state(plain, request, env, context)
+    if request.needs.is_ours:
+        layout = _with_previous(layout, request, context)
     if settings.get("num_atoms", 1) == 1 or STACKS[context.stack].model.masks_distributions:
         layout = with_mask(layout, request, env)
-    leaves = leaves_in(spec_of(space, None if layout.mask_is_in_info else layout.mask_key))
     model_spec = ModelSpec(layout, core.space, context.algorithm == "DQN")
-    if settings.get("network"):
-        return _with_network(dataclasses.replace(model_spec, leaves=leaves), request, context)
-    if layout.state:
-        _check_default_critic(model, core.space, request.needs, context)
-        return dataclasses.replace(model_spec, core_space=flat.space)
     is_asked_flat = env.flattens["observation"] or settings.get("flatten_observations")
-    if STACKS[context.stack].model.flattens_images_in_dicts and core.is_flat and not is_asked_flat:
-        pairs = zip(leaves_of(leaves), leaf_specs(flat.spec))
-        images = (
-            x
-            for x, spec in pairs
-            if spec.get("type") == "Box" and is_image_shape(x.shape, request.needs)
-        )
-        model_spec = dataclasses.replace(model_spec, images=tuple(images))
-    is_needed = model_spec.images or layout != plain or model.get("lstm_use_prev_action")
-    return model_spec if is_needed else None
+    if not is_network:
+        _check_rllibs_model(request, context, bool(is_asked_flat))
+        takes_actions = (settings.get("model_config") or {}).get("lstm_use_prev_action")
+        return model_spec if layout != plain or takes_actions else None
+
+    arguments = {
+        "observation_space": zero_based(space),
+        "num_outputs": _outputs_for(request.actions.space),
+        **{"action_space": request.spaces["action"], "state_size": layout.state},
+    }
+    seed = settings.get("seed")
+    model_spec = dataclasses.replace(
+        model_spec,
+        arguments=arguments,
+        leaves=leaves_in(spec_of(space, None if layout.mask_is_in_info else layout.mask_key)),
+        seed=None if seed is None else zlib.crc32(f"{seed} {_name(request, context)}".encode()),
+    )
+    if not request.needs.is_ours:
+        return _with_network(model_spec, request, context)
+    arguments["action_space"] = request.actions.space
+    if is_asked_flat:
+        arguments["observation_space"] = core.space
+    return _with_default_network(model_spec, request, context)
+
+
+def _name(request: ModelRequest, context: BuildContext) -> str:
+    return request.policy_id if context.multi_agent else ""
+
+
+def _with_previous(layout: Layout, request: ModelRequest, context: BuildContext) -> Layout:
+    keys, settings = network_keys(request.settings, context), request.settings
+    if keys["use_lstm"] and keys["lstm_use_prev_action"]:
+        is_scaled = settings.get("normalize_actions", context.default("normalize_actions"))
+        parts = action_parts(spec_of(request.actions.space, is_emitted=True), bool(is_scaled))
+        layout = layout._replace(previous_action=tuple(parts))
+    return layout._replace(previous_reward=bool(keys["use_lstm"] and keys["lstm_use_prev_reward"]))
+
+
+def _with_default_network(
+    model_spec: ModelSpec, request: ModelRequest, context: BuildContext
+) -> ModelSpec:
+    from rlshim._models.default_network import DefaultNetwork
+
+    layout, keys = model_spec.layout, network_keys(request.settings, context)
+    if layout.state and keys["vf_share_layers"]:
+        raise context.ignores("vf_share_layers", True, "A central critic has layers of its own")
+    if keys["free_log_std"] and kind_of(request.actions.space) != "Box":
+        raise context.ignores("free_log_std", True, "It is for a Box of actions; remove it")
+    for leaf in leaves_of(leaves_in(spec_of(model_spec.arguments["observation_space"]))):
+        filters = not leaf.choices and filters_for(leaf.shape, keys["conv_filters"])
+        convolutions(leaf.shape, filters or ())  # it raises here, and not in an env runner
+    config = {
+        **Parameters(DefaultNetwork).accepted(keys),
+        "previous_size": layout.previous.stop - layout.previous.start,
+        "q_values": model_spec.is_q,
+        "dueling": bool(request.settings.get("dueling", True)),
+    }
+    return dataclasses.replace(
+        model_spec,
+        network=DefaultNetwork,
+        network_config=config,
+        is_default=True,
+        is_recurrent=bool(keys["use_lstm"]),
+    )
+
+
+def _check_rllibs_model(request: ModelRequest, context: BuildContext, is_asked_flat: bool) -> None:
+    cause = why_not_default(request.settings, context)
+    remedy = f"RLlib's own model is used for the sake of `{cause}`. Remove that, or write a Network"
+    if request.settings.get(_CRITIC):
+        raise context.ignores(_CRITIC, True, remedy)
+    loses_images = request.observations.is_flat and not is_asked_flat
+    if loses_images and STACKS[context.stack].model.flattens_images_in_dicts:
+        if any(is_image(x, request.needs) for _, x in leaf_spaces(request.spaces["observation"])):
+            raise ConfigError(
+                f"{context} has no CNN for an image inside a Dict or Tuple. {remedy}, or set "
+                "environment(flatten_observations=True)."
+            )
 
 
 def _soft_model(request: ModelRequest, env: EnvInfo, context: BuildContext) -> ModelSpec | None:
@@ -116,25 +192,18 @@ def _with_network(model_spec: ModelSpec, request: ModelRequest, context: BuildCo
     network = settings["network"]
     if not (isinstance(network, type) and issubclass(network, Network)):
         raise ConfigError(
-            f"network is {network!r:.80}. Give a subclass of rlshim.Network, not an instance."
+            f"network is {network!r:.80}. Give a subclass of rlshim.Network, not an instance, "
+            f"or {RLLIBS_MODEL!r} for RLlib's own default model."
         )
     unused = {key: (settings.get("model_config") or {}).get(key) for key in _NOT_WITH_A_NETWORK}
     unused.update(noisy=settings.get("noisy"), num_atoms=settings.get("num_atoms", 1) > 1)
     for name, value in unused.items():
         if value:
             raise context.ignores(name, value, f"{network.__name__} is the whole model; remove one")
-    arguments = {
-        **{"observation_space": zero_based(request.spaces["observation"]), "num_outputs": outputs},
-        **{"action_space": request.spaces["action"], "state_size": model_spec.layout.state},
-    }
     given = dict(settings.get("network_config") or {})
-    model_spec = dataclasses.replace(
-        model_spec, network=network, network_config=given, arguments=arguments
-    )
+    model_spec = dataclasses.replace(model_spec, network=network, network_config=given)
     _check_arguments(model_spec)
     built = model_spec.build_network()
-    if built.initial_state() and model_spec.is_q:
-        raise context.ignores(f"{network.__name__}.initial_state", "...", "Use PPO, APPO or IMPALA")
     check_shapes(built, model_spec.layout, outputs, needs_values=not model_spec.is_q)
     return dataclasses.replace(model_spec, is_recurrent=bool(built.initial_state()))
 
@@ -156,17 +225,6 @@ def _check_arguments(model_spec: ModelSpec) -> None:
         raise ConfigError(
             f"{name} needs {sorted(missing)}. Give that in rl_module(network_config=...)."
         )
-
-
-def _check_default_critic(
-    model: Settings, space: Space, needs: ModelNeeds, context: BuildContext
-) -> None:
-    has_image = any(is_image(leaf, needs) for _, leaf in leaf_spaces(space))
-    if has_image or any(map(model.get, ("use_lstm", "use_attention", "vf_share_layers"))):
-        remedy = (
-            "It needs the default MLP with vf_share_layers=False, or a Network with central_value()"
-        )
-        raise context.ignores("centralized_critic", True, remedy)
 
 
 def _outputs_for(space: Space) -> int:

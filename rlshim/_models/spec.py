@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from rlshim._codecs.actions import ActionLimits
 from rlshim._codecs.conversions import Codec
 from rlshim._codecs.specs import Layout, Leaf
-from rlshim._helpers import Parameters
+from rlshim._helpers import Parameters, isolated_rng
 from rlshim._stored import StoredRecord, stored
 from rlshim._types import Module, Settings, Space
 
@@ -28,6 +28,9 @@ class ModelNeeds(NamedTuple):
     has_filters: bool
     action_limits: ActionLimits | None  # None: the user's own
     all_presets: bool = False  # for images; format 1 knew only those of every release
+    is_ours: bool = (
+        False  # rlshim's default network, which takes a Box as that stack does, or a vector
+    )
 
 
 class ModelRequest(NamedTuple):
@@ -45,13 +48,15 @@ class ModelSpec(StoredRecord):
     layout: Layout
     core_space: Space  # what a default model is built for
     is_q: bool  # its outputs are Q values
-    images: tuple[Leaf, ...] = ()  # inside a nested observation, for a stack that flattens those
+    images: tuple[Leaf, ...] = ()  # inside a nested observation, in checkpoint format 2
     network: type | None = None
     arguments: Settings = dataclasses.field(default_factory=dict)  # all that it may be given
     network_config: Settings = dataclasses.field(default_factory=dict)
     leaves: Any = None
     is_recurrent: bool = False
     is_soft: bool = False  # SAC's
+    is_default: bool = False  # the network is rlshim's, and takes the vectors as they are
+    seed: int | None = None  # of its initial weights
 
     def network_as_data(self) -> Settings:
         assert self.network is not None
@@ -68,12 +73,17 @@ class ModelSpec(StoredRecord):
         }
 
     def build_network(self) -> Module:
-        from rlshim._models.network import NetworkRunner
+        import torch
+
+        from rlshim._models.network import DefaultRunner, NetworkRunner
 
         assert self.network is not None
         offered = dict(self.arguments)
         first = offered.pop("observation_space"), offered.pop("num_outputs")
         named = {name: offered[name] for name in Parameters(self.network).names if name in offered}
-        return NetworkRunner(
-            self.network(*first, **{**named, **self.network_config}), self.leaves, self.layout
-        )
+        with isolated_rng(self.seed), torch.random.fork_rng([], self.seed is not None):
+            if self.seed is not None:
+                torch.default_generator.manual_seed(self.seed)
+            network = self.network(*first, **{**named, **self.network_config})
+        runner = DefaultRunner if self.is_default else NetworkRunner
+        return runner(network, self.leaves, self.layout)

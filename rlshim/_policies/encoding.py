@@ -12,6 +12,7 @@ from rlshim._codecs.conversions import Codec
 from rlshim._codecs.observations import PackedCodec, flat_codec, plain_codec
 from rlshim._codecs.specs import ROLES, kind_of
 from rlshim._env.adapter_config import AdapterConfig
+from rlshim._models.choosing import users_network, why_not_default
 from rlshim._models.spec import ModelNeeds
 from rlshim._policies.mapping import EpisodeAssignment, PolicyMapping
 from rlshim._settings.context import BuildContext
@@ -46,7 +47,9 @@ def needs_of(
     if request.policy_class or context.algorithm not in _LIMITS:
         return ModelNeeds("own", False, limits if rescales and not request.policy_class else None)
     needs = STACKS[context.stack].model.model_needs(settings, policy_id, limits, context)
-    takes_vectors = settings.get("network") and needs.observations in STACKS
+    if not why_not_default(settings, context):
+        return needs._replace(is_ours=True)
+    takes_vectors = users_network(settings) and needs.observations in STACKS
     return needs._replace(observations="flat") if takes_vectors else needs
 
 
@@ -54,6 +57,8 @@ def codec_for(role: str, space: Space, needs: ModelNeeds) -> Codec:
     if role == "action":
         limits = needs.action_limits
         return action_codec(space, limits) if limits else plain_codec(space, action=True)
+    if needs.is_ours and kind_of(space) != "Box":
+        return flat_codec(space)
     if needs.observations in STACKS:
         return STACKS[needs.observations].model.observation_codec(space, needs)
     is_nested = kind_of(space) in ("Dict", "Tuple")

@@ -6,16 +6,13 @@ import contextlib
 import dataclasses
 import inspect
 import itertools
-import random
 import uuid
 import weakref
 from collections import deque
-from typing import Any, Callable, Iterator, Mapping, MutableMapping
-
-import numpy as np
+from typing import Any, Callable, Mapping, MutableMapping
 
 from rlshim._env.adapter_config import PolicyAssignment, ScriptedPolicy
-from rlshim._helpers import Forwarding, Parameters
+from rlshim._helpers import Forwarding, Parameters, isolated_rng
 from rlshim._stacks.choice import stack_of, stack_of_episode
 from rlshim._stacks.interface import Stack
 from rlshim._stacks.runners import local_runner
@@ -169,19 +166,6 @@ class PolicyMapping(StoredRecord):
 def _assignment_of(adapter: Any) -> Any:
     assignment = getattr(getattr(adapter, "episode_totals", None), "assignment", None)
     return assignment if isinstance(assignment, EpisodeAssignment) else None
-
-
-@contextlib.contextmanager
-def isolated_rng(seed: int | None) -> Iterator[None]:
-    """What is drawn in here leaves Python's and NumPy's generators as they were."""
-    before = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(None if seed is None else seed % 2**32)
-    try:
-        yield
-    finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])
 
 
 def _takes_context(parameter: inspect.Parameter) -> bool:

@@ -115,8 +115,6 @@ SAC_CRITIC_PREFIX = "qf"
 CONSTANT_SUFFIX = "log_std_clip_param_const"
 # The old stack keeps its target networks apart from the model.
 TARGET_PREFIXES = {"old": (), "new": ("_old_", "_target_", "target_", "old_")}
-# The runs of layers that `fcnet_activation` follows.
-HIDDEN_RUNS = {"actor_critic": ("actor.", "critic."), "q_network": ("trunk.",)}
 # Every release has convolutions for images of these sizes.
 PRESET_IMAGES = {(10, 10), (42, 42), (84, 84), (96, 96)}
 
@@ -132,3 +130,24 @@ FILTER_HOLDERS = ("rs", "running_stats")
 
 # Some releases take a weight with one of these anywhere in its name for the learner's alone.
 LEARNERS_WORDS = ("vf", "old", "target", "critic_encoder", "actor_encoder")
+
+# What each layer of a default model is, by its name on either stack or in a weights file. The first
+# pattern that fits counts. "leaf" is the old stack's encoder for one part of a Dict or Tuple,
+# "image" and "joint" are those of checkpoint format 2, and None is a layer that nothing uses.
+_NEW = r"encoder\.(?:(?P<critic>critic_encoder\.)|actor_encoder\.|encoder\.)?(?:tokenizer\.)?"
+LAYER_ROLES = {
+    r"(leaf\.\d+|post_fc_stack)\._value_branch.*": None,
+    r"leaf\.(?P<index>\d+)\._(convs|hidden_layers)\..*": "leaf",
+    r"(post_fc_stack\.)?_hidden_layers\..*|_convs\..*|(actor|trunk)\.\d+": "body",
+    r"(?P<critic>_value_branch_separate\..*|critic\.\d+)": "body",
+    _NEW + r"net\.(mlp|0\.cnn)\.\d+": "body",
+    _NEW + r"cnns\.(?P<index>\d+)\.net\.0\.cnn\.\d+": "image",
+    _NEW + r"mlp\.net\.mlp\.\d+": "joint",
+    f"({_NEW})?lstm": "lstm",
+    r"(_logits|_logits_branch|logits_layer)\..*|logits\.\d+|pi\.net\.mlp\.\d+": "logits",
+    r"advantage_module\..*|advantage\.\d+|af\.net\.mlp\.\d+": "advantage",
+    r"(_value_branch|value_layer|value_module)\..*|value\.\d+|vf\.net\.mlp\.\d+": "value",
+    r"|pi|_append_free_log_std": "log_std",
+}
+# The old stack holds each of those encoders under two names.
+LEAF_PREFIX = r"^(?:cnns?|one_hot|flatten)[._](\d+)\."

@@ -300,20 +300,10 @@ SETTINGS = {
         WHOLE, Is.HYPERPARAMETER, aliases=("model_config.post_fcnet_hiddens",)
     ),
     "model_config.log_std_clip_param": Setting(REAL),
-    "model_config.lstm_cell_size": Setting(
-        WHOLE, Is.HYPERPARAMETER, remedy="Only PPO, APPO and IMPALA have a recurrent default model"
-    ),
-    "model_config.lstm_use_prev_action": Setting(
-        neutral=(False,),
-        stack="old",
-        remedy="Only PPO, APPO and IMPALA have a recurrent default model",
-    ),
+    "model_config.lstm_cell_size": Setting(WHOLE, Is.HYPERPARAMETER),
+    "model_config.lstm_use_prev_action": Setting(FLAG, neutral=(False,), stack="old"),
     "model_config.lstm_use_prev_action_reward": Setting(stack="old"),
-    "model_config.lstm_use_prev_reward": Setting(
-        neutral=(False,),
-        stack="old",
-        remedy="Only PPO, APPO and IMPALA have a recurrent default model",
-    ),
+    "model_config.lstm_use_prev_reward": Setting(FLAG, neutral=(False,), stack="old"),
     "model_config.max_seq_len": Setting(WHOLE, Is.HYPERPARAMETER),
     "model_config.no_final_linear": Setting(neutral=(False,), stack="old"),
     "model_config.use_attention": Setting(neutral=(False,), stack="old"),
@@ -540,6 +530,37 @@ MULTI_AGENT_KEYS = settings_that_are(Is.IN_MULTIAGENT)
 MODEL_KEYS = [x[len(MODEL) :] for x in settings_that_are(Is.HYPERPARAMETER) if x.startswith(MODEL)]
 OLD_MODEL_KEYS = [x[len(MODEL) :] for x in SETTINGS if x.startswith(MODEL) and SETTINGS[x].stack]
 
+# The keys that rlshim's default network reads, with the defaults of the newest RLlib.
+NETWORK_DEFAULTS: Settings = {
+    **{"fcnet_hiddens": [256, 256], "fcnet_activation": "tanh"},
+    **{"conv_filters": None, "conv_activation": "relu"},
+    **{"head_fcnet_hiddens": [], "head_fcnet_activation": "relu", "vf_share_layers": False},
+    **{"free_log_std": False, "log_std_clip_param": 20.0},
+    **{"use_lstm": False, "lstm_cell_size": 256, "max_seq_len": 20},
+    **{"lstm_use_prev_action": False, "lstm_use_prev_reward": False},
+}
+RLLIBS_MODEL = "rllib"  # as `network`: the release's own default model
+_REPLAY_DEFAULTS = {
+    "rollout_fragment_length": ("auto", ()),
+    "replay_buffer_config.prioritized_replay": (True, ("replay_buffer_config.type",)),
+}
+# Where RLlib has changed a default that shapes learning: the newest release's, and the other
+# settings that overrule it.
+COMMON_DEFAULTS: dict[str, dict[str, tuple[object, tuple[str, ...]]]] = {
+    "PPO": {"rollout_fragment_length": ("auto", ())},
+    "APPO": {"circular_buffer_num_batches": (8, ()), "target_network_update_freq": (2, ())},
+    "DQN": {
+        **_REPLAY_DEFAULTS,
+        "epsilon": ([(0, 1.0), (10000, 0.05)], ("exploration_config",)),
+        "min_time_s_per_iteration": (None, ()),
+    },
+    "SAC": {
+        **_REPLAY_DEFAULTS,
+        "actor_lr": (3e-5, ("lr",)),
+        "model_config.fcnet_activation": ("tanh", ()),
+        "num_env_runners": (0, ()),
+    },
+}
 SAC_RATES = {
     "actor_lr": "actor_learning_rate",
     "critic_lr": "critic_learning_rate",

@@ -74,6 +74,7 @@ class NativeConfig:
     def __init__(self, settings: Settings, context: BuildContext) -> None:
         self.context = context
         self.given = settings
+        self.has_network = self.has_default_network = False  # in place of RLlib's model
         self.pending = dict(settings)
         self.keys: Settings = {}
         self.for_adapter: Settings = {}  # the settings that rlshim's adapter carries out

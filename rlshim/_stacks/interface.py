@@ -104,6 +104,9 @@ class ConfigApi(Protocol):
     ) -> Iterator[tuple[str, object, str]]:
         """Name, value and reason of each setting that must be added to the user's."""
 
+    def check_recurrent_replay(self, settings: Settings, context: BuildContext) -> None:
+        """Raise unless DQN can learn with a recurrent `Network` here."""
+
     def implied_values(self, settings: Settings, context: BuildContext) -> Settings:
         """Of the settings that this stack reads under another name, those that it will use."""
 
@@ -136,7 +139,7 @@ class ModelApi(Protocol):
         """The keys of this stack's model config, by today's names."""
 
     def set_model(self, native: NativeConfig, model: Settings) -> None:
-        """DQN's `hiddens` and the `network` are still pending."""
+        """DQN's `hiddens` are still pending."""
 
     def set_sac_networks(
         self, native: NativeConfig, model: Settings, networks: dict[str, Settings]
@@ -160,7 +163,7 @@ class ModelApi(Protocol):
     def networks(
         self, config: RLlibConfig, policy: PolicyPlan, context: BuildContext
     ) -> dict[str, Settings]:
-        """By network, the model keys that shape it."""
+        """By network of RLlib's, the model keys that shape it."""
 
     def set_policies(self, native: NativeConfig, policies: dict[str, PolicyPlan]) -> None:
         """Add them to the finished `native.keys`."""
@@ -231,6 +234,9 @@ class RunnerApi(Protocol):
 
     def runner_networks(self, runner: EnvRunner, policy_id: str) -> list[Module]:
         """The policy's network in this env runner, then its copies."""
+
+    def runner_optimizers(self, runner: EnvRunner, policy_id: str) -> list[Any]:
+        return []
 
     def sample_rows(self, runner: EnvRunner) -> Iterator[Row]:
         """Sample one batch, as training does."""
@@ -373,6 +379,9 @@ class Inference(Protocol):
         self, observations: list[Any], agents: list[AgentID], memories: list[Memory], explore: bool
     ) -> list[Any]:
         """One action for each observation."""
+
+    def outputs(self, observation: Any, agent: AgentID, memory: Memory) -> tuple[Any, Any]:
+        """The network's outputs and its value for one observation, each None if it has none."""
 
 
 class Stack(NamedTuple):

@@ -15,7 +15,7 @@ from rlshim import Actor, export_weights, metrics, spaces
 from rlshim.errors import CheckpointError, RlshimError, RlshimWarning, UnsupportedError
 from tests.support import native
 from tests.support.configs import built, tiny
-from tests.support.deployed import SETUPS, WIDE, config_of, observations_of, sampling
+from tests.support.deployed import SETUPS, WIDE, config_of, observations_of, played, sampling
 from tests.support.envs import BOX, TWO, Pair, Walk, point
 from tests.support.origins import FIXTURES
 from tests.support.tasks import Masked, Plain, Recall, Remembering
@@ -36,13 +36,27 @@ def test_a_file_acts_as_the_live_policy(name, stack, tmp_path):
     with built(config_of(name, stack)) as algo:
         if name.startswith("PPO"):
             algo.train()
-        expected = [Actor(algo).act(row) for row in rows]
+        expected, thoughts = played(Actor(algo), rows)
+        first_steps = Actor(algo).act_batch(rows)
         file = export_weights(rlshim.save(algo, tmp_path), tmp_path / "checkpoint-1")
     actor = Actor.load(file, seed=0)
-    assert_same([actor.act(row) for row in rows], expected)
-    assert_same(actor.act_batch(rows), expected)
+    actions, own_thoughts = played(actor, rows)
+    assert_same(actions, expected)
+    assert_same(actor.act_batch(rows), first_steps)
+    np.testing.assert_allclose(own_thoughts, thoughts, atol=1e-5)
     explored = actor.act_batch(rows[:1] * 400, explore=True)
     assert len({repr(action) for action in explored}) > 1
+
+
+def test_a_prediction_obeys_the_mask_and_tells_how_the_policy_explores(stack):
+    seen, mask = np.float32([1, 0]), [1, 0, 1, 1]
+    with built(tiny(Masked, stack, env_config={"in_info": True}, lr=0.05, num_epochs=5)) as algo:
+        algo.train()
+        actor = Actor(algo)
+        told = actor.predict(seen, action_mask=mask)
+        drawn = actor.act_batch([seen] * 3000, explore=True, action_masks=[mask] * 3000)
+    assert told.probabilities[1] == 0 and told.probabilities[3] > 0.36 and told.q_values is None
+    assert np.bincount(drawn) / 3000 == pytest.approx(told.probabilities, abs=0.04)
 
 
 def test_exploration_has_the_live_distribution(stack, tmp_path):
@@ -80,7 +94,7 @@ def test_a_network_needs_its_class_and_keeps_masks_and_memory(stack, tmp_path):
 
 
 def test_what_cannot_act_without_ray_is_refused_with_the_route(stack, tmp_path):
-    config = tiny(Walk, stack, model={"use_lstm": True, "lstm_cell_size": 4})
+    config = tiny(Walk, stack, network="rllib", model={"use_lstm": True, "lstm_cell_size": 4})
     with built(config) as algo:
         with pytest.raises(CheckpointError, match=r"Actor\(rlshim.from_checkpoint"):
             Actor.load(export_weights(algo, tmp_path / "w"))

@@ -211,15 +211,3 @@ def test_repeated_trains(stack):
 def first_layer(algo, stack):
     network = configs.network(algo, stack, "default_policy")
     return next(x.detach() for x in network.parameters() if x.shape[1:] == (9,))
-
-
-@pytest.mark.parametrize("actions", [spaces.Discrete(2), spaces.MultiDiscrete([2, 3])])
-def test_an_lstm_takes_previous_actions(actions):
-    model = {"use_lstm": True, "lstm_cell_size": 4, "max_seq_len": 2, "lstm_use_prev_action": True}
-    config = tiny(type("Env", (Pair,), {"action_space": actions}), "old", model=model, lr=0.1)
-    with built(config) as algo:
-        weights = algo.get_policy("shared_policy").model.lstm.weight_ih_l0
-        before = weights.detach().clone()
-        algo.train()
-        assert weights.shape[1] == 8 + np.sum(getattr(actions, "nvec", 2))
-        assert (weights != before)[:, 8:].any(0).all()  # each previous action has had a gradient

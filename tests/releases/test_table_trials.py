@@ -6,6 +6,7 @@ in the way that the row describes.
 
 import random
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -48,6 +49,8 @@ def counts_on_after_a_restore(stack, folder):
     with built(config) as source, built(config) as fresh:
         source.train()
         path = rlshim.save(source, folder)
+        for name in ("rlshim_learnt.pkl", "rlshim_manifest.json") if stack == "old" else ():
+            Path(path, name).unlink()  # as plain RLlib wrote it
         source.train()
         for algo in (fresh, source):
             rlshim.restore(algo, path)
@@ -102,7 +105,7 @@ def with_rllibs_buffer(config):
     kind = "MultiAgent" * issubclass(config.env, rlshim.MultiAgentEnv)
     stock = getattr(replay_buffers, f"{kind}PrioritizedEpisodeReplayBuffer")
     own = type(stock.__name__, (stock,), {"__module__": __name__})
-    return config.training(replay_buffer_config={"type": own, "alpha": 0.6, "beta": 0.4})
+    return config.training(replay_buffer_config={"type": own, "alpha": 0.6, "beta": 0.4}, n_step=1)
 
 
 @trial(

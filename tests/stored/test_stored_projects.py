@@ -14,6 +14,7 @@ import rlshim
 from rlshim import _legacy, _stored, metrics
 from tests.fixtures import make_projects
 from tests.support import native, stored_project
+from tests.support.configs import built, updates_made
 from tests.support.origins import PROJECTS
 from tests.support.stored_actions import ACTING, assert_acts_as_noted
 
@@ -56,6 +57,20 @@ def test_it_trains_on_and_can_be_saved_again(stored):
     assert figures.env_steps_lifetime == 2 * figures.env_steps_this_iter
     with native.stopping(rlshim.from_checkpoint(again)) as algo:
         assert trains_on(algo, stored).training_iteration == 3
+
+
+def test_the_script_that_wrote_it_restores_it(stored):
+    stack, project = re.search(r"-(old|new)-(\w+)-", stored.name).groups()
+    config = getattr(make_projects, project)(stack)
+    if (project, stack) == ("sac", "old") and "format2" in stored.name:  # as CHANGELOG.md says
+        config.rl_module(model_config={"fcnet_activation": "relu"})
+    with built(config) as algo:
+        rlshim.restore(algo, stored)
+        if (ACTING / f"{stored.name}.json").exists():
+            assert_acts_as_noted(stored, lambda policy_id: rlshim.Actor(algo, policy_id))
+        if project in ("mask", "network", "critic", "filtered"):
+            assert updates_made(algo, stack, "main") > 0
+        assert trains_on(algo, stored).training_iteration == 2
 
 
 @pytest.mark.parametrize("file", sorted(ACTING.glob("*.safetensors")), ids=lambda file: file.stem)

@@ -45,7 +45,7 @@ def test_weights_cross_between_the_stacks(algorithm, env, model, tmp_path):
         if algorithm == "SAC" and hasattr(
             configs.network(new, "new", POLICY).qf_encoder, "fusion_layers"
         ):
-            with pytest.raises(CheckpointError, match="only default MLPs are equivalent"):
+            with pytest.raises(CheckpointError, match="particular to its API stack"):
                 import_weights(new, file)
             return
         export_weights(new, tmp_path / "new.safetensors")

@@ -47,9 +47,14 @@ def outputs(algo, stack, policy_id, algorithm="PPO"):
     return np.hstack([part.numpy().reshape(len(FLAT), -1) for part in parts])
 
 
+def _dueling(advantages, value):
+    return [advantages + value - advantages.mean(1, keepdim=True)]
+
+
 def _old_dqn(model):
     features = model({"obs": FLAT})[0]
-    return model.get_q_value_distributions(features)[0], model.get_state_value(features)
+    scores = model.get_q_value_distributions(features)[0]
+    return _dueling(scores, model.get_state_value(features)) if model.dueling else [scores]
 
 
 def _old_sac(model):
@@ -65,7 +70,8 @@ def _new_ppo(module):
 
 def _new_dqn(module):
     features = module.encoder({"obs": FLAT})["encoder_out"]
-    return module.af(features), module.vf(features)
+    scores = module.af(features)
+    return _dueling(scores, module.vf(features)) if module.uses_dueling else [scores]
 
 
 def _new_sac(module):
@@ -84,10 +90,6 @@ _READERS = {
 
 
 def sampler_weights(sampler, stack, policy_id):
-    """One number that changes with any weight of the action head."""
-    model = (
-        sampler.policy_map[policy_id].model._logits
-        if stack == "old"
-        else sampler.module[policy_id].pi
-    )
+    """One number that changes with any weight."""
+    model = sampler.policy_map[policy_id].model if stack == "old" else sampler.module[policy_id]
     return float(sum(parameter.double().sum() for parameter in model.parameters()))

@@ -8,7 +8,7 @@ from typing import Any, Mapping
 from rlshim._checkpoints.descriptions import agent_key, describe_filter
 from rlshim._checkpoints.files import (
     Contents,
-    note_activation,
+    note_model,
     note_scaling,
     read_json,
     read_safely,
@@ -17,6 +17,7 @@ from rlshim._checkpoints.snapshot import Filters
 from rlshim._checkpoints.unpickling import fields
 from rlshim._releases import checkpoints as layout
 from rlshim._releases.checkpoints import FILTERS_KEY
+from rlshim._settings.names import todays_model_keys
 from rlshim._stacks.interface import CheckpointApi, Inference
 from rlshim._stacks.new.config import ConnectorFactory
 from rlshim._types import Filter, RLlibConfig, Settings
@@ -40,7 +41,8 @@ class NewCheckpoint(CheckpointApi):
             if has_connectors:  # they change the space, and what it was is not stored
                 snapshot.spaces.pop("observation", None)
             model = fields(spec.get("model_config") or spec.get("model_config_dict"))
-            note_activation(snapshot, model.get("fcnet_activation", "tanh"))
+            head = todays_model_keys(model).get("head_fcnet_activation", "relu")
+            note_model(snapshot, model, model.get("fcnet_activation", "tanh"), head)
             note_scaling(snapshot, config)
             snapshot.filters = (
                 None if filters is None else filters.get(policy_id, filters.get(None, []))

@@ -42,7 +42,8 @@ class NewConfig(ConfigApi):
             )
         kind = (settings.get("replay_buffer_config") or {}).get("type")
         is_rllibs = getattr(getattr(kind, "sample", None), "__module__", "").startswith("ray.")
-        keeps_buffer = recurrent if is_stock_buffer(kind) else is_rllibs
+        is_users = recurrent and settings.get("rl_module_spec")
+        keeps_buffer = is_users if is_stock_buffer(kind) else is_rllibs
         if (
             keeps_buffer
             and context.algorithm in ("DQN", "SAC")
@@ -61,6 +62,12 @@ class NewConfig(ConfigApi):
         )
         if evaluates_locally and PROFILE.evaluates_only_remotely:
             yield "evaluation_num_env_runners", 1, "this release cannot evaluate locally"
+
+    def check_recurrent_replay(self, settings: Settings, context: BuildContext) -> None:
+        kind = (settings.get("replay_buffer_config") or {}).get("type")
+        if not is_stock_buffer(kind):
+            remedy = "A recurrent network needs rlshim's own buffer. Remove the type"
+            raise context.ignores("replay_buffer_config['type']", kind, remedy)
 
     def add_mixins(self, config: RLlibConfig, context: BuildContext) -> None:
         from rlshim._stacks.new.learner_mixin import LearnerMixin

@@ -15,8 +15,9 @@ from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, unbat
 from rlshim._codecs.specs import refuse_nan
 from rlshim._learning.filter import ObservationFilter, filter_for, filtered
 from rlshim._stacks.interface import Inference
-from rlshim._stacks.new.runner import EXPLORATION_IS_OVER
-from rlshim._types import AgentID, Filter, Memory, Module
+from rlshim._stacks.new.q_module import EXPLORATION_IS_OVER, add_q_mixin
+from rlshim._stacks.new.wrapped_catalog import NetworkEncoder
+from rlshim._types import AgentID, Batch, Filter, Memory, Module
 from rlshim.errors import UnsupportedError
 
 # Connectors that only move data between episodes and batches, which `decide` does itself.
@@ -33,6 +34,7 @@ class ModuleInference(Inference):
         refresh: Callable[[], object] | None = None,
     ) -> None:
         """`connectors` are those before the module, and those after it."""
+        add_q_mixin(module)
         self._module, self._filters, self._refresh = module, filters, refresh
         self.observation_space, self.action_space = spaces
         self.remembers = self.is_recurrent = bool(module.is_stateful())
@@ -82,9 +84,9 @@ class ModuleInference(Inference):
             return filtered(chosen, observation, update=False)
         return chosen(observation, update=False)
 
-    def decide(
-        self, observations: list[Any], agents: list[AgentID], memories: list[Memory], explore: bool
-    ) -> list[Any]:
+    def _batch(
+        self, observations: list[Any], agents: list[AgentID], memories: list[Memory]
+    ) -> Batch:
         if self._refresh:
             self._refresh()
         for step in self._steps:
@@ -97,6 +99,29 @@ class ModuleInference(Inference):
                 lambda *parts: torch.stack([torch.as_tensor(p).to(self._device) for p in parts]),
                 *states,
             )
+        return batch
+
+    def outputs(self, observation: Any, agent: AgentID, memory: Memory) -> tuple[Any, Any]:
+        module, batch = self._module, self._batch([observation], [agent], [dict(memory)])
+        own = next((part for part in module.modules() if isinstance(part, NetworkEncoder)), None)
+        with torch.no_grad():
+            if own is not None:
+                outputs, values = own(batch)["encoder_out"]
+                values = values() if callable(values) else values
+            elif self.epsilon is not None:
+                q_values = getattr(module, "compute_q_values", None) or module._qf
+                outputs, values = q_values(batch)["qf_preds"], None
+            else:
+                outputs = module.forward_inference(batch).get("action_dist_inputs")
+                has_critic = hasattr(module, "vf") and hasattr(module, "compute_values")
+                values = module.compute_values(batch) if has_critic else None
+        outputs, values = (x if x is None else x.cpu().numpy().ravel() for x in (outputs, values))
+        return outputs, values
+
+    def decide(
+        self, observations: list[Any], agents: list[AgentID], memories: list[Memory], explore: bool
+    ) -> list[Any]:
+        module, batch = self._module, self._batch(observations, agents, memories)
         if self.epsilon is not None:  # it shows no outputs, only what it chose
             tree.map_structure(refuse_nan, [batch["obs"], next(module.parameters())])
         with torch.no_grad():

@@ -13,9 +13,9 @@ from rlshim._stacks.interface import Inference, LearnerApi
 from rlshim._stacks.mixing import add_mixin, mend_optimizer
 from rlshim._stacks.new.agent_ids import prune_metrics
 from rlshim._stacks.new.learner_thread import between_updates
+from rlshim._stacks.new.q_module import RecurrentQMixin, add_q_mixin
 from rlshim._stacks.new.runner import (
     NEW_RUNNER,
-    QModuleMixin,
     connector_named,
     filter_state,
     modules_in,
@@ -100,10 +100,16 @@ class NewLearner(LearnerApi):
         from rlshim._stacks.new.replay_buffer import TransitionReplayBuffer
 
         stock, modules = algo.local_replay_buffer, modules_in(local_runner(algo).module)
-        if is_stock_buffer(type(stock)) and not any(x.is_stateful() for x in modules.values()):
+        is_users = (
+            x.is_stateful() and not isinstance(x, RecurrentQMixin) for x in modules.values()
+        )
+        if is_stock_buffer(type(stock)) and not any(is_users):
             alpha = getattr(stock, "_alpha", 0.0)
             algo.local_replay_buffer = TransitionReplayBuffer(
-                stock.capacity, alpha, algo.config.seed
+                stock.capacity,
+                alpha,
+                algo.config.seed,
+                algo.config.model_config.get("max_seq_len", 1),
             )
         pace_updates(algo, lambda algo: algo.local_replay_buffer.get_added_timesteps(), intensity)
 
@@ -162,8 +168,7 @@ def _add_q_mixins(steps: int, runner: EnvRunner) -> None:
     clock = runner_state(runner).start_clock(steps, max(config["num_workers"], 1))
     is_async = "async" in str(getattr(config, "gym_env_vectorize_mode", "")).lower()
     for module in modules_in(runner.module).values():
-        if hasattr(module, "_qf_forward_helper"):
-            add_mixin(QModuleMixin, module)
+        if add_q_mixin(module):
             module.rlshim_clock = None if is_async or config.in_evaluation else clock
 
 

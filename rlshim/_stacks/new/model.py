@@ -124,14 +124,18 @@ class NewModel(ModelApi):
         is_dqn = native.context.algorithm == "DQN"
         has_own_critic = model.get("use_lstm") and not model.get("vf_share_layers", True)
         if has_own_critic and not (
-            PROFILE.separate_recurrent_critic or native.pending.get("rl_module_spec")
+            PROFILE.separate_recurrent_critic
+            or native.has_network
+            or native.pending.get("rl_module_spec")
         ):
             raise UnsupportedError(
                 f"Ray {PROFILE.version} cannot train an LSTM with a separate value network. Set "
                 f"vf_share_layers=True, or use Ray {Profile.separate_recurrent_critic}."
             )
-        if native.pending.pop("network", None):
-            model.update({"dueling": False} if is_dqn else {"vf_share_layers": True})
+        if native.has_network:  # to RLlib it is one encoder, which for DQN seems to have no memory
+            model.update(
+                {"dueling": False, "use_lstm": False} if is_dqn else {"vf_share_layers": True}
+            )
         if is_dqn and "hiddens" in native.pending:
             model["head_fcnet_hiddens"] = native.keys["hiddens"] = native.pending.pop("hiddens")
         elif is_dqn:  # RLlib does not read it here, but people do
@@ -222,10 +226,6 @@ class NewModel(ModelApi):
         common = config.model_config if PROFILE.module_model_config else config.model
         own = todays_model_keys({**common, **policy.keys.get(MODEL_KEY, {})})
         model = {**self.model_defaults(context), **own}
-        if policy.model_spec and policy.model_spec.network:
-            return {
-                "model": {"kind": policy.model_spec.network, **policy.model_spec.network_config}
-            }
         if policy.needs.action_limits is None:
             return {"model": {"kind": "your RLModule"}}
         found = {"model": shaping_keys(model, policy)}

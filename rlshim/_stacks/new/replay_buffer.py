@@ -26,7 +26,26 @@ class _Row:
     reward: float
     next_obs: Any
     terminated: bool
+    state: Array = None  # of a recurrent network, after this row's observation
     following: _Row | None = None  # the same agent's next transition, once it has come
+    # For a recurrent network: the latest observations up to `next_obs`, each with the state before it.
+    steps: tuple[tuple[Any, Array], ...] = ()
+
+    def follow(self, previous: _Row | None, window: int) -> None:
+        if previous:
+            previous.following = self
+        if self.state is not None:
+            earlier = previous.steps if previous else ((self.obs, None),)
+            self.steps = (*earlier[-window:], (self.next_obs, self.state))
+
+
+def _window(steps: tuple[tuple[Any, Array], ...], window: int, state_size: int) -> Array:
+    """One vector: its number of steps, whether it starts from a stored state, that, and the steps."""
+    steps = steps[-window:]
+    state, padding = steps[0][1], np.zeros((window - len(steps)) * np.size(steps[0][0]))
+    start = np.zeros(state_size) if state is None else state
+    parts = [len(steps), state is not None], start, *(np.ravel(obs) for obs, _ in steps), padding
+    return np.concatenate(parts).astype(np.float32)
 
 
 class _PolicyRows:
@@ -64,17 +83,26 @@ class _PolicyRows:
         places = {id(self.rows[slot]): place for place, slot in enumerate(slots)}
         return [
             (
-                (row.agent, row.obs, row.action, row.reward, row.next_obs, row.terminated),
+                (
+                    row.agent,
+                    row.obs,
+                    row.action,
+                    row.reward,
+                    row.next_obs,
+                    row.terminated,
+                    row.state,
+                ),
                 places.get(id(row.following)),
                 self._sums[slot] ** (1 / self._alpha) if self._alpha else 1.0,
             )
             for slot, row in ((slot, self.rows[slot]) for slot in slots)
         ]
 
-    def set_state(self, state: list[tuple[Any, ...]]) -> None:
+    def set_state(self, state: list[tuple[Any, ...]], window: int) -> None:
         rows = [_Row(*values) for values, _, _ in state]
-        for row, (_, following, priority) in zip(rows, state):
-            row.following = None if following is None else rows[following]
+        before = {following: row for row, (_, following, _) in zip(rows, state)}
+        for place, (row, (_, _, priority)) in enumerate(zip(rows, state)):
+            row.follow(before.get(place), window)
             self.add(row)
             self.prioritize((self._added - 1) % self._capacity, priority)
 
@@ -85,7 +113,9 @@ class TransitionReplayBuffer(PrioritizedEpisodeReplayBuffer):
     It has RLlib's class as its base, because only then is it given new priorities.
     """
 
-    def __init__(self, capacity: int, alpha: float, seed: int | None) -> None:
+    def __init__(self, capacity: int, alpha: float, seed: int | None, window: int = 1) -> None:
+        """A recurrent network learns from the last `window` steps up to each transition."""
+        self._window = window
         self.capacity, self._alpha, self.rng = int(capacity), alpha, np.random.default_rng(seed)
         self._policies: dict[str | None, _PolicyRows] = {}  # under None for a single agent
         self._unfinished: dict[str, tuple[int, dict[Hashable, _Row]]] = {}  # by episode
@@ -115,9 +145,13 @@ class TransitionReplayBuffer(PrioritizedEpisodeReplayBuffer):
         for t in range(len(part)):
             action, next_obs = _owned(part.get_actions(t)), _owned(part.get_observations(t + 1))
             row = _Row(agent, obs, action, float(part.get_rewards(t)), next_obs, False)
+            if "state_out" in part.extra_model_outputs:
+                state = part.get_extra_model_outputs("state_out", t)
+                row.state = np.concatenate(
+                    [np.ravel(state[f"state_{i}"]) for i in range(len(state))]
+                )
             self._policies[policy_id].add(row)
-            if previous:
-                previous.following = row
+            row.follow(previous, self._window)
             previous, obs = row, next_obs
         row.terminated = bool(part.is_terminated)
         return row
@@ -141,10 +175,16 @@ class TransitionReplayBuffer(PrioritizedEpisodeReplayBuffer):
                 while last.following and len(rewards) < most:  # type: ignore[operator]
                     last = last.following
                     rewards.append(last.reward)
+                seen = [row.obs, last.next_obs]
+                if row.steps:
+                    seen = [
+                        _window(x, self._window, row.state.size)
+                        for x in (row.steps[:-1], last.steps)
+                    ]
                 name = str(len(transitions))  # rows that share an id would be reordered
                 transition = SingleAgentEpisode(
                     name,
-                    observations=[row.obs, last.next_obs],
+                    observations=seen,
                     actions=[row.action],
                     rewards=[discounted_sum(rewards, gamma)],
                     terminated=last.terminated,
@@ -188,7 +228,7 @@ class TransitionReplayBuffer(PrioritizedEpisodeReplayBuffer):
         self._num_timesteps_added, self.rng = state["added"], state["rng"]
         for name, rows in state["rows"].items():
             self._policies[name] = _PolicyRows(self.capacity, self._alpha)
-            self._policies[name].set_state(rows)
+            self._policies[name].set_state(rows, self._window)
 
 
 def _owned(value: Any) -> object:

@@ -34,8 +34,6 @@ from rlshim.errors import RlshimError
 
 # The mapping is given no env runner, and an episode does not know its env.
 _envs_of_episodes: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-EXPLORATION_IS_OVER = 10**12  # a step count past the end of any schedule
-_NEARLY_ZERO = 1e-30
 
 
 class NewRunner(RunnerApi):
@@ -271,16 +269,3 @@ class NewLeague(LeagueApi):
         if hasattr(connector, "by_policy"):
             connector.by_policy.pop(policy_id, None)
             connector.frozen.discard(policy_id)
-
-
-class QModuleMixin:
-    rlshim_clock: Callable[[], int] | None = None  # of env steps, which some releases miscount
-
-    def _forward_exploration(self, batch: Batch, t: int = 0, **kwargs: Any) -> object:
-        steps = self.rlshim_clock() if self.rlshim_clock and t < EXPLORATION_IS_OVER else t
-        return super()._forward_exploration(batch, t=steps, **kwargs)  # type: ignore[misc]
-
-    def _qf_forward_helper(self, *args: Any, **kwargs: object) -> Settings:
-        outputs = super()._qf_forward_helper(*args, **kwargs)  # type: ignore[misc]
-        values = outputs["qf_preds"]
-        return {**outputs, "qf_preds": values.add(values == 0, alpha=_NEARLY_ZERO)}

@@ -1,4 +1,4 @@
-"""A `Network`, or RLlib's default model with a mask, a central critic or images in a Dict.
+"""A `Network`, or RLlib's default model with a mask.
 
 The catalog alone changes, so each release's own module does the rest and no weight changes its name.
 """
@@ -8,16 +8,13 @@ from __future__ import annotations
 import functools
 from typing import Any, Callable
 
-import numpy as np
 import torch
 from ray.rllib.core.models.base import ENCODER_OUT
-from ray.rllib.core.models.catalog import Catalog
 from ray.rllib.core.models.configs import RecurrentEncoderConfig
 
 from rlshim._checkpoints.snapshot import escaped, unescaped
-from rlshim._codecs.gym_spaces import Box
 from rlshim._codecs.specs import Layout
-from rlshim._models.network import NEVER_LOGIT, NEVER_Q, forbidden_in, unpacked
+from rlshim._models.network import NEVER_LOGIT, NEVER_Q, forbidden_in
 from rlshim._models.spec import ModelSpec
 from rlshim._settings.context import PROFILE
 from rlshim._stored import stored
@@ -43,29 +40,15 @@ class WrappedCatalog:
     ) -> Any:
         if cls.model_spec.network:
             return encoder_config_of(cls.model_spec)
-        if cls.model_spec.images and not model_config_dict.get("use_lstm"):  # whose tokenizer it is
-            return ImagesAndRestConfig(cls.model_spec, model_config_dict)
         return super()._get_encoder_config(observation_space, model_config_dict, **kwargs)  # type: ignore[misc]
 
     def build_encoder(self, framework: str) -> Module:
         return self._unpacking(super().build_encoder(framework), masks=True)  # type: ignore[misc]
 
     def build_actor_critic_encoder(self, framework: str) -> Module:
-        whole, layout = super().build_actor_critic_encoder(framework), self.model_spec.layout  # type: ignore[misc]
-        for name, encoder in list(whole.named_children()):
-            if name == "critic_encoder" and layout.state:
-                wide = Box(-np.inf, np.inf, (layout.core + layout.state,), np.float32)
-                whole.critic_encoder = Catalog._get_encoder_config(
-                    wide, self._model_config_dict
-                ).build(framework)
-                _wrap(
-                    whole.critic_encoder,
-                    _encode,
-                    layout._replace(core=wide.shape[0], choices=()),
-                    wide.shape,
-                )
-            else:
-                self._unpacking(encoder, masks=name != "critic_encoder")
+        whole = super().build_actor_critic_encoder(framework)  # type: ignore[misc]
+        for name, encoder in whole.named_children():
+            self._unpacking(encoder, masks=name != "critic_encoder")
         return whole
 
     def build_pi_head(self, framework: str) -> Module:
@@ -78,18 +61,18 @@ class WrappedCatalog:
     def build_vf_head(self, framework: str) -> Module:
         if self.model_spec.network:
             return ValuesHead()
-        return _wrap(super().build_vf_head(framework), _value, self.latent_dims[0])  # type: ignore[misc]
+        return wrap(super().build_vf_head(framework), _value, self.latent_dims[0])  # type: ignore[misc]
 
     def build_qf_head(self, framework: str) -> Module:
-        return _wrap(super().build_qf_head(framework), _value, self.latent_dims[0])  # type: ignore[misc]
+        return wrap(super().build_qf_head(framework), _value, self.latent_dims[0])  # type: ignore[misc]
 
     def _unpacking(self, encoder: Module, *, masks: bool) -> Module:
         layout = self.model_spec.layout
         if self.model_spec.network:
             return encoder
-        return _wrap(
+        return wrap(
             encoder,
-            _encode,
+            encode,
             layout if masks else layout._replace(choices=()),
             self.model_spec.core_space.shape,
         )
@@ -99,19 +82,19 @@ class WrappedCatalog:
             return OutputsHead()
         head = build(framework)
         return (
-            _wrap(head, _mask, self.latent_dims[0], never)
+            wrap(head, _mask, self.latent_dims[0], never)
             if self.model_spec.layout.choices
             else head
         )
 
 
-def _wrap(module: Module, function: Any, *arguments: object) -> Module:
+def wrap(module: Module, function: Any, *arguments: object) -> Module:
     """A copy of the module, such as a target network, gets a wrapper of its own."""
     module.forward = functools.partial(function, module, *arguments)
     return module
 
 
-def _encode(
+def encode(
     encoder: Module, layout: Layout, shape: tuple[int, ...], batch: Batch, **kwargs: Any
 ) -> Any:
     """What is forbidden travels to the head behind the embedding."""
@@ -168,17 +151,46 @@ class NetworkEncoder(_Glue):
         self.runner.train(mode)
         return self
 
-    def get_initial_state(self) -> dict[str, Array]:
+    def initial_state(self) -> dict[str, Array]:
         return dict(zip(self._names, self.runner.initial_state()))
 
+    def get_initial_state(self) -> dict[str, Array]:
+        """DQN's learner gets whole windows as observations, and needs none from RLlib."""
+        return {} if self._never == NEVER_Q else self.initial_state()
+
     def forward(self, batch: Batch, **_: Any) -> dict[str, Array]:
-        outputs, values, state = self.runner.forward(
-            batch["obs"], [batch["state_in"][name] for name in self._names]
-        )
-        if self._layout.choices:
-            outputs = outputs.masked_fill(forbidden_in(batch["obs"], self._layout), self._never)
-        results = {ENCODER_OUT: (outputs, values)}
+        vectors = batch["obs"]
+        if self._names and "state_in" not in batch:
+            return {ENCODER_OUT: (self._at_end_of_windows(vectors), None)}
+        outputs, values, state = self._run(vectors, [batch["state_in"][x] for x in self._names])
+        # What is trained on must be tensors. An env runner does not ask for the values.
+        results = {ENCODER_OUT: (outputs, values() if self.runner.network.training else values)}
         return {**results, "state_out": dict(zip(self._names, state))} if state else results
+
+    def _run(self, vectors: Array, state: list[Array]) -> tuple[Array, Any, list[Array]]:
+        outputs, values, state = self.runner.forward(vectors, state)
+        if self._layout.choices:
+            outputs = outputs.masked_fill(forbidden_in(vectors, self._layout), self._never)
+        return outputs, values, state
+
+    def _at_end_of_windows(self, packed: Array) -> Array:
+        """The Q values for what `replay_buffer._window` has packed."""
+        first = [part.to(packed.device) for part in self.runner.initial_state()]
+        length, has_state, *stored, steps = packed.split(
+            [
+                1,
+                1,
+                *(x.numel() for x in first),
+                packed.shape[1] - 2 - sum(x.numel() for x in first),
+            ],
+            1,
+        )
+        state = [
+            torch.where(has_state > 0, own, start.flatten()).view(-1, *start.shape)
+            for own, start in zip(stored, first)
+        ]
+        outputs = self._run(steps.reshape(len(packed), -1, self._layout.size), state)[0]
+        return outputs[torch.arange(len(packed)), length[:, 0].long() - 1]
 
 
 def _escape_names(module: Module, state: Settings, prefix: str, metadata: Any) -> None:
@@ -197,7 +209,7 @@ class OutputsHead(_Glue):
 
 class ValuesHead(_Glue):
     def forward(self, pair: tuple[Any, Any]) -> Any:
-        return pair[1].unsqueeze(-1)
+        return (pair[1]() if callable(pair[1]) else pair[1]).unsqueeze(-1)
 
 
 class _NetworkConfig:
@@ -218,39 +230,3 @@ class _RecurrentNetworkConfig(_NetworkConfig, RecurrentEncoderConfig):
 
 def encoder_config_of(model_spec: ModelSpec) -> _NetworkConfig:
     return (_RecurrentNetworkConfig if model_spec.is_recurrent else _NetworkConfig)(model_spec)
-
-
-class ImagesAndRestConfig:
-    """Each image passes a CNN. Their outputs and the other entries then pass one MLP."""
-
-    def __init__(self, model_spec: ModelSpec, model_config: Settings) -> None:
-        def config_for(*shape: int) -> Any:
-            return Catalog._get_encoder_config(
-                Box(-np.inf, np.inf, shape, np.float32), model_config
-            )
-
-        self.images, self.input_dims = model_spec.images, (model_spec.layout.core,)
-        self.cnns = [config_for(*image.shape) for image in self.images]
-        rest = model_spec.layout.core - sum(image.stop - image.start for image in self.images)
-        self.mlp = config_for(rest + sum(int(cnn.output_dims[0]) for cnn in self.cnns))
-        self.output_dims = self.mlp.output_dims
-
-    def build(self, framework: str) -> ImagesAndRest:
-        return ImagesAndRest(self, framework)
-
-
-class ImagesAndRest(torch.nn.Module):
-    def __init__(self, config: ImagesAndRestConfig, framework: str) -> None:
-        super().__init__()
-        self.config, self.mlp = config, config.mlp.build(framework)
-        self.cnns = torch.nn.ModuleList(cnn.build(framework) for cnn in config.cnns)
-
-    def forward(self, batch: Batch, **_: Any) -> Any:
-        vectors, parts, done = batch["obs"], [], 0
-        for image, cnn in zip(self.config.images, self.cnns):
-            parts += [
-                vectors[..., done : image.start],
-                cnn({"obs": unpacked(vectors, image)})[ENCODER_OUT],
-            ]
-            done = image.stop
-        return self.mlp({"obs": torch.cat([*parts, vectors[..., done:]], -1)})

@@ -10,7 +10,7 @@ from rlshim._checkpoints import unpickling
 from rlshim._checkpoints.descriptions import describe_filter
 from rlshim._checkpoints.files import (
     Contents,
-    note_activation,
+    note_model,
     note_scaling,
     read_safely,
     single_file,
@@ -86,7 +86,11 @@ def _add_policy(
     snapshot = contents.add("old", policy_id, fields(state).get("weights"), spec)
     for config in configs:
         note_scaling(snapshot, config)
-        note_activation(snapshot, fields(config.get("model")).get("fcnet_activation", ...))
+    whole = {key: value for config in configs for key, value in config.items()}
+    model = {key: value for config in configs for key, value in fields(config.get("model")).items()}
+    note_model(snapshot, model, model.get("fcnet_activation", ...), "relu")
+    if "dueling" in whole:
+        snapshot.model["dueling"] = bool(whole["dueling"])
     if filters is not None:
         found = fields(filters).get(policy_id)
         is_filter = found is not None and unpickling.kind(found) != "NoFilter"

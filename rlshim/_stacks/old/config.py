@@ -7,10 +7,12 @@ from typing import Iterator
 from rlshim._releases import settings as table
 from rlshim._releases.rllib_names import algorithm_class
 from rlshim._releases.settings import DEFAULT_POLICY, STACK_FLAGS
+from rlshim._releases.support import ALGORITHMS, refusal
 from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
 from rlshim._stacks.interface import BufferRequest, ConfigApi
 from rlshim._stacks.mixing import algorithm_of, with_mixin
 from rlshim._types import RLlibConfig, Settings
+from rlshim.errors import UnsupportedError
 
 
 class OldConfig(ConfigApi):
@@ -28,6 +30,14 @@ class OldConfig(ConfigApi):
         is_ppo = context.algorithm == "PPO" and settings["framework"] == "torch"
         if is_ppo and recurrent and context.multi_agent and "simple_optimizer" not in settings:
             yield "simple_optimizer", False, "the simple one drops a policy's last, short minibatch"
+
+    def check_recurrent_replay(self, settings: Settings, context: BuildContext) -> None:
+        elsewhere = refusal(PROFILE, context.algorithm, "new")
+        route = f"Ray {ALGORITHMS['DQN'].new[:-1]} or later and its new stack"
+        raise UnsupportedError(
+            f"{context} replays no sequences, so it cannot train a recurrent policy. Use PPO, "
+            f"APPO or IMPALA, or {route if elsewhere else 'the new stack'}."
+        )
 
     def add_mixins(self, config: RLlibConfig, context: BuildContext) -> None:
         from ray.rllib.policy.policy import PolicySpec

@@ -60,6 +60,27 @@ class PolicyInference(Inference):
         self, observations: list[Any], agents: list[AgentID], memories: list[Memory], explore: bool
     ) -> list[Any]:
         policy = self._worker.policy_map[self._policy_id]  # a restore may replace it
+        batch, states = self._inputs(policy, observations, memories)
+        if self._is_plain and not explore:
+            with policy._lock:  # the learner thread of APPO and IMPALA uses the same model
+                actions, states = _greedy(policy, batch, states)
+        else:
+            actions, states, _ = self._compute(policy, batch, states, memories, explore)
+        actions = list(actions) if isinstance(actions, (np.ndarray, list)) else unbatch(actions)
+        for row, memory in enumerate(memories if self.is_recurrent else ()):
+            memory.update(state=[np.asarray(state[row]) for state in states], action=actions[row])
+        return actions
+
+    def outputs(self, observation: Any, agent: AgentID, memory: Memory) -> tuple[Any, Any]:
+        policy = self._worker.policy_map[self._policy_id]
+        inputs = self._inputs(policy, [observation], [memory])
+        extras = self._compute(policy, *inputs, [memory], explore=False)[2]
+        found = extras.get("q_values", extras.get("action_dist_inputs")), extras.get("vf_preds")
+        return found[0] if found[0] is None else found[0][0], found[1]
+
+    def _inputs(
+        self, policy: Any, observations: list[Any], memories: list[Memory]
+    ) -> tuple[Batch, list[Any]]:
         tree.map_structure(lambda leaf: refuse_nan(np.asarray(leaf)), observations)
         if self._preprocessor is not None:
             observations = [self._preprocessor.transform(seen) for seen in observations]
@@ -71,21 +92,17 @@ class PolicyInference(Inference):
         if self.is_recurrent:
             each = [memory.get("state") or policy.get_initial_state() for memory in memories]
             states = [np.stack([np.asarray(part) for part in parts]) for parts in zip(*each)]
-        if self._is_plain and not explore:
-            with policy._lock:  # the learner thread of APPO and IMPALA uses the same model
-                actions, states = _greedy(policy, batch, states)
-        else:
-            history = self._history(memories) if self._wants_history else {}
-            steps = policy.global_timestep  # exploration counts on from it, and this is no training
-            actions, states, extras = policy.compute_actions(
-                batch, states, explore=explore, **history
-            )
-            policy.global_timestep = steps
-            refuse_nan(np.asarray(extras.get("action_dist_inputs", 0)))
-        actions = list(actions) if isinstance(actions, (np.ndarray, list)) else unbatch(actions)
-        for row, memory in enumerate(memories if self.is_recurrent else ()):
-            memory.update(state=[np.asarray(state[row]) for state in states], action=actions[row])
-        return actions
+        return batch, states
+
+    def _compute(
+        self, policy: Any, batch: Batch, states: list[Any], memories: list[Memory], explore: bool
+    ) -> tuple[Any, list[Any], Settings]:
+        history = self._history(memories) if self._wants_history else {}
+        steps = policy.global_timestep  # exploration counts on from it, and this is no training
+        actions, states, extras = policy.compute_actions(batch, states, explore=explore, **history)
+        policy.global_timestep = steps
+        refuse_nan(np.asarray(extras.get("action_dist_inputs", 0)))
+        return actions, states, extras
 
     def _history(self, memories: list[Memory]) -> Settings:
         first = np.zeros_like(flatten_to_single_ndarray(self.action_space.sample()))

@@ -25,10 +25,10 @@ class OldModel(ModelApi):
         return todays_model_keys(context.default("model"))
 
     def set_model(self, native: NativeConfig, model: Settings) -> None:
-        if native.pending.pop("network", None) and native.context.algorithm == "DQN":
+        if native.has_network and native.context.algorithm == "DQN":
             native.pending.update(hiddens=[], dueling=False)
         if model.get("use_lstm") and not (
-            model.get("custom_model") or model.get("vf_share_layers", True)
+            native.has_network or model.get("custom_model") or model.get("vf_share_layers", True)
         ):
             raise native.context.ignores(
                 "vf_share_layers", False, "Its LSTM always feeds the value head"
@@ -79,7 +79,7 @@ class OldModel(ModelApi):
         for name in table.SAC_NETWORKS if context.algorithm == "SAC" else ["model"]:
             model = todays_model_keys(own(name))
             users = policy.request.policy_class or model.get("custom_model")
-            users = policy.model_spec.network if policy.model_spec else users
+            users = None if policy.model_spec else users
             found[name] = {"kind": users} if users else shaping_keys(model, policy)
             if "head_fcnet_activation" in found[name] and str(found[name]["kind"]).startswith(
                 "MLP"

@@ -107,6 +107,9 @@ class OldRunner(RunnerApi):
         targets = getattr(policy, "target_models", {}).values()
         return [getattr(policy, "model", None), *getattr(policy, "model_gpu_towers", ()), *targets]
 
+    def runner_optimizers(self, runner: EnvRunner, policy_id: str) -> list[Any]:
+        return list(getattr(runner.policy_map[policy_id], "_optimizers", ()))
+
     def sample_rows(self, runner: EnvRunner) -> Iterator[Row]:
         batch = runner.sample()
         for part in getattr(batch, "policy_batches", {None: batch}).values():

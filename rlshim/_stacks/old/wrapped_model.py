@@ -1,4 +1,4 @@
-"""A `Network`, or RLlib's default model with a mask or a central critic, as a ModelV2."""
+"""A `Network`, or RLlib's default model with a mask, as a ModelV2."""
 
 from __future__ import annotations
 
@@ -43,6 +43,8 @@ class WrappedModel(TorchModelV2, torch.nn.Module):
         layout, own = model_spec.layout, model_spec.network and NetworkModel
         kept = {HEAD_ACTIVATION: options.pop(HEAD_ACTIVATION)} if HEAD_ACTIVATION in options else {}
         config = {**config, "custom_model": own, "custom_model_config": kept}
+        if own:
+            config["use_lstm"] = False  # the network has its own
         build = functools.partial(
             ModelCatalog.get_model_v2,
             action_space=_with_plain_sizes(actions),
@@ -61,7 +63,7 @@ class WrappedModel(TorchModelV2, torch.nn.Module):
         model = build(inner)
         if own:
             model.runner = model_spec.build_network()
-        elif layout.state:
+        elif layout.state:  # in checkpoint format 2
             wide = build(Box(-np.inf, np.inf, (layout.core + layout.state,), np.float32))
             model._value_branch_separate = wide._value_branch_separate
         model.action_space, model.obs_space = actions, space
@@ -95,7 +97,7 @@ class _Unpacking:
             inputs["obs"] = restore_original_dimensions(core, self.core_space, "torch")
         results = super().forward(inputs, state, lengths)  # type: ignore[misc]
         self._last_flat_in: Any  # which the value function of RLlib's MLP reads
-        if layout.state:
+        if layout.state and not hasattr(self, "runner"):
             self._last_flat_in = vectors[:, : layout.core + layout.state].float()
         return results
 
@@ -140,18 +142,17 @@ class NetworkModel(TorchModelV2, torch.nn.Module):
         return self.runner.initial_state()
 
     def forward(self, input_dict: Batch, state: Any, seq_lens: Array) -> tuple[Any, Any]:
-        vectors = input_dict["obs_flat"]
+        vectors = input_dict["obs_flat"].flatten(1)
         if not state:
             outputs, self._values, _ = self.runner.forward(vectors, [])
             return outputs, []
-        outputs, values, state = self.runner.forward(
+        outputs, self._values, state = self.runner.forward(
             vectors.reshape(len(state[0]), -1, vectors.shape[-1]), state
         )
-        self._values = values.flatten()
         return outputs.flatten(0, 1), state
 
     def value_function(self) -> Array:
-        return self._values
+        return self._values().flatten()
 
 
 def set_head_activations(model: torch.nn.Module) -> None:

@@ -1,0 +1,34 @@
+"""One set of defaults for what shapes learning, on every release and stack."""
+
+from __future__ import annotations
+
+from rlshim._releases import audit
+from rlshim._releases.settings import COMMON_DEFAULTS, SAC_RATES, setting_named
+from rlshim._settings.context import PROFILE, BuildContext
+from rlshim._types import Settings
+
+WHY = "that is the newest RLlib's default, and so rlshim's on every release"
+
+
+def common_defaults(settings: Settings, context: BuildContext) -> Settings:
+    """Those that these settings leave open, and that can take effect here."""
+
+    def is_stated(path: str) -> bool:
+        name, _, key = path.partition(".")
+        return key in (settings.get(name) or ()) if key else name in settings
+
+    found: Settings = {}
+    for path, (value, rivals) in COMMON_DEFAULTS.get(context.algorithm, {}).items():
+        name, _, key = path.partition(".")
+        if not any(map(is_stated, (path, *rivals))) and _takes_effect(name, context):
+            found[name] = {key: value} if key else value
+    return found
+
+
+def _takes_effect(name: str, context: BuildContext) -> bool:
+    if name in SAC_RATES:
+        return PROFILE.sac_rate_settings or context.verdict("optimization") == audit.READ
+    if name in ("epsilon", "model_config"):
+        return True
+    is_for_stack = setting_named(name).stack in (None, context.stack)
+    return context.has(name) and is_for_stack and not context.is_dead(name)
