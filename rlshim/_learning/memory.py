@@ -37,10 +37,12 @@ def read_learnt(holder: object) -> Learnt:
     ]
     groups = (group for each in optimizers for group in getattr(each, "param_groups", ()))
     trained = {id(x) for group in groups for x in group["params"] if x.requires_grad}
-    for route, box, key in _places(holder):
+    places = list(_places(holder))
+    weights = trained & {id(box[key]) for route, box, key in places if "_parameters" in route}
+    for route, box, key in places:
         value = box[key]
         if not _is_number(value):
-            if not (id(value) in trained and "_parameters" in route):
+            if id(value) not in weights:
                 learnt[route] = value.detach().cpu().clone(), None
         elif value != first[route] if route in first else isinstance(box, defaultdict):
             learnt[route] = value, first.get(route)
