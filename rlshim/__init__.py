@@ -26,6 +26,11 @@ _NAMES = {
     "_metrics.callbacks": ("Callbacks", "Episode"),
     "_metrics.metrics": ("Metrics", "metrics"),
     "_models.network": ("Network",),
+    "_old_api.algorithms": (
+        *("APPO", "APPOTrainer", "DQN", "DQNTrainer", "PPO", "PPOTrainer", "SAC", "SACTrainer"),
+        *("IMPALA", "Impala", "ImpalaConfig", "ImpalaTrainer"),
+    ),
+    "_old_api.callbacks": ("DefaultCallbacks", "MultiCallbacks"),
     "_policies.self_play": ("add_policy", "for_each_env", "remove_policy", "set_mapping"),
     "_releases.support": ("supports",),
     "_tune.run": ("tune",),
@@ -33,7 +38,7 @@ _NAMES = {
 _HOMES = {name: home for home, names in _NAMES.items() for name in names}
 _WORK_WITHOUT_RAY = ("errors", "metrics", "Metrics", "Network", "nn", "Actor", "Prediction")
 _WORK_WITHOUT_RAY += ("export_onnx",)
-__all__ = sorted([*_HOMES, "errors", "nn", "spaces"])
+__all__ = sorted([*_HOMES, "errors", "nn", "old", "spaces"])
 
 
 class _FormerModules:

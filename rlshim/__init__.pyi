@@ -1,5 +1,6 @@
 from rlshim import errors as errors
 from rlshim import nn as nn
+from rlshim import old as old
 from rlshim import spaces as spaces
 from rlshim._checkpoints.native import from_checkpoint as from_checkpoint
 from rlshim._checkpoints.native import restore as restore
@@ -27,6 +28,20 @@ from rlshim._metrics.callbacks import Episode as Episode
 from rlshim._metrics.metrics import Metrics as Metrics
 from rlshim._metrics.metrics import metrics as metrics
 from rlshim._models.network import Network as Network
+from rlshim._old_api.algorithms import APPO as APPO
+from rlshim._old_api.algorithms import DQN as DQN
+from rlshim._old_api.algorithms import IMPALA as IMPALA
+from rlshim._old_api.algorithms import PPO as PPO
+from rlshim._old_api.algorithms import SAC as SAC
+from rlshim._old_api.algorithms import APPOTrainer as APPOTrainer
+from rlshim._old_api.algorithms import DQNTrainer as DQNTrainer
+from rlshim._old_api.algorithms import Impala as Impala
+from rlshim._old_api.algorithms import ImpalaConfig as ImpalaConfig
+from rlshim._old_api.algorithms import ImpalaTrainer as ImpalaTrainer
+from rlshim._old_api.algorithms import PPOTrainer as PPOTrainer
+from rlshim._old_api.algorithms import SACTrainer as SACTrainer
+from rlshim._old_api.callbacks import DefaultCallbacks as DefaultCallbacks
+from rlshim._old_api.callbacks import MultiCallbacks as MultiCallbacks
 from rlshim._policies.self_play import add_policy as add_policy
 from rlshim._policies.self_play import for_each_env as for_each_env
 from rlshim._policies.self_play import remove_policy as remove_policy

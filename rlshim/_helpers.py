@@ -12,7 +12,7 @@ import weakref
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, MutableMapping
 
 from rlshim._types import Settings
-from rlshim.errors import RlshimWarning
+from rlshim.errors import ConfigError, RlshimWarning
 
 
 class Parameters:
@@ -119,3 +119,29 @@ def wrap_method(instance: object, name: str, wrapper: Callable[..., object]) -> 
 
     if hasattr(type(instance), name):
         vars(instance)[name] = call
+
+
+class Refusals:
+    """Gathers what is wrong with a config, so that one short error tells all of it."""
+
+    _MOST_LINES = 8
+
+    def __init__(self) -> None:
+        self._found: dict[str, str] = {}
+
+    @contextlib.contextmanager
+    def of(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as error:
+            self._found.update(getattr(error, "by_setting", None) or {name: str(error)})
+
+    def raise_all(self) -> None:
+        names, lines = list(self._found), list(dict.fromkeys(self._found.values()))
+        if len(lines) > self._MOST_LINES:
+            rest = ", ".join(names[self._MOST_LINES :])
+            lines[self._MOST_LINES :] = [f"These are refused too: {rest}."]
+        if lines:
+            error = ConfigError("\n".join(lines))
+            vars(error)["by_setting"] = self._found
+            raise error

@@ -41,6 +41,8 @@ HOMES = {
     "Lifecycle": "_algorithm.lifecycle",
     "make_gym_env": "_config.env_entry",
     "MeanStdFilter": "_stacks.new.mean_std_filter",
+    "ModelV2Network": "_old_api.model_v2",
+    "OldApi": "_old_api.hooks",
     "PolicyMixin": "_stacks.old.policy_mixin",
     "ResetHook": "_env.autowrap.detect",
     "SearchableType": "_config.translation",

@@ -47,6 +47,7 @@ FEATURES = {
         "cluster",
     ),
     "Tune, examples": ("examples", "tune", "saved_configs", "train_command"),
+    "Old scripts": ("old_api",),
     "Table": ("table_probes", "table_trials", "audit"),
 }
 ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC")

@@ -17,9 +17,9 @@ ROOT = Path(__file__).parents[1]
 INHERITED = {"AlgorithmConfig": ["_config.base:ConfigBase", "_config.sections:Sections"]}
 
 
-def definition(home: str, name: str) -> ast.ClassDef | ast.FunctionDef:
+def definition(home: str, name: str) -> ast.ClassDef | ast.FunctionDef | None:
     tree = ast.parse((ROOT / "rlshim" / f"{home.replace('.', '/')}.py").read_text())
-    return next(node for node in tree.body if getattr(node, "name", None) == name)
+    return next((node for node in tree.body if getattr(node, "name", None) == name), None)
 
 
 def signature(name: str, function: ast.FunctionDef) -> str:
@@ -39,6 +39,8 @@ def text_of(node: ast.ClassDef | ast.FunctionDef) -> str:
 
 def entry(home: str, name: str) -> Iterator[str]:
     node = definition(home, name)
+    if node is None:  # an older name, which the entry of its class gives
+        return
     if isinstance(node, ast.FunctionDef):
         yield f"## {name}\n\n`{signature(name, node)}`\n\n{text_of(node)}\n"
         return

@@ -13,15 +13,16 @@ from rlshim._metrics.episodes import runner_in, with_todays_keywords
 from rlshim._metrics.results import ResultRecorder
 from rlshim._policies.league import keep_league_up
 from rlshim._releases.rllib_names import HOOKS, default_callbacks
-from rlshim._settings.context import PROFILE, BuildContext
+from rlshim._settings.context import BuildContext
 from rlshim._stacks.choice import STACKS
 from rlshim._stacks.state import algorithm_state, runner_state
 from rlshim._stored import stored
 from rlshim._types import Algorithm, Json, Settings
-from rlshim.errors import RlshimError
+from rlshim.errors import RlshimError, UnsupportedError
 
 # Where RLlib lacks these hooks, rlshim fires them.
 FIRED_HERE = ("on_algorithm_init", "on_checkpoint_loaded", "on_evaluate_start", "on_evaluate_end")
+_OPTIONAL = ("on_env_runners_recreated",)  # a release that lacks it has nothing to tell
 _TODAY = {older: name for name, names in HOOKS.items() for older in names}
 
 
@@ -96,17 +97,23 @@ def _native_name(hook: str, context: BuildContext) -> str | None:
     return next((n for n in names if hasattr(default_callbacks(), n) and n not in silent), None)
 
 
-def _warn_of_silence(owner: str, hook: str, context: BuildContext, advice: str) -> None:
-    warn(
-        f"{owner}{hook} never fires on the {context.stack} API stack of Ray {PROFILE.version}."
-        f"{did_you_mean(hook, list(HOOKS)) if hook not in _TODAY else ''} {advice}."
-    )
+def _check_silent_hooks(hooks: dict[str, str], context: BuildContext) -> None:
+    """`hooks` has by name the owner of each that would never fire. Some may be plain methods."""
+    known = {*_TODAY, *(x for stack in STACKS.values() for x in stack.runner.silent_hooks())}
+    refused = [f"{owner}{hook}" for hook, owner in hooks.items() if hook in known]
+    if refused:
+        raise UnsupportedError(
+            f"{context} never fires {', '.join(refused)}. Move that work to a hook of "
+            "rlshim.Callbacks, or choose the other API stack."
+        )
+    for hook, owner in hooks.items():
+        warn(f"{owner}{hook} is no hook, and never fires.{did_you_mean(hook, list(HOOKS))}")
 
 
-def _native_hooks(cls: Any, context: BuildContext) -> list[str]:
-    """The hooks that a native callback class defines itself. Warns of those that cannot fire."""
+def _native_hooks(cls: Any, context: BuildContext, silent: dict[str, str]) -> list[str]:
+    """The hooks that a native callback class defines itself. It adds to those that cannot fire."""
     base = default_callbacks()
-    if not isinstance(cls, type):  # such as MultiCallbacks, which is called like a class
+    if not isinstance(cls, type):
         return [name for name in dir(base) if name.startswith("on_")]
     hooks = own_hooks(cls, base)
     for name in hooks:
@@ -114,8 +121,7 @@ def _native_hooks(cls: Any, context: BuildContext) -> list[str]:
         if not is_rllibs and (
             name in STACKS[context.stack].runner.silent_hooks() or not hasattr(base, name)
         ):
-            advice = "Move its work to a hook of rlshim.Callbacks, or change stacks"
-            _warn_of_silence(f"{cls.__name__}.", name, context, advice)
+            silent[name] = f"{cls.__name__}."
     return [name for name in hooks if hasattr(base, name)]
 
 
@@ -151,7 +157,7 @@ class Dispatcher:
             recorder.hear(hook, with_todays_keywords(keywords))
         for owner in (super(), *self.rlshim_others) if self.rlshim_setup.natives else ():
             method = getattr(owner, name, None)
-            if method is not None:
+            if method is not None and not _is_stock(method):
                 method(**self._for_native(method, keywords))
         if self.rlshim_setup.natives and hook == "on_episode_end":
             recorder.note_custom_metrics(**keywords)
@@ -159,11 +165,19 @@ class Dispatcher:
             recorder.finish_result(**keywords)
 
     def _for_native(self, method: Any, keywords: Settings) -> Settings:
-        """With rlshim's logger, and with those of today's keywords that the hook names."""
+        """With rlshim's logger, and with each keyword under all its names."""
         today = with_todays_keywords(keywords)
         today["metrics_logger"] = self.rlshim_recorder.logger(keywords)
-        named = _parameters(getattr(method, "__func__", method)).names
-        return {k: v for k, v in today.items() if k in keywords or k in named}
+        whole = self.rlshim_recorder.episode_at(keywords.get("env_index"))
+        today = self.rlshim_setup.keywords_for_users(today, whole)
+        return _parameters(getattr(method, "__func__", method)).accepted(today)
+
+
+def _is_stock(method: Any) -> bool:
+    """RLlib's own hooks do nothing, or pass their keywords on to an older hook."""
+    return getattr(method, "__func__", None) is getattr(
+        default_callbacks(), getattr(method, "__name__", ""), False
+    )
 
 
 _parameters = functools.lru_cache(maxsize=256)(Parameters)
@@ -183,10 +197,14 @@ class DispatchedHook:
 def dispatcher_class(spec: AlgorithmSpec) -> type:
     """A subclass of the user's first native callback, so that `algo.callbacks` is still one."""
     context, heard = spec.context, _heard_hooks(spec)
-    for hook in sorted({*spec.users_hooks()} - {*heard.values(), *FIRED_HERE}):
-        _warn_of_silence("The callback ", hook, context, "Move its work to another hook")
+    unheard = {*spec.users_hooks()} - {*heard.values(), *FIRED_HERE, *_OPTIONAL}
+    silent = dict.fromkeys(sorted(unheard), "the callback ")
     inherits = bool(spec.natives) and isinstance(spec.natives[0], type)
     base = spec.natives[0] if inherits else default_callbacks()
-    names = {*heard, *(name for cls in spec.natives for name in _native_hooks(cls, context))}
+    names = {
+        *heard,
+        *(name for cls in spec.natives for name in _native_hooks(cls, context, silent)),
+    }
+    _check_silent_hooks(silent, context)
     body = {"rlshim_setup": spec, **{name: DispatchedHook(name) for name in sorted(names)}}
     return type("Callbacks", (Dispatcher, base), body)

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from typing import Any, Callable
 
-from rlshim._metrics.callbacks import Callbacks, own_hooks
+from rlshim._metrics.callbacks import Callbacks, Episode, own_hooks
 from rlshim._policies.encoding import TrainingAdapterConfig
 from rlshim._releases.settings import FILTER_SHARING, RUNNER_RECOVERY
 from rlshim._settings.context import PROFILE, BuildContext
@@ -47,6 +47,12 @@ class AlgorithmSpec(StoredRecord):
     def users_hooks(self) -> list[str]:
         return sorted({*self.functions, *(name for cls in self.classes for name in own_hooks(cls))})
 
+    def keywords_for_users(self, keywords: Settings, whole: Episode | None) -> Settings:
+        """A class of callbacks may add to what the user's hooks get."""
+        for cls in self.classes:
+            keywords = getattr(cls, "_complete_keywords", lambda given, _: given)(keywords, whole)
+        return keywords
+
     def recorded_hooks(self) -> list[str]:
         """Today's names of the events that the recorder must hear of."""
         users = self.users_hooks()
@@ -68,11 +74,23 @@ class AlgorithmSpec(StoredRecord):
         return [*hooks, "on_evaluate_start", "on_evaluate_end", "on_env_runners_recreated"]
 
 
+def callback_classes(settings: Settings) -> list[Any]:
+    given = settings.get("callbacks_class") or []
+    return list(given) if isinstance(given, (list, tuple)) else [given]
+
+
+def has_episode_hooks(settings: Settings) -> bool:
+    hooks = list(settings)
+    for cls in callback_classes(settings):
+        is_ours = isinstance(cls, type) and issubclass(cls, Callbacks)
+        hooks += own_hooks(cls) if is_ours else ["on_episode"]
+    return any(name.startswith("on_episode") for name in hooks)
+
+
 def algorithm_spec(
     settings: Settings, context: BuildContext, adapter_config: TrainingAdapterConfig
 ) -> AlgorithmSpec:
-    given = settings.get("callbacks_class") or []
-    given = list(given) if isinstance(given, (list, tuple)) else [given]
+    given = callback_classes(settings)
     for cls in given:
         if not callable(cls):
             raise ConfigError(

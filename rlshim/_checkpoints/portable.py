@@ -100,7 +100,7 @@ def fitted(algo: Algorithm, policy_id: str, source: Snapshot) -> tuple[Json, Fil
         raise CheckpointError(
             f"The saved weights do not fit policy {policy_id!r}, so nothing was loaded. They differ "
             "in:\n  "
-            + "\n  ".join(faults[:20])
+            + "\n  ".join(faults[:7])
             + "\nBuild the algorithm as the saved one was. `config.explain()` shows the built network."
         )
     mapping = mapping_of(algo)

@@ -9,6 +9,7 @@ from typing import Any, Iterable, Iterator, List
 import numpy as np
 
 from rlshim._releases import checkpoints as layout
+from rlshim._releases.support import STACK_NAMES
 from rlshim._types import Array, Json
 
 # Pairs of None, or an agent that has its own, and {count, mean, squares, clip, demean, destd}.
@@ -17,6 +18,7 @@ BY_NAME = "by_name"  # any other network: its parameters keep their names, withi
 NETWORK = "network"  # an rlshim.Network: they keep its own names, on either stack
 _IN_NETWORK = "rlshim_network."
 _IN_DEFAULT = "rlshim_default."
+_IN_MODEL_V2 = "rlshim_v2.model."
 _BREAK = "~"  # no attribute has it in its name
 _LAYER = re.compile(r"(\.(\d+|dueling_[AV]_\d+|[AV]))?(\._model\.0)?\.(weight|bias)|\.log_std")
 
@@ -60,7 +62,8 @@ def mismatches(source: Snapshot, target: Snapshot) -> Iterator[str]:
             "environment(flatten_observations=True) builds that"
         )
         return
-    if source.stack != target.stack and BY_NAME in (source.family, target.family):
+    is_alike = source.stack == target.stack or source.tensors.keys() & target.tensors.keys()
+    if BY_NAME in (source.family, target.family) and not is_alike:
         yield (
             f"the network: {'the saved' if source.family == BY_NAME else 'the built'} one is "
             "particular to its API stack"
@@ -164,6 +167,10 @@ def portable_names(native: Iterable[str], stack: str) -> tuple[str, dict[str, st
         return NETWORK, {
             name: unescaped(name.partition(_IN_NETWORK)[2]) for name in names if _IN_NETWORK in name
         }
+    if any(_IN_MODEL_V2 in name for name in names):  # as the old stack has them
+        inner = {unescaped(x.partition(_IN_MODEL_V2)[2]): x for x in names if _IN_MODEL_V2 in x}
+        family, renamed = portable_names(inner, STACK_NAMES[0])
+        return family, {inner[name]: new for name, new in renamed.items()}
     if any(_IN_DEFAULT in name for name in names):
         own = {x: portable_name(x.partition(_IN_DEFAULT)[2]) for x in names if _IN_DEFAULT in x}
         return "q_network" if "advantage.0.bias" in own.values() else "actor_critic", own

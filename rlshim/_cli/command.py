@@ -15,6 +15,7 @@ import rlshim
 from rlshim._cli import doctor, records, scaffold
 from rlshim._cli.env_loading import load_env, load_env_config
 from rlshim._cli.installing import ensure_gym_wheel
+from rlshim._cli.migrate import project
 from rlshim._releases import dependencies
 from rlshim._releases.dependencies import constraints_for
 from rlshim._releases.profile import installed_profile
@@ -76,6 +77,13 @@ def _parser() -> argparse.ArgumentParser:
         "--checkpoint-every", type=int, metavar="N", help="besides the one at the end"
     )
     train.add_argument("--restore", metavar="CHECKPOINT")
+
+    migrate = command(_migrate)
+    migrate.add_argument("path", type=Path, help="a project's folder, or one file")
+    migrate.add_argument("--write", action="store_true", help="change the files, and show no diff")
+    migrate.add_argument(
+        "--from", dest="release", metavar="RELEASE", help="list its other defaults"
+    )
 
     export = command(_export, has_report=False)
     export.add_argument("source", help="a weights file, or with Ray a checkpoint")
@@ -179,6 +187,15 @@ def _train(options: argparse.Namespace) -> int:
         report = {"experiment": experiment.name, "interrupted": interrupted}
         _show(options, {**report, "trials": training.trials}, "")
     return 130 if interrupted else 0
+
+
+def _migrate(options: argparse.Namespace) -> int:
+    """Point a project's imports of RLlib at rlshim, and list what is left to do."""
+    defaults = project.changed_defaults(select(options.release)) if options.release else []
+    with contextlib.redirect_stdout(sys.stderr):  # Ray prints too
+        report = {**project.migrate(options.path, writes=options.write), "defaults": defaults}
+    _show(options, report, project.as_text(report, has_written=options.write))
+    return 1 if report["leftovers"] or report["unreadable"] else 0
 
 
 def _export(options: argparse.Namespace) -> int:

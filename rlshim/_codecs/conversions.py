@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from rlshim._codecs.specs import CodecSpec, SpaceMismatch, as_array, bounds_of, width_of
+from rlshim._codecs.specs import CodecSpec, SpaceMismatch, as_array, bounds_of, leaves_of, width_of
 from rlshim._types import Array, Space
 
 Conversion = Callable[[Any], Any]
@@ -196,3 +196,24 @@ def _in_range(indices: Array, start: Array, sizes: Array) -> Array:
     if (indices < 0).any() or (indices >= sizes).any():
         raise SpaceMismatch(f"integers from {start} to {start + sizes - 1}", str(indices + start))
     return indices
+
+
+def as_emitted(spec: CodecSpec, action: Any) -> Any:
+    """The other way than `decoder`: from the env's action to what a model would have emitted."""
+    kind = spec["kind"]
+    if kind in ("opaque", "repeated"):
+        return action
+    if "parts" in spec:
+        parts = {key: as_emitted(part, action[key]) for key, part in spec["parts"]}
+        return parts if kind == "dict" else _as_tuple(parts)
+    if "inner" not in spec:
+        value = np.reshape(action, spec["shape"])
+        if kind == "choices":
+            return (value - np.resize(spec["start"], spec["shape"]))[()]
+        return np.ravel(value) if kind == "shares" else np.atleast_1d(value)
+    inner = as_emitted(spec["inner"], action)
+    if kind == "enumerated":
+        return np.ravel_multi_index(tuple(np.int64(inner)), spec["choices"])  # type: ignore[arg-type]
+    if kind == "joined":
+        return np.concatenate([np.ravel(leaf) for leaf in leaves_of(inner)])
+    return (np.ravel(inner) - np.array(spec["offset"])) / np.array(spec["scale"])

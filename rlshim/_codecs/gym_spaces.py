@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from hashlib import sha1
 from typing import Any, Hashable
@@ -69,3 +70,13 @@ def fingerprint(space: Space) -> Hashable:
         str(space.dtype),
         sha1(b"".join(x.tobytes() for x in numbers)).digest(),
     )
+
+
+def with_plain_sizes(actions: Any) -> Space:
+    """RLlib's LSTM adds these to its input size, for which recent torch refuses a NumPy integer."""
+    plain = copy.copy(actions)
+    if kind_of(actions) == "Discrete":
+        plain.n = int(actions.n)
+    elif kind_of(actions) == "MultiDiscrete":
+        plain.nvec = actions.nvec.astype(object)
+    return plain

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Mapping, TypeVar
+from typing import Any, Callable, Mapping, TypeVar
 
 from rlshim._algorithm.lifecycle import finish_build
 from rlshim._config.base import ConfigBase, total_batch_size
@@ -12,6 +12,7 @@ from rlshim._config.explanation import explanation_of, explanation_text
 from rlshim._config.files import Experiment, choose_experiment
 from rlshim._config.sections import Sections
 from rlshim._config.translation import translate
+from rlshim._old_api.settings import with_old_api
 from rlshim._releases.rllib_names import algorithm_class
 from rlshim._releases.support import algorithm_name, default_stack, refusal
 from rlshim._settings.context import PROFILE, BuildContext
@@ -86,6 +87,9 @@ class AlgorithmConfig(ConfigBase, Sections):
         own = globals().get(f"{algorithm_name(name)}Config")
         return own() if own else cls(name)
 
+    def _for_build(self) -> Settings:
+        return with_old_api(self.algorithm, super()._for_build())
+
     def to_dict(self) -> Settings:
         """The settings that were given, under today's names."""
         return SettingsDict.of(self)
@@ -112,7 +116,7 @@ class AlgorithmConfig(ConfigBase, Sections):
 
     def validate(self) -> None:
         """Raise what building would raise about the settings. It needs no env."""
-        settings = {"framework": "torch", **self._current()}
+        settings = {"framework": "torch", **self._for_build()}
         if settings.get("env") is None:
             stack = choose_stack(self.algorithm, settings).name
             context = BuildContext(self.algorithm, stack, bool(settings.get("policies")))
@@ -127,15 +131,24 @@ class AlgorithmConfig(ConfigBase, Sections):
         """A subclass of RLlib's Algorithm or Trainer, for Tune. It also takes a dict of settings."""
         return trial_class(Search(self.copy()))
 
-    def build_algo(self, env: AnyEnv = None) -> Algorithm:
-        """RLlib's own Algorithm or Trainer."""
-        config = self if env is None else self.copy().environment(env)
+    def build_algo(
+        self,
+        env: AnyEnv = None,
+        logger_creator: Callable[..., object] | None = None,
+        use_copy: bool = True,
+    ) -> Algorithm:
+        """RLlib's own Algorithm or Trainer. The config is always copied."""
+        config = self.copy() if env is None else self.copy().environment(env)
+        keywords = {"logger_creator": logger_creator} if logger_creator else {}
+        if not PROFILE.writes_logs:
+            config.update_from_dict(keywords)
+            keywords = {}
         searched = list(Search(config).spaces())
         if searched:
             raise ConfigError(
                 f"The config has search spaces in {searched}. Run it with rlshim.tune, or give values."
             )
-        return finish_build(algorithm_class(self.algorithm)(config=config.to_native()))
+        return finish_build(algorithm_class(self.algorithm)(config=config.to_native(), **keywords))
 
     build = build_algo
 

@@ -84,7 +84,10 @@ class ConfigBase(Forwarding):
         return self._settings
 
     def _plan(self) -> BuildPlan:
-        return plan_build(self.algorithm, copied(self._current()), self._inherited)
+        return plan_build(self.algorithm, self._for_build(), self._inherited)
+
+    def _for_build(self) -> Settings:
+        return copied(self._current())
 
     def to_native(self) -> RLlibConfig:
         """RLlib's own config for `algo_class`: an AlgorithmConfig, or a dict up to Ray 2.1.

@@ -14,7 +14,7 @@ from typing import Any, Collection, Iterable, Iterator, Mapping
 from ray import tune
 
 from rlshim._algorithm.lifecycle import dispatcher_class
-from rlshim._algorithm.spec import NEVER, algorithm_spec
+from rlshim._algorithm.spec import NEVER, algorithm_spec, has_episode_hooks
 from rlshim._codecs.observations import zero_based
 from rlshim._codecs.specs import ROLES, Layout, kind_of
 from rlshim._config.env_entry import creator_for, entry_class
@@ -27,7 +27,12 @@ from rlshim._models.planning import is_for_rllib, plan_model
 from rlshim._models.spec import ModelRequest
 from rlshim._policies.encoding import TrainingAdapterConfig, needs_of
 from rlshim._policies.mapping import PolicyMapping
-from rlshim._policies.requests import find_own_spaces, read_policies, scripted_policies_in
+from rlshim._policies.requests import (
+    bystanders_in,
+    find_own_spaces,
+    read_policies,
+    scripted_policies_in,
+)
 from rlshim._releases import settings as table
 from rlshim._releases.rllib_names import algorithm_class
 from rlshim._releases.settings import MULTI_AGENT_KEYS, native_key
@@ -67,7 +72,7 @@ class BuildPlan:
         ]
         return added + [
             f"policy {policy_id!r} sees the {role} space {space!r:.200} encoded as {seen!r:.120}, "
-            "because RLlib cannot take it as it is"
+            "because its model cannot take it as it is"
             for policy_id, role, space, seen in self.spaces()
             if seen != zero_based(space, action=role == "action")
         ]
@@ -99,7 +104,11 @@ def plan_build(algorithm: str, given: Settings, inherited: Collection[str]) -> B
 def plan_policies(settings: Settings, context: BuildContext, env: EnvInfo) -> BuildPlan:
     requests, scripted_policies = read_policies(settings, context), scripted_policies_in(settings)
     mapping = PolicyMapping(settings.get("policy_mapping_fn"), [*requests, *scripted_policies])
-    own_spaces = find_own_spaces(env, mapping, requests, settings)
+    bystanders = bystanders_in(env, mapping)
+    if bystanders:
+        spaces = {agent: own for agent, own in env.spaces.items() if agent not in bystanders}
+        env = dataclasses.replace(env, spaces=spaces)
+    own_spaces, spaces_are_policies = find_own_spaces(env, mapping, requests, settings)
     for name, request in requests.items():
         is_default = not why_not_default(names.merged(settings, request.overrides), context)
         if is_default and (request.policy_class or is_for_rllib(own_spaces[name]["observation"])):
@@ -111,12 +120,15 @@ def plan_policies(settings: Settings, context: BuildContext, env: EnvInfo) -> Bu
     bare = TrainingAdapterConfig(
         flattens={**env.flattens, "observation": flattens},
         max_steps=settings.get("horizon"),
+        keeps_latest=has_episode_hooks(settings),
         scripted_policies=scripted_policies,
         mapping=mapping,
         multi_agent=env.multi_agent,
         agents=tuple(env.spaces) if env.multi_agent else (),
         needs={name: needs_of(name, requests[name], own[name], context) for name in requests},
         own_spaces=own_spaces,
+        spaces_are_policies=spaces_are_policies,
+        bystanders=tuple(bystanders),
         spaces_only=env.description() if env.is_elsewhere else None,
     )
     models = {

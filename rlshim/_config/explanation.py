@@ -91,7 +91,7 @@ def _settings(build: Build, given: Settings, inherited: set[str]) -> Settings:
         if name in plan.added:
             origin, reason = RLSHIMS, plan.added[name]
         elif name in given and name in plan.settings:
-            value = plan.settings[name]
+            value = given[name] if name in PLANNED_SETTINGS else plan.settings[name]
             origin = SAVED if paths_in({name: value}) <= inherited and value != {} else YOURS
         elif name in plan.defaults:
             origin, reason, value = RLSHIMS, defaults.WHY, plan.defaults[name]

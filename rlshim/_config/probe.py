@@ -69,6 +69,8 @@ def _probe(env: AnyEnv) -> EnvInfo:
             all_start=declares_agents and spaces.keys() <= observations.keys(),
             info_keys={key for info in infos.values() if isinstance(info, Mapping) for key in info},
             state_size=state_size,
+            first_agents=frozenset(observations),
+            keys_spaces=multi_agent and adapter._agent_spaces.keys_spaces,
             is_elsewhere=isinstance(adapter.env, SpacesOnlyEnv),
         )
     finally:

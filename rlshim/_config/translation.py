@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import math
 from abc import ABCMeta
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
-from rlshim._helpers import did_you_mean
+from rlshim._helpers import Refusals, did_you_mean
 from rlshim._models.choosing import defaults_of_both_stacks, users_network, why_not_default
 from rlshim._releases import audit
 from rlshim._releases import settings as table
 from rlshim._releases.settings import MODEL, Is, setting_named, settings_that_are
 from rlshim._releases.support import MAIN_ALGORITHMS
 from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
-from rlshim._settings.names import HOOK_FUNCTIONS, is_neutral, same, todays_model_keys, unknown_name
+from rlshim._settings.names import (
+    HOOK_FUNCTIONS,
+    is_neutral,
+    same,
+    todays_model_keys,
+    unknown_name,
+    was_default,
+)
 from rlshim._stacks.choice import STACKS
 from rlshim._stacks.interface import BufferRequest, Stack
 from rlshim._stored import stored
@@ -35,28 +43,36 @@ def translate(settings: Settings, context: BuildContext) -> NativeConfig:
     native.has_default_network = not why_not_default(settings, context)
     native.has_network = native.has_default_network or bool(users_network(settings))
     native.pending.pop("network", None)
-    _learners(native, stack)
-    _sampling(native)
-    settle_sac_rates(native)
-    check_exploration(native)
-    _schedules(native)
-    stack.config.translate(native)
-    _optimizer(native)
-    translate_model(native, stack)
-    translate_replay(native, stack)
+    refusals = Refusals()
+    steps: dict[str, Callable[[NativeConfig], None]] = {
+        "the learners": functools.partial(_learners, stack=stack),
+        "the batch": _sampling,
+        "SAC's rates": settle_sac_rates,
+        "exploration_config": check_exploration,
+        "the schedules": _schedules,
+        "this stack's settings": stack.config.translate,
+        "optimizer": _optimizer,
+        "model_config": functools.partial(translate_model, stack=stack),
+        "replay_buffer_config": functools.partial(translate_replay, stack=stack),
+    }
+    for name, step in steps.items():
+        with refusals.of(name):
+            step(native)
     for name in native.pending.keys() & set(stack.config.left_to_adapter):
         native.for_adapter[name] = native.pending.pop(name)
-    refusals = []
     for name, value in native.pending.items():
-        try:
+        with refusals.of(name), _unless_past_default(name, value, context):
             if _is_read(name, value, context):
                 native.keys[context.key(name)] = value
                 _warn_if_dead(native, name, value)
-        except ConfigError as error:
-            refusals.append(str(error))
-    if refusals:
-        raise ConfigError("\n".join(refusals))
+    refusals.raise_all()
     return native
+
+
+def _unless_past_default(path: str, value: object, context: BuildContext) -> contextlib.suppress:
+    return contextlib.suppress(
+        *[ConfigError] if was_default(context.algorithm, path, value) else []
+    )
 
 
 def _is_read(name: str, value: object, context: BuildContext) -> bool:
@@ -88,7 +104,7 @@ def _warn_if_dead(native: NativeConfig, name: str, value: Any) -> None:
     if name in native.given and native.is_audited and context.is_dead(name):
         if name == "output" and value:  # the recording would be lost
             raise context.ignores(name, value, context.way_out(name))
-        if not same(value, context.default(name)):
+        if not (same(value, context.default(name)) or was_default(context.algorithm, name, value)):
             native.warn(name, value, context.way_out(name))
 
 
@@ -198,21 +214,25 @@ def _checked(model: Settings, context: BuildContext, stack: Stack, is_users: boo
     """Without the keys that this stack does not read and that ask for nothing."""
     own = stack.model.model_defaults(context)
     every = defaults_of_both_stacks(context)
-    checked = {}
+    checked, refusals = {}, Refusals()
     for key, value in model.items():
         is_olds = key in table.OLD_MODEL_KEYS
         neutral = setting_named(MODEL + key).neutral if is_olds else (every.get(key),)
-        if key in table.MODEL_KEYS or (key in own and key not in stack.model.foreign_model_keys):
-            checked[key] = list(value) if isinstance(value, tuple) else value
-        elif is_olds or key in every:
-            if not is_neutral(value, (*neutral, own[key]) if key in own else neutral):
-                if not (is_users and key in own):
-                    raise context.other_stack_only(f"model_config[{key!r}]", value, MODEL + key)
+        with refusals.of(MODEL + key), _unless_past_default(MODEL + key, value, context):
+            if key in table.MODEL_KEYS or (
+                key in own and key not in stack.model.foreign_model_keys
+            ):
+                checked[key] = list(value) if isinstance(value, tuple) else value
+            elif is_olds or key in every:
+                if not is_neutral(value, (*neutral, own[key]) if key in own else neutral):
+                    if not (is_users and key in own):
+                        raise context.other_stack_only(f"model_config[{key!r}]", value, MODEL + key)
+                    checked[key] = value
+            elif is_users:
                 checked[key] = value
-        elif is_users:
-            checked[key] = value
-        else:
-            _check_spelling({key: value}, context, f"The model config of Ray {PROFILE.version}")
+            else:
+                _check_spelling({key: value}, context, f"The model config of Ray {PROFILE.version}")
+    refusals.raise_all()
     return checked
 
 
@@ -300,6 +320,10 @@ def _buffer_request(given: Settings, default: Settings, context: BuildContext) -
     options = {}
     for key, value in given.items():
         if is_neutral(value, table.NEUTRAL_BUFFER_KEYS.get(key, ())):
+            continue
+        if table.BUFFER_OPTIONS.get(key) != context.stack and was_default(
+            context.algorithm, f"replay_buffer_config.{key}", value
+        ):
             continue
         if table.BUFFER_OPTIONS.get(key) == context.stack:
             options[key] = value

@@ -41,6 +41,7 @@ class AdapterConfig:
     # Of the policies with a mask, a central critic or a Network.
     layouts: Mapping[str, Layout] = dataclasses.field(default_factory=dict)
     is_filtered: bool = False
+    keeps_latest: bool = False  # for episode callbacks
     unexpected_mask_key: str | None = None  # a mask under it would not be obeyed
     scripted_policies: Mapping[str, ScriptedPolicy] = dataclasses.field(default_factory=dict)
     has_groups = False  # whose codecs differ
@@ -55,6 +56,10 @@ class AdapterConfig:
 
     def group_of(self, agent: AgentID) -> Any:
         """Agents of one group that share a space also share its codec."""
+        return None
+
+    def space_of(self, role: str, agent: AgentID, group: Any) -> Space:
+        """None, unless it overrules what the env declares."""
         return None
 
     def may_learn(self, agent: AgentID, spaces: Callable[[str], Any]) -> bool:
@@ -73,7 +78,12 @@ class EpisodeTotals:
         self.seen_at_end: list[AgentID] = []
         self.returns: dict[AgentID, float] = {}
         self.infos = dict(infos)  # the latest of each agent
+        self.latest: tuple[ByAgent, ByAgent, ByAgent] = {}, {}, {}  # observations, actions, rewards
         self.acted: dict[AgentID, int] = {}  # how often
+
+    def note_latest(self, observations: ByAgent, actions: ByAgent, rewards: ByAgent) -> None:
+        for own, new in zip(self.latest, (observations, actions, rewards)):
+            own.update(new)
 
     def add(self, acting: Iterable[AgentID], rewards: ByAgent, infos: ByAgent) -> None:
         self.length += 1

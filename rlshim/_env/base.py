@@ -12,7 +12,13 @@ from rlshim._codecs.gym_spaces import Tuple, convert, dict_of
 from rlshim._codecs.specs import ROLES, parts_of
 from rlshim._env.autowrap.detect import Detectable, DetectableWithAgents
 from rlshim._env.buffer import as_reward
-from rlshim._env.declarations import AgentSpaces, Derived, declared_space, likely_agents, own_method
+from rlshim._env.declarations import (
+    AgentSpaces,
+    Derived,
+    declared_space,
+    likely_agents,
+    space_by_method,
+)
 from rlshim._env.env_apis import MultiAgentApi
 from rlshim._types import AgentID, AnyEnv, ByAgent, Settings, Space, Step
 from rlshim.errors import EnvError
@@ -75,11 +81,8 @@ def _may_be_agent(env: AnyEnv, agent: AgentID) -> bool:
 
 
 def _spaces_by_agent(env: AnyEnv, role: str) -> ByAgent | None:
-    getter = own_method(env, f"get_{role}_space")
-    spaces = {
-        agent: getter(agent) if getter else declared_space(env, role, agent)
-        for agent in likely_agents(env)
-    }
+    spaces = {agent: space_by_method(env, role, agent) for agent in likely_agents(env)}
+    spaces = {a: declared_space(env, role, a) if x is None else x for a, x in spaces.items()}
     return spaces if spaces and all(space is not None for space in spaces.values()) else None
 
 

@@ -9,7 +9,8 @@ from typing import Any, Callable, Hashable, Iterable, Iterator
 
 from rlshim._codecs.backports import gym
 from rlshim._codecs.gym_spaces import convert, fingerprint
-from rlshim._codecs.specs import ROLES, kind_of, parts_of
+from rlshim._codecs.specs import ROLES, kind_of, leaves_of, parts_of
+from rlshim._helpers import Parameters
 from rlshim._stored import stored
 from rlshim._types import ALL, ONLY_AGENT, AgentID, AnyEnv, Settings, Space
 from rlshim.errors import EnvError, SpaceError
@@ -81,6 +82,22 @@ def own_method(env: AnyEnv, name: str) -> Any:
     )
 
 
+def space_by_method(env: AnyEnv, role: str, agent: AgentID) -> Space:
+    """None also if `get_..._space` is a simulator's own method, which means something else."""
+    getter = own_method(env, f"get_{role}_space")
+    if getter is None or not _takes(getter, 1):
+        return None
+    space = getter(agent)
+    leaves = leaves_of(space) if type(space) is dict else [space]
+    return space if leaves and all(map(kind_of, leaves)) else None
+
+
+def _takes(method: Callable[..., object], count: int) -> bool:
+    parameters = Parameters(method)
+    is_enough = parameters.takes_any_positional or len(parameters.positional) >= count
+    return is_enough and len(parameters.required) <= count
+
+
 def in_order(agents: Iterable[AgentID]) -> list[AgentID]:
     """Lists keep their order. Sets are sorted, since theirs differs between processes."""
     if isinstance(agents, (set, frozenset)):
@@ -92,24 +109,38 @@ def in_order(agents: Iterable[AgentID]) -> list[AgentID]:
 
 def id_lists(env: AnyEnv) -> Iterator[list[AgentID]]:
     """Each list of ids that the env declares, the most complete kind first."""
-    for name in ("possible_agents", "_agent_ids", "observation_spaces", "action_spaces", "agents"):
-        value = declared(env, name)
-        if name.endswith("spaces"):
-            value = parts_of(value)
-        if isinstance(value, Iterable) and not isinstance(value, str):
-            agents = in_order(value)
-            # Old envs keep their agent objects, not their ids, in a list named `agents`.
-            if agents and (name != "agents" or all(map(_looks_like_id, agents))):
-                yield agents
-    getter = own_method(env, "get_agent_ids")
-    if getter and not vars(env).get("_rlshim_reading_ids"):
+    names = ("possible_agents", "_agent_ids", "observation_spaces", "action_spaces")
+    lists = [ids for ids in (_ids_in(env, name) for name in names) if ids]
+    yield from lists or _lists_of_entities(env)
+
+
+def _ids_in(env: AnyEnv, name: str) -> list[AgentID]:
+    value = declared(env, name)
+    value = parts_of(value) if name.endswith("spaces") else value
+    return in_order(value) if isinstance(value, Iterable) and not isinstance(value, str) else []
+
+
+def _lists_of_entities(env: AnyEnv) -> Iterator[list[AgentID]]:
+    """Under these names a simulator may list all that it holds. Only those with spaces are agents."""
+    lists, getter = [_ids_in(env, "agents")], own_method(env, "get_agent_ids")
+    if getter and _takes(getter, 0) and not vars(env).get("_rlshim_reading_ids"):
         env.__dict__["_rlshim_reading_ids"] = True  # the override may call the base class
         try:
-            agents = in_order(getter())
+            lists.append(in_order(getter() or ()))
         finally:
             del env.__dict__["_rlshim_reading_ids"]
-        if agents:
-            yield agents
+    keyed = _keys_of_both_spaces(env)
+    for ids in lists:
+        # Old envs keep their agent objects, not their ids, in a list named `agents`.
+        if ids and (ids is not lists[0] or all(map(_looks_like_id, ids))):
+            yield keyed if keyed and set(keyed) < set(ids) else ids
+
+
+def _keys_of_both_spaces(env: AnyEnv) -> list[AgentID]:
+    observations, actions = (parts_of(declared(env, f"{role}_space")) for role in ROLES)
+    return (
+        list(observations) if observations and actions and set(observations) == set(actions) else []
+    )
 
 
 def _looks_like_id(agent: object) -> bool:
@@ -118,12 +149,7 @@ def _looks_like_id(agent: object) -> bool:
 
 def likely_agents(env: AnyEnv) -> list[AgentID]:
     """The env's agents, as far as can be told without resetting it."""
-    for agents in id_lists(env):
-        return agents
-    observations, actions = (parts_of(declared(env, f"{role}_space")) for role in ROLES)
-    if observations and actions and set(observations) == set(actions):
-        return list(observations)
-    return []
+    return next(id_lists(env), None) or _keys_of_both_spaces(env)
 
 
 def declared_space(env: AnyEnv, role: str, agent: AgentID, *, may_be_keyed: bool = True) -> Space:
@@ -175,10 +201,8 @@ class AgentSpaces:
 
     def space(self, role: str, agent: AgentID) -> Space:
         """The agent's space in this Ray's library, or None if the env gives it none."""
-        getter = own_method(self._env, f"get_{role}_space")
-        if getter:
-            space = getter(agent)
-        else:
+        space = space_by_method(self._env, role, agent)
+        if space is None:
             space = declared_space(self._env, role, agent, may_be_keyed=self._keyed[role])
             if self._keyed[role] and space is declared(self._env, f"{role}_space"):
                 return None
@@ -200,8 +224,23 @@ class AgentSpaces:
     def _declared_agents(self) -> list[AgentID]:
         return [agent for agents in id_lists(self._env) for agent in agents]
 
+    @property
+    def keys_spaces(self) -> bool:
+        """Whether it says which space is whose, and does not merely have one of each."""
+        return any(self._keyed[role] or self._is_by_agent(role, self.everyone) for role in ROLES)
+
+    def _is_by_agent(self, role: str, agents: list[AgentID]) -> bool:
+        if not agents:
+            return bool(
+                declared(self._env, f"{role}_spaces") or own_method(self._env, f"get_{role}_space")
+            )
+        return (
+            bool(declared(self._env, f"{role}_spaces"))
+            or space_by_method(self._env, role, agents[0]) is not None
+        )
+
     def _dict_with_keys(self, role: str, agents: list[AgentID]) -> Mapping[Any, Any] | None:
-        if declared(self._env, f"{role}_spaces") or own_method(self._env, f"get_{role}_space"):
+        if self._is_by_agent(role, agents):
             return None
         parts = parts_of(declared(self._env, f"{role}_space"))
         return parts if parts and all(agent in parts for agent in agents) else None
@@ -240,6 +279,8 @@ class EnvInfo:
     info_keys: set[str]  # of the first step
     state_size: int | None
     is_elsewhere: bool  # the main process has no env
+    first_agents: frozenset[AgentID] = frozenset()  # those that the first step observes
+    keys_spaces: bool = False
 
     def space(self, role: str, agent: AgentID) -> Space:
         if isinstance(self.spaces[agent][role], SpaceError):

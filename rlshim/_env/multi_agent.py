@@ -80,6 +80,7 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         observations, infos = self._env_api.reset(seed, options)
         assignment = self._adapter_config.new_assignment(self._handle)
         self._totals, self._reassigned = EpisodeTotals(infos, assignment), set()
+        self._totals.note_latest(observations, {}, {})
         self._scripted = (
             ScriptedAgents(assignment) if self._adapter_config.scripted_policies else None
         )
@@ -142,7 +143,7 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
     def _play(self, buffer: TransitionBuffer, actions: ByAgent, time_is_up: bool = False) -> None:
         if self._scripted:
             actions.update(self._scripted.actions())
-        acting = list(actions)  # an env may empty the dict that it is given
+        acting = dict(actions)  # an env may empty the dict that it is given
         step = self._env_api.step(actions)
         time_is_up |= buffer.step + 1 == self._adapter_config.max_steps
         if time_is_up:
@@ -154,6 +155,8 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
             if self._env_api.earned is not None:
                 self._env_api.meter(shares)
         self._record(buffer, step, time_is_up)
+        if self._adapter_config.keeps_latest:
+            self._totals.note_latest(step[0], acting, step[1])
         if self._adapter_config.render_env:
             self.render()
         if self._adapter_config.keeps_totals:

@@ -43,7 +43,7 @@ class MultiAgentSpaces(Adapter):
         return {role: {agent: self._make_codec(role, agent) for agent in agents} for role in ROLES}
 
     def _make_codec(self, role: str, agent: AgentID, group: Any = None) -> Codec:
-        space = self.own_space(role, agent)
+        space = self.own_space(role, agent, group)
         if space is None:
             if self._rules.needs_agent_spaces:
                 raise EnvError(
@@ -62,18 +62,8 @@ class MultiAgentSpaces(Adapter):
         """Take in an agent that the env did not declare."""
         new = {role: self._make_codec(role, agent) for role in ROLES}
         if self._handle and self._rules.needs_agent_spaces:
-            for known in self._agent_spaces.agents:
-                pairs = ((self._codecs[role][known].space, new[role].space) for role in ROLES)
-                if all(first is second or first == second for first, second in pairs):
-                    self._handle.stack.runner.admit_agent(
-                        self._handle.runner, agent, template=known
-                    )
-                    break
-            else:
-                raise EnvError(
-                    f"Agent {agent!r} of {self._env_api.name} is undeclared and has spaces unlike "
-                    "any other's. The new API stack needs it listed in `possible_agents`."
-                )
+            spaces = {role: codec.space for role, codec in new.items()}
+            self._handle.stack.runner.admit_agent(self._handle.runner, agent, spaces)
         for role in ROLES:
             self._codecs[role][agent] = new[role]
         self._guests.append(agent)
@@ -94,8 +84,9 @@ class MultiAgentSpaces(Adapter):
     def _rules(self) -> AdapterRules:
         return AdapterRules() if self._handle is None else self._handle.rules
 
-    def own_space(self, role: str, agent: AgentID) -> Space:
-        return self._agent_spaces.space(role, agent)
+    def own_space(self, role: str, agent: AgentID, group: Any = None) -> Space:
+        stated = self._adapter_config.space_of(role, agent, group)
+        return self._agent_spaces.space(role, agent) if stated is None else stated
 
     def flat_codecs(self) -> dict[AgentID, Codec]:
         """For the observations of all declared agents, scripted ones too, in their order."""

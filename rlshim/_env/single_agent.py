@@ -52,6 +52,7 @@ class SingleAgentAdapter(Adapter, gym.Env):
     def _reset(self, seed: int | None, options: object) -> object:
         observation, info = self._env_api.reset(self.seed_for_reset(seed), options)
         self._steps, self._totals = 0, EpisodeTotals({ONLY_AGENT: info})
+        self._totals.note_latest({ONLY_AGENT: observation}, {}, {})
         if self._extras:
             self._extras.start_episode()
         observation = self._show(observation, info)
@@ -68,6 +69,8 @@ class SingleAgentAdapter(Adapter, gym.Env):
         reward = self._translate(as_reward, reward, "reward")
         if self._extras:
             self._extras.note_rewards({ONLY_AGENT: reward})
+        if self._adapter_config.keeps_latest:
+            self._totals.note_latest(*({ONLY_AGENT: x} for x in (observation, action, reward)))
         ends_unseen = observation is None and (terminated or truncated)
         observation = self._shown if ends_unseen else self._show(observation, info)
         self._totals.add((ONLY_AGENT,), {ONLY_AGENT: reward}, {ONLY_AGENT: info})

@@ -36,8 +36,9 @@ from rlshim._settings import names
 from rlshim._settings.context import BuildContext
 from rlshim._settings.names import cleaned
 from rlshim._stacks.choice import stack_of
+from rlshim._stacks.runners import local_runner
 from rlshim._stacks.state import runner_state
-from rlshim._types import ONLY_AGENT, AgentID, Algorithm, AnyEnv, ByAgent, Json, Space
+from rlshim._types import ONLY_AGENT, AgentID, Algorithm, AnyEnv, ByAgent, EnvRunner, Json, Space
 from rlshim.errors import ConfigError, EnvError
 
 _BAR = 30
@@ -139,7 +140,10 @@ class _Match:
         ).mapping_for(evaluation=True)
         own = spec.adapter_config.evaluation or spec.adapter_config
         rules = _Rules(
-            mapping=mapping, scripted_policies=own.scripted_policies, max_steps=own.max_steps
+            mapping=mapping,
+            scripted_policies=own.scripted_policies,
+            max_steps=own.max_steps,
+            keeps_latest=True,
         )
         made = create(creator, EnvContext(given, worker_index=0, num_workers=0))
         self.env = made.env if isinstance(made, Adapter) else made
@@ -150,6 +154,11 @@ class _Match:
         self._adapter._unseen_listener = self._on_unseen_episode
         self._recorder, self._actors = EpisodeRecorder(spec), {}  # type: ignore[var-annotated]
         self._keywords = {"env_runner": self, "episode": None}
+
+    @property
+    def stands_for(self) -> EnvRunner:
+        """The runner that holds the policies."""
+        return local_runner(self._algo)
 
     def close(self) -> None:
         self._adapter.close()

@@ -24,6 +24,7 @@ from rlshim._inference.stored_policy import complete, wrong_action, wrong_observ
 from rlshim._learning.filter import ObservationFilter
 from rlshim._policies.encoding import TrainingAdapterConfig
 from rlshim._policies.mapping import mapping_of
+from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._stacks.choice import stack_of
 from rlshim._stacks.interface import Inference, Stack
 from rlshim._stacks.runners import local_runner
@@ -53,7 +54,7 @@ class LivePolicy:
         stack, adapter_config = stack_of(algo), adapter_config_of(algo)
         scripted_policies = adapter_config.scripted_policies if adapter_config else {}
         policies = stack.learner.policy_ids(algo)
-        if policy_id is None and len(policies) == 1:
+        if policy_id in (None, DEFAULT_POLICY) and len(policies) == 1:
             (policy_id,) = policies
         if policy_id is None or policy_id not in (*policies, *scripted_policies):
             raise ConfigError(

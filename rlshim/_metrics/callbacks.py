@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any, Callable
 
+import numpy as np
+
 from rlshim._env.adapter import Adapter
 from rlshim._env.single_agent import SingleAgentAdapter
 from rlshim._helpers import Forwarding
@@ -34,6 +36,8 @@ class Episode(Forwarding):
         self.env = adapter.env  # the user's own
         self.custom_data: Json = {}  # scratch space
         self.custom_metrics: Json = {}  # as on the old stack; each counts once, like `log`
+        self._hist_data: Json = {}
+        self._media: Json = {}
         self._adapter, self._totals = adapter, adapter.episode_totals
         self._policies: dict[AgentID, str] = {}  # as RLlib has told them
         self._has_one_agent = isinstance(adapter, SingleAgentAdapter)
@@ -95,7 +99,12 @@ class Episode(Forwarding):
 
     def _log_all(self, custom_metrics: Json) -> None:
         entries: list[LoggedValue] = []
-        Logger(entries, None).log_dict(custom_metrics)
+        is_series = (list, tuple, np.ndarray)  # the old stack takes their means
+        means = {
+            k: np.mean(x) if isinstance(x, is_series) and np.size(x) else x
+            for k, x in custom_metrics.items()
+        }
+        Logger(entries, None).log_dict(means)
         self._logged.update(
             {name: (x, 1) for name, _, x in entries if x == x}
         )  # RLlib drops NaN too
@@ -148,7 +157,7 @@ class Callbacks:
 
 def own_hooks(cls: type, base: type = Callbacks) -> list[str]:
     """The hooks that a subclass of `base` defines or overrides."""
-    names = (name for name in dir(cls) if name.startswith("on_"))
+    names = (name for name in dir(cls) if name.startswith("on_") and getattr(cls, name) is not None)
     return [name for name in names if getattr(cls, name) is not getattr(base, name, None)]
 
 

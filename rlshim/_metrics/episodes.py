@@ -70,6 +70,7 @@ class EpisodeRecorder:
         if earlier:
             whole.custom_data, whole._logged = earlier.custom_data, earlier._logged
             whole.custom_metrics = earlier.custom_metrics
+            whole._hist_data, whole._media = earlier._hist_data, earlier._media
         whole._adapter.before_next_reset(functools.partial(self._end_early, whole, keywords))
         self._call("on_episode_start", whole, keywords)
 
@@ -85,8 +86,12 @@ class EpisodeRecorder:
             self._end(self._episodes[keywords.get("env_index") or 0], keywords)
 
     def note_custom_metrics(self, *, episode: RLlibEpisode, env_index: int = 0, **_: Any) -> None:
-        """What the user's native callbacks have left in RLlib's episode of the old stack."""
-        self._episodes[env_index or 0]._log_all(getattr(episode, "custom_metrics", {}))
+        """What the user's native callbacks have left in their episode."""
+        whole = self._episodes[env_index or 0]
+        whole._log_all({**whole.custom_metrics, **getattr(episode, "custom_metrics", {})})
+
+    def episode_at(self, env_index: int | None) -> Episode | None:
+        return self._created.get(env_index or 0) or self._episodes.get(env_index or 0)
 
     def on_sample_end(self, **keywords: Any) -> None:
         under_way = {whole.id_: whole for whole in self._episodes.values()}
@@ -116,24 +121,26 @@ class EpisodeRecorder:
         self._call("on_episode_end", whole, keywords)
         whole._log_all(whole.custom_metrics)
         getattr(whole._native, "custom_metrics", {}).update(whole.custom_metrics)
-        policy_returns: dict[str, tuple[float, int]] = {}
-        for agent in whole._adapter.players(whole._totals):
-            policy_id = whole.policy_of(agent)
-            total, count = policy_returns.get(policy_id, (0.0, 0))
-            policy_returns[policy_id] = total + whole._totals.returns.get(agent, 0.0), count + 1
-        summary = EpisodeSummary(whole.length, whole.get_return(), policy_returns, whole._logged)
+        players, returns = whole._adapter.players(whole._totals), whole._totals.returns
+        agent_returns = [(whole.policy_of(agent), returns.get(agent, 0.0)) for agent in players]
+        notes = whole._logged, agent_returns, whole._hist_data, whole._media
+        summary = EpisodeSummary(whole.length, whole.get_return(), *notes)
         runner_state(runner_in(keywords)).stats.episodes.append(summary)
 
     def _call(self, hook: str, whole: Episode, keywords: Settings) -> None:
         whole._native = native = keywords["episode"]
         whole._ask = functools.partial(self._stack.league.policy_of, runner_in(keywords), native)
-        if self._users.has(hook):
-            own = {"episode": whole, "env": whole.env, "env_index": keywords.get("env_index") or 0}
-            self._pass_on(hook, {**keywords, **own})
+        self._pass_on(hook, keywords, whole)
 
-    def _pass_on(self, hook: str, keywords: Settings) -> None:
-        if self._users.has(hook):
-            self._users.call(hook, {**keywords, "metrics_logger": self.logger(keywords)})
+    def _pass_on(self, hook: str, keywords: Settings, whole: Episode | None = None) -> None:
+        if not self._users.has(hook):
+            return
+        logged = {**with_todays_keywords(keywords), "metrics_logger": self.logger(keywords)}
+        keywords = self.spec.keywords_for_users(logged, whole)
+        if whole is not None:
+            whole._native, index = keywords["episode"], keywords.get("env_index") or 0
+            keywords.update(episode=whole, env=whole.env, env_index=index)
+        self._users.call(hook, keywords)
 
 
 def _leave_in_store(runner: EnvRunner) -> None:
@@ -171,4 +178,4 @@ class UsersHooks:
 
     def call(self, name: str, keywords: Settings) -> None:
         for function, parameters in self._hooks.get(name, ()):
-            function(**parameters.accepted(with_todays_keywords(keywords)))
+            function(**parameters.accepted(keywords))

@@ -178,7 +178,9 @@ def summarise(
         "episode_return_min": min(returns),
         "episode_return_max": max(returns),
         "episode_len_mean": fmean([episode.length for episode in episodes] or [math.nan]),
-        "policy_return_mean": _means([episode.policy_returns for episode in episodes]),
+        "policy_return_mean": _means(
+            [{name: (x, 1)} for episode in episodes for name, x in episode.agent_returns]
+        ),
         "custom": custom_metrics(episodes, logged),
     }
 

@@ -46,6 +46,8 @@ class ResultRecorder(EpisodeRecorder):
         self._evaluation: Json | None = None  # the latest
         self._iteration = self._reported = 0
         self.lifetime_sums: dict[str, float] = defaultdict(float)
+        self.ended: list[EpisodeSummary] = []  # in the latest iteration
+        self.evaluated: list[EpisodeSummary] = []  # in the latest evaluation
         self.steps_before = 0  # lifetime steps at the last result
 
     def logger(self, keywords: Settings) -> Logger:
@@ -89,6 +91,7 @@ class ResultRecorder(EpisodeRecorder):
 
     def _note_evaluation(self, fresh: RunnerStats) -> None:
         if fresh.episodes:
+            self.evaluated = fresh.episodes
             self._evaluation = summarise(fresh.episodes, len(fresh.episodes), fresh.logged)
         self._warn_of_losses(fresh)
 
@@ -97,6 +100,7 @@ class ResultRecorder(EpisodeRecorder):
         if self.spec.shares_filters:
             self._stack.learner.share_filters(algorithm, gathers=True)
         fresh, self._held = self._held + self._collect(algorithm), RunnerStats()
+        self.ended = fresh.episodes
         self._keep_up(algorithm)
         for name in result.keys() & set(EVALUATION):  # its section is part of this result's
             result[name] = {key: x for key, x in (result[name] or {}).items() if key != SECTION}

@@ -6,7 +6,7 @@ from rlshim._checkpoints.descriptions import activation_name
 from rlshim._releases.settings import MODEL, NETWORK_DEFAULTS, RLLIBS_MODEL, setting_named
 from rlshim._releases.support import stacks_of
 from rlshim._settings.context import PROFILE, BuildContext
-from rlshim._settings.names import is_neutral
+from rlshim._settings.names import is_neutral, was_default
 from rlshim._stacks.choice import STACKS
 from rlshim._types import Settings
 
@@ -40,7 +40,10 @@ def why_not_default(settings: Settings, context: BuildContext) -> str | None:
     for key, value in model.items():
         if key not in NETWORK_DEFAULTS:
             neutral = (*setting_named(MODEL + key).neutral, others.get(key), None)
-            found += [] if is_neutral(value, neutral) else [key]
+            is_unset = is_neutral(value, neutral) or was_default(
+                context.algorithm, MODEL + key, value
+            )
+            found += [] if is_unset else [key]
         elif key.endswith("activation") and activation_name(value) not in ACTIVATION_NAMES:
             found.append(key)
     return found[0] if found else None

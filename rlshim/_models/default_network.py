@@ -25,6 +25,8 @@ class DefaultNetwork(Network):
     which rlshim appends to each observation.
     """
 
+    name_in_runner = "rlshim_default"
+
     def __init__(
         self,
         observation_space: Space,

@@ -20,7 +20,7 @@ from rlshim._codecs.specs import (
     spec_of,
 )
 from rlshim._env.declarations import EnvInfo
-from rlshim._models.spec import ModelRequest
+from rlshim._models.spec import ModelRequest, takes_vectors
 from rlshim._releases.support import MAIN_ALGORITHMS
 from rlshim._settings.context import BuildContext
 from rlshim._types import Space
@@ -40,7 +40,7 @@ def mask_key_of(request: ModelRequest, env: EnvInfo) -> str | None:
 def is_left_to_us(request: ModelRequest, context: BuildContext) -> bool:
     """Whether it has choices to mask, and no model of the user's that reads the mask itself."""
     settings, leaves = request.settings, leaf_spaces(request.spaces["action"])
-    if not any(kind_of(leaf) in _CHOICES for _, leaf in leaves):
+    if takes_vectors(settings.get("network")) or not any(kind_of(x) in _CHOICES for _, x in leaves):
         return False
     if context.algorithm not in MAIN_ALGORITHMS:
         is_users = (settings.get("model_config") or {}).get("custom_model") or settings.get(

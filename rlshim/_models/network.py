@@ -62,17 +62,20 @@ def unpacked(vectors: torch.Tensor, leaf: Leaf) -> torch.Tensor:
 class NetworkRunner(torch.nn.Module):
     """It takes and gives a recurrent state as a flat list, and the values as a function."""
 
-    NAME = "rlshim_network"  # weights are found by it
-
     def __init__(self, network: Any, leaves: Any, layout: Layout) -> None:
         super().__init__()
-        self.add_module(self.NAME, network)
+        self._name = self._name_for(network)
+        self.add_module(self._name, network)
         self._leaves, self._layout = leaves, layout
         self._state = network.initial_state()
 
+    def _name_for(self, network: Any) -> str:
+        """Weights are found by it."""
+        return "rlshim_network"
+
     @property
     def network(self) -> Any:
-        return self._modules[self.NAME]
+        return self._modules[self._name]
 
     def train(self, mode: bool = True) -> NetworkRunner:
         """RLlib calls this in every step, and only the network has a mode."""
@@ -95,14 +98,14 @@ class NetworkRunner(torch.nn.Module):
         if layout.state:
             global_state = vectors[..., layout.core : layout.core + layout.state].float()
             values = self.network.central_value(obs, global_state)
-        if (
-            torch.is_grad_enabled()
-            and torch.distributed.is_available()
-            and torch.distributed.is_initialized()
-        ):
-            # Several learners wait for a gradient of each weight, also of one that nothing used.
-            outputs = outputs + 0 * sum(x.flatten()[0] for x in self.parameters() if x.numel())
-        return outputs, lambda: values, state
+        return self._using_each_weight(outputs), lambda: values, state
+
+    def _using_each_weight(self, outputs: torch.Tensor) -> torch.Tensor:
+        """Several learners wait for a gradient of each weight, also of one that nothing used."""
+        is_shared = torch.distributed.is_available() and torch.distributed.is_initialized()
+        if not (is_shared and torch.is_grad_enabled()):
+            return outputs
+        return outputs + 0 * sum(x.flatten()[0] for x in self.parameters() if x.numel())
 
     def observations(self, vectors: torch.Tensor) -> Any:
         vectors = vectors.float()
@@ -113,10 +116,11 @@ class NetworkRunner(torch.nn.Module):
         return map_leaves(lambda _: next(parts), self._state)
 
 
-class DefaultRunner(NetworkRunner):
-    """For the default network, which needs no unpacking. A lone image may have kept its shape."""
+class VectorRunner(NetworkRunner):
+    """For a network with `on_vectors`, which needs no unpacking. An image may have kept its shape."""
 
-    NAME = "rlshim_default"
+    def _name_for(self, network: Any) -> str:
+        return network.name_in_runner
 
     def forward(
         self, vectors: torch.Tensor, state: list[torch.Tensor]
@@ -126,7 +130,8 @@ class DefaultRunner(NetworkRunner):
             vectors = vectors.flatten(-3)
         duels = layout.choices and "head" in self.network._modules
         forbidden = forbidden_in(vectors, layout) if duels else None
-        return self.network.on_vectors(vectors.float(), state, forbidden)
+        outputs, values, after = self.network.on_vectors(vectors.float(), state, forbidden)
+        return self._using_each_weight(outputs), values, after
 
 
 def _in_order_of(model: Any, nested: Any) -> Any:

@@ -26,7 +26,7 @@ from rlshim._models.choosing import ALGORITHMS, network_keys, users_network, why
 from rlshim._models.convolutions import convolutions, filters_for
 from rlshim._models.images import is_image
 from rlshim._models.masking import mask_key_of, with_mask
-from rlshim._models.spec import ModelRequest, ModelSpec
+from rlshim._models.spec import ModelRequest, ModelSpec, takes_vectors
 from rlshim._releases.checkpoints import ATARI_SCREEN
 from rlshim._releases.settings import RLLIBS_MODEL
 from rlshim._settings.context import BuildContext
@@ -65,9 +65,11 @@ def plan_model(request: ModelRequest, env: EnvInfo, context: BuildContext) -> Mo
         return None
     plain = Layout(width_of(flat_codec(space).spec))
     layout = _with_state(plain, request, env, context)
-    if request.needs.is_ours:
+    is_rllibs = takes_vectors(settings.get("network"))
+    if request.needs.is_ours or is_rllibs:
         layout = _with_previous(layout, request, context)
-    if settings.get("num_atoms", 1) == 1 or STACKS[context.stack].model.masks_distributions:
+    can_mask = settings.get("num_atoms", 1) == 1 or STACKS[context.stack].model.masks_distributions
+    if can_mask and not is_rllibs:
         layout = with_mask(layout, request, env)
     model_spec = ModelSpec(layout, core.space, context.algorithm == "DQN")
     is_asked_flat = env.flattens["observation"] or settings.get("flatten_observations")
@@ -88,9 +90,12 @@ def plan_model(request: ModelRequest, env: EnvInfo, context: BuildContext) -> Mo
         leaves=leaves_in(spec_of(space, None if layout.mask_is_in_info else layout.mask_key)),
         seed=None if seed is None else zlib.crc32(f"{seed} {_name(request, context)}".encode()),
     )
+    if request.needs.is_ours or is_rllibs:
+        arguments["action_space"] = request.actions.space
+    if is_rllibs:
+        arguments["layout"] = layout
     if not request.needs.is_ours:
         return _with_network(model_spec, request, context)
-    arguments["action_space"] = request.actions.space
     if is_asked_flat:
         arguments["observation_space"] = core.space
     return _with_default_network(model_spec, request, context)
@@ -101,7 +106,8 @@ def _name(request: ModelRequest, context: BuildContext) -> str:
 
 
 def _with_previous(layout: Layout, request: ModelRequest, context: BuildContext) -> Layout:
-    keys, settings = network_keys(request.settings, context), request.settings
+    settings = request.settings
+    keys = network_keys(settings if request.needs.is_ours else settings["network_config"], context)
     if keys["use_lstm"] and keys["lstm_use_prev_action"]:
         is_scaled = settings.get("normalize_actions", context.default("normalize_actions"))
         parts = action_parts(spec_of(request.actions.space, is_emitted=True), bool(is_scaled))
@@ -204,7 +210,8 @@ def _with_network(model_spec: ModelSpec, request: ModelRequest, context: BuildCo
     model_spec = dataclasses.replace(model_spec, network=network, network_config=given)
     _check_arguments(model_spec)
     built = model_spec.build_network()
-    check_shapes(built, model_spec.layout, outputs, needs_values=not model_spec.is_q)
+    if not takes_vectors(network):
+        check_shapes(built, model_spec.layout, outputs, needs_values=not model_spec.is_q)
     return dataclasses.replace(model_spec, is_recurrent=bool(built.initial_state()))
 
 

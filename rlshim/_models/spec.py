@@ -33,6 +33,11 @@ class ModelNeeds(NamedTuple):
     )
 
 
+def takes_vectors(network: object) -> bool:
+    """Such a `Network` stands for a model of RLlib's: it reads a mask itself, if at all."""
+    return getattr(network, "takes_vectors", False)
+
+
 class ModelRequest(NamedTuple):
     policy_id: str
     settings: Settings  # the policy's own
@@ -75,7 +80,7 @@ class ModelSpec(StoredRecord):
     def build_network(self) -> Module:
         import torch
 
-        from rlshim._models.network import DefaultRunner, NetworkRunner
+        from rlshim._models.network import NetworkRunner, VectorRunner
 
         assert self.network is not None
         offered = dict(self.arguments)
@@ -85,5 +90,5 @@ class ModelSpec(StoredRecord):
             if self.seed is not None:
                 torch.default_generator.manual_seed(self.seed)
             network = self.network(*first, **{**named, **self.network_config})
-        runner = DefaultRunner if self.is_default else NetworkRunner
+        runner = VectorRunner if self.is_default or takes_vectors(self.network) else NetworkRunner
         return runner(network, self.leaves, self.layout)

@@ -80,6 +80,8 @@ class TrainingAdapterConfig(AdapterConfig, StoredRecord):
     needs: Mapping[str, ModelNeeds] = dataclasses.field(default_factory=dict)
     own_spaces: Mapping[str, dict[str, Space]] = dataclasses.field(default_factory=dict)
     networks: Mapping[str, Json] = dataclasses.field(default_factory=dict)
+    spaces_are_policies: bool = False  # each agent has those of its policy, whatever the env says
+    bystanders: tuple[AgentID, ...] = ()  # the env lists them, and no policy plays them
     spaces_only: Settings | None = None  # describes an env that the main process cannot make
     evaluation: TrainingAdapterConfig | None = None  # where it differs
     keeps_totals = True
@@ -111,9 +113,19 @@ class TrainingAdapterConfig(AdapterConfig, StoredRecord):
 
     @functools.cached_property
     def has_groups(self) -> bool:  # type: ignore[override]
-        return len({(needs, self.layouts.get(name)) for name, needs in self.needs.items()}) > 1
+        kinds = {(needs, self.layouts.get(name)) for name, needs in self.needs.items()}
+        return self.spaces_are_policies or len(kinds) > 1
+
+    def space_of(self, role: str, agent: AgentID, group: str | None) -> Space:
+        if not self.spaces_are_policies:
+            return None
+        return self.own_spaces[group or self.group_of(agent)][role]
 
     def may_learn(self, agent: AgentID, spaces: Callable[[str], Any]) -> bool:
+        if agent in self.bystanders:
+            return False
+        if self.spaces_are_policies:
+            return not self.mapping.always_gives(agent, set(self.scripted_policies))
         return not self.scripted_policies or any(
             all(own[role] == spaces(role) for role in own) for own in self.own_spaces.values()
         )

@@ -13,6 +13,7 @@ from typing import Any, Callable, Mapping, MutableMapping
 
 from rlshim._env.adapter_config import PolicyAssignment, ScriptedPolicy
 from rlshim._helpers import Forwarding, Parameters, isolated_rng
+from rlshim._releases.settings import DEFAULT_POLICY, SHARED_POLICY
 from rlshim._stacks.choice import stack_of, stack_of_episode
 from rlshim._stacks.interface import Stack
 from rlshim._stacks.runners import local_runner
@@ -141,7 +142,11 @@ class PolicyMapping(StoredRecord):
             return self.policies[0] if len(self.policies) == 1 else str(agent_id)
         context = {"episode": episode, "worker": worker}
         arguments = (agent_id, episode, worker)[: self._positions]
-        return self.function(*arguments, **{k: context[k] for k in self._keywords if k in context})
+        answer = self.function(
+            *arguments, **{k: context[k] for k in self._keywords if k in context}
+        )
+        is_other_name = answer == DEFAULT_POLICY and answer not in self.policies
+        return SHARED_POLICY if is_other_name and SHARED_POLICY in self.policies else answer
 
     def checked(self, agent: AgentID, policy_id: str) -> str:
         if policy_id not in self.policies:
@@ -157,6 +162,12 @@ class PolicyMapping(StoredRecord):
         with isolated_rng(0), contextlib.suppress(AttributeError):
             return {self.ask(agent, _EpisodeOfEitherStack(None, f"{n:x}"), None) for n in trials}
         return set()
+
+    def knows(self, agent: AgentID) -> bool:
+        try:
+            return None not in self.possible_answers(agent)  # type: ignore[comparison-overlap]
+        except LookupError:
+            return False
 
     def always_gives(self, agent: AgentID, policies: set[str]) -> bool:
         answers = self.possible_answers(agent) if policies else set()

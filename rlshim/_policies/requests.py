@@ -9,16 +9,16 @@ from rlshim._codecs.gym_spaces import convert
 from rlshim._codecs.specs import ROLES
 from rlshim._env.adapter_config import ScriptedPolicy
 from rlshim._env.declarations import EnvInfo, in_order
+from rlshim._helpers import Refusals
 from rlshim._policies.mapping import PolicyMapping
-from rlshim._releases.settings import DEFAULT_POLICY, Is, setting_named
+from rlshim._releases.settings import DEFAULT_POLICY, SHARED_POLICY, Is, setting_named
 from rlshim._settings import names
 from rlshim._settings.context import BuildContext
+from rlshim._settings.saved import load_saved
 from rlshim._stacks.choice import STACKS
 from rlshim._stacks.interface import PolicyRequest
 from rlshim._types import AgentID, Settings, Space
 from rlshim.errors import ConfigError
-
-SHARED_POLICY = "shared_policy"  # the new stack reserves "default_policy" for single agents
 
 
 def scripted_policies_in(settings: Mapping[str, Any]) -> dict[str, ScriptedPolicy]:
@@ -35,6 +35,12 @@ def read_policies(settings: Mapping[str, Any], context: BuildContext) -> dict[st
     if not isinstance(given, Mapping):
         given = dict.fromkeys([given] if isinstance(given, str) else in_order(given))
     per_module = settings.get("algorithm_config_overrides_per_module") or {}
+    if (
+        context.multi_agent
+        and list(given) == [DEFAULT_POLICY]
+        and not STACKS[context.stack].has_policies
+    ):
+        given = {SHARED_POLICY: given[DEFAULT_POLICY]}
     to_train = settings.get("policies_to_train")
     scripted_policies = scripted_policies_in(settings)
     learners = [name for name in given if name not in scripted_policies]
@@ -50,51 +56,67 @@ def read_policies(settings: Mapping[str, Any], context: BuildContext) -> dict[st
             f"The env has one agent, but the config has the policies {list(given)}. Drop "
             "multi_agent(), or derive the env from MultiAgentEnv."
         )
-    requests = {
-        name: _request(name, given[name], per_module.get(name), context) for name in learners
-    }
+    requests, refusals = {}, Refusals()
+    for name in learners:
+        with refusals.of(f"policy {name!r}"):
+            requests[name] = request_of(name, given[name], per_module.get(name), context.algorithm)
+        for setting, value in requests[name].overrides.items() if name in requests else ():
+            with refusals.of(f"{setting} of {name!r}"):
+                if Is[f"PER_{context.stack.upper()}_POLICY"] not in setting_named(setting).traits:
+                    remedy = "Set it for all policies"
+                    raise context.ignores(f"policy {name!r}'s own {setting}", value, remedy)
+    refusals.raise_all()
     STACKS[context.stack].model.check_policies(requests, context)
     return requests
 
 
-def _request(name: str, spec: Any, per_module: Any, context: BuildContext) -> PolicyRequest:
+def request_of(name: str, spec: Any, per_module: Any, algorithm: str) -> PolicyRequest:
     fields = ("policy_class", "observation_space", "action_space", "config")
     if spec is None or isinstance(spec, Mapping):
         spec = (None, None, None, spec)
     elif hasattr(spec, "policy_class"):
         spec = tuple(getattr(spec, field) for field in fields)
+    if isinstance(spec, (tuple, list)) and len(spec) == 4 and hasattr(spec[3], "to_dict"):
+        spec = (*spec[:3], spec[3].to_dict())
     if not isinstance(spec, (tuple, list)) or len(spec) != 4 or not isinstance(spec[3] or {}, dict):
         raise ConfigError(
             f"Policy {name!r} is given as {spec!r:.200}. Give None, a dict of overrides, a function, "
             "or a PolicySpec whose config is a dict."
         )
     overrides = names.merged(
-        *(names.read(context.algorithm, source or {}) for source in (spec[3], per_module))
+        *(load_saved(algorithm, x or {}, {})[0] for x in (spec[3], per_module))
     )
-    may_differ = Is[f"PER_{context.stack.upper()}_POLICY"]
-    for setting, value in overrides.items():
-        if may_differ not in setting_named(setting).traits:
-            raise context.ignores(
-                f"policy {name!r}'s own {setting}", value, "Set it for all policies"
-            )
     return PolicyRequest(overrides, *spec[:3])
+
+
+def bystanders_in(env: EnvInfo, mapping: PolicyMapping) -> list[AgentID]:
+    """The declared entities that the mapping does not know, and that are not asked to act at first."""
+    unknown = [a for a in env.spaces if a not in env.first_agents and not mapping.knows(a)]
+    return unknown if env.multi_agent and len(unknown) < len(env.spaces) else []
 
 
 def find_own_spaces(
     env: EnvInfo, mapping: PolicyMapping, policies: dict[str, PolicyRequest], settings: Settings
-) -> dict[str, dict[str, Space]]:
-    """By policy and role, before any codec."""
+) -> tuple[dict[str, dict[str, Space]], bool]:
+    """By policy and role, before any codec. And whether some agents have theirs from their policy."""
     scripted = set(mapping.policies) - policies.keys()
     agents = [agent for agent in env.spaces if not mapping.always_gives(agent, scripted)]
     served: dict[str, list[AgentID]] = {}
     for agent in agents if env.multi_agent else ():
         for policy_id in sorted(mapping.possible_answers(agent), key=str):
             served.setdefault(mapping.checked(agent, policy_id), []).append(agent)
+
     found: dict[str, Settings] = {policy_id: {} for policy_id in policies}
+    are_policies = False
     for role in ROLES:
         spaces = {agent: env.space(role, agent) for agent in agents}
         alike = bool(agents) and all(_equal(s, spaces[agents[0]]) for s in spaces.values())
-        for policy_id, request in policies.items():
+        all_stated = {
+            name: _stated(role, name, request, settings) for name, request in policies.items()
+        }
+        # Old envs declare one space, that of their usual agent, and leave the others to the policies.
+        may_differ = alike and not env.keys_spaces and len(_distinct(all_stated.values())) > 1
+        for policy_id, stated in all_stated.items():
             mine = agents[:1] if alike else served.get(policy_id, [])
             candidates = _distinct(spaces[agent] for agent in mine if spaces[agent] is not None)
             if len(candidates) > 1:
@@ -102,22 +124,27 @@ def find_own_spaces(
                     f"Policy {policy_id!r} serves the agents {mine!r:.200}, whose {role} spaces "
                     f"differ: {candidates!r:.300}. Give each kind of agent a policy of its own."
                 )
-            stated = getattr(request, f"{role}_space") or settings.get(f"{role}_space")
-            if stated is not None:
-                stated = convert(stated, f"The {role} space of policy {policy_id!r}")
-                reshaped = role == "observation" and settings.get("env_to_module_connector")
-                if candidates and stated != candidates[0] and not reshaped:
-                    raise ConfigError(
-                        f"The config gives policy {policy_id!r} the {role} space {stated!r:.200}, "
-                        f"but its agents have {candidates[0]!r:.200}. Drop it; it is inferred."
-                    )
-            elif not candidates:
+            if stated is None and not candidates:
                 raise ConfigError(
                     f"No agent of the env tells the {role} space of policy {policy_id!r}. Declare "
                     f"`{role}_space` in the env, or state it in that policy's PolicySpec."
                 )
-            found[policy_id][role] = candidates[0] if candidates else stated
-    return found
+            reshaped = role == "observation" and settings.get("env_to_module_connector")
+            differs = stated is not None and not reshaped and [stated] != candidates
+            if differs and candidates and not may_differ:
+                raise ConfigError(
+                    f"The config gives policy {policy_id!r} the {role} space {stated!r:.200}, "
+                    f"but its agents have {candidates[0]!r:.200}. Drop it; it is inferred."
+                )
+            are_policies |= bool(differs and mine and env.multi_agent)
+            found[policy_id][role] = stated if differs or not candidates else candidates[0]
+    return found, are_policies
+
+
+def _stated(role: str, policy_id: str, request: PolicyRequest, settings: Settings) -> Space:
+    own = getattr(request, f"{role}_space")
+    stated = settings.get(f"{role}_space") if own is None else own
+    return None if stated is None else convert(stated, f"The {role} space of policy {policy_id!r}")
 
 
 def _equal(first: Any, second: object) -> bool:

@@ -9,7 +9,7 @@ import functools
 import json
 from pathlib import Path
 
-from rlshim._releases.settings import EPSILON_GREEDY, SAC_RATES, TODAY, Is, setting_named
+from rlshim._releases.settings import ALIASES, EPSILON_GREEDY, SAC_RATES, TODAY, Is, setting_named
 from rlshim._releases.support import ALGORITHMS
 from rlshim._releases.table import RELEASES, Minor, Release, Span, describe
 from rlshim._types import Settings
@@ -102,3 +102,16 @@ def changing_defaults(algorithm: str) -> dict[str, dict[str, str]]:
         for path, values in sorted(having.items())
         if len(values) > 1
     }
+
+
+@functools.lru_cache(maxsize=None)
+def past_defaults(algorithm: str) -> dict[str, list[object]]:
+    """Each value that some release's default config held, by that release's key and by today's."""
+    found: dict[str, list[object]] = {}
+    for name, spans in entries("defaults").items():
+        owner, _, path = name.partition(" ")
+        key, dot, inner = path.partition(".")
+        if owner == algorithm:
+            for spelling in {path, TODAY.get(key, ALIASES.get(key, key)) + dot + inner}:
+                found.setdefault(spelling, []).extend(map(json.loads, spans))
+    return found

@@ -148,6 +148,10 @@ class Profile:
     # The new stack's evaluation fails without a remote runner.
     evaluates_only_remotely = Behaviour("2.10, 2.23-2.24")
 
+    # Results
+    # An algorithm writes its results into its log folder, also without Tune.
+    writes_logs = Behaviour("-2.54")
+
     # Checkpoints
 
     # Restoring takes the path of a file, and fails on the None in torch 1.12's optimizer state.

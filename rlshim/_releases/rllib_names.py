@@ -54,6 +54,12 @@ _MEMBERS = {
         "1.13": "training_iteration",
         "2.0-": "training_step",
     },
+    "tune_report": {
+        "-2.6": "ray.tune:report",
+        "2.7-2.40": "ray.train:report",
+        "2.41-": "ray.tune:report",
+    },
+    "tune_configs": {"-2.6": "ray.air", "2.7-2.40": "ray.train", "2.41-": "ray.tune"},
     "tune_storage": {"-2.6": "local_dir", "2.7-": "storage_path"},
 }
 
@@ -131,6 +137,28 @@ METRIC_NAMES = {
     "policy_reward_mean": "policy_return_mean",
 }
 
+# Keys of old results that `Metrics` has no name for.
+OTHER_OLD_RESULTS = (
+    "episodes_total",
+    "agent_timesteps_total",
+    "policy_reward_min",
+    "policy_reward_max",
+    "info",
+)
+# The arguments that `tune.run` has lost, with the values that ask for nothing.
+RETIRED_TUNE_ARGUMENTS: dict[str, tuple[object, ...]] = {
+    **dict.fromkeys(("queue_trials", "with_server", "return_trials"), (None, False, True)),
+    **dict.fromkeys(("sync_to_driver", "sync_on_checkpoint", "ray_auto_init"), (None, False, True)),
+    **dict.fromkeys(("trial_executor", "server_port", "sync_to_cloud", "loggers"), (None,)),
+    **{"global_checkpoint_period": (None, 10), "_experiment_checkpoint_dir": (None,)},
+}
+# The fields of a CheckpointConfig, by the argument of `tune.run` that was there first.
+CHECKPOINT_ARGUMENTS = {
+    "keep_checkpoints_num": "num_to_keep",
+    "checkpoint_freq": "checkpoint_frequency",
+    "checkpoint_at_end": "checkpoint_at_end",
+    "checkpoint_score_attr": "checkpoint_score_attribute",
+}
 # Names that scripts and Tune's status table read, and that some releases' results lack.
 EXPECTED_BY_TUNE = (
     *("episode_reward_mean", "env_runners/episode_return_mean", OLDEST_STEPS, LIFETIME_STEPS),

@@ -471,8 +471,8 @@ SETTINGS = {
         WHOLE, Is.HYPERPARAMETER | Is.EVERYWHERE, keys={"2.41-": "_train_batch_size_per_learner"}
     ),
     "training_intensity": Setting(REAL),
-    "use_critic": Setting(traits=Is.ONLY_COPIED, neutral=(True,), stack="old"),
-    "use_gae": Setting(neutral=(True,), stack="old"),
+    "use_critic": Setting(traits=Is.ONLY_COPIED | Is.PER_OLD_POLICY, neutral=(True,), stack="old"),
+    "use_gae": Setting(traits=Is.PER_OLD_POLICY, neutral=(True,), stack="old"),
     "use_kl_loss": Setting(
         FLAG, Is.SOMETIMES_ABSENT, neutral=(True,), remedy="To drop the KL term, set kl_coeff=0"
     ),
@@ -578,8 +578,16 @@ FILTER_SHARING = (
 )
 RUNNER_RECOVERY = ("restart_failed_env_runners", "ignore_env_runner_failures")
 DEFAULT_POLICY = "default_policy"
+SHARED_POLICY = "shared_policy"  # the new stack reserves the other name for single agents
 SAVED_STACK_FLAGS = ("enable_rl_module_and_learner", "_enable_new_api_stack")
 STACK_FLAGS = ("enable_rl_module_and_learner", "enable_env_runner_and_connector_v2")
+RESOURCE_SETTINGS = (
+    *STACK_FLAGS,
+    *"""num_env_runners num_cpus_per_env_runner num_gpus_per_env_runner num_gpus num_learners
+    custom_resources_per_env_runner num_cpus_for_main_process num_cpus_per_learner placement_strategy
+    num_gpus_per_learner evaluation_interval evaluation_num_env_runners num_aggregation_workers
+    num_aggregator_actors_per_learner framework _fake_gpus""".split(),
+)
 EPSILON_GREEDY = {"initial_epsilon": 1.0, "final_epsilon": 0.02, "epsilon_timesteps": 10000}
 BUFFER_PRIORITIES = {"alpha": 0.6, "beta": 0.4, "prioritized_replay_eps": 1e-6}
 # Further keywords of RLlib's own buffers, by the stack whose buffers take them.

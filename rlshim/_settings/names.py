@@ -14,7 +14,8 @@ from typing import Any, Iterable, Iterator
 
 import numpy as np
 
-from rlshim._helpers import did_you_mean
+from rlshim._helpers import Refusals, did_you_mean
+from rlshim._releases import audit
 from rlshim._releases import settings as table
 from rlshim._releases.profile import installed_profile
 from rlshim._releases.rllib_names import HOOKS, defaults_of
@@ -57,28 +58,58 @@ def todays_name(spelling: str) -> str:
 
 def read(algorithm: str, given: Mapping[str, Any]) -> Settings:
     """Settings given in one call. Raises on a typo, or on two spellings that disagree."""
-    known = known_names(algorithm)
     settings: Settings = {}
     spelt: dict[str, str] = {}
+    refusals = Refusals()
     for spelling, path, value in entries(algorithm, given):
         name, _, key = path.partition(".")
-        if table.is_deprecation_mark(value) and _is_retired(algorithm, spelling, path):
-            continue
-        if value is None and spelling != path and name.startswith("min_"):
-            continue  # Ray 1.x has two keys for each of these, and leaves one None
-        if name not in known:
-            raise unknown_name(spelling, known, f"{algorithm} on Ray {installed_profile().version}")
-        if name == "optimization" and key:
-            raise unknown_name(key, table.SAC_RATES.values(), "optimization")
-        value = _cleaned(algorithm, path, value)
-        into = settings.setdefault(name, {}) if key else settings
-        if path in spelt and not same(into[key or name], value):
-            raise ConfigError(
-                f"{spelt[path]}={into[key or name]!r} and {spelling}={value!r} are two spellings "
-                f"of {path}, and they disagree. Keep one."
-            )
-        into[key or name], spelt[path] = value, spelling
+        with refusals.of(spelling):
+            if not _counts(algorithm, spelling, path, value):
+                continue
+            value = _cleaned(algorithm, path, value)
+            into = settings.setdefault(name, {}) if key else settings
+            if path in spelt and not same(into[key or name], value):
+                raise ConfigError(
+                    f"{spelt[path]}={into[key or name]!r} and {spelling}={value!r} are two "
+                    f"spellings of {path}, and they disagree. Keep one."
+                )
+            into[key or name], spelt[path] = value, spelling
+    refusals.raise_all()
     return settings
+
+
+def _counts(algorithm: str, spelling: str, path: str, value: object) -> bool:
+    """Not if it is as good as unset. Raises if there is no such setting."""
+    name, _, key = path.partition(".")
+    if table.is_deprecation_mark(value) and _is_retired(algorithm, spelling, path):
+        return False
+    if value is None and spelling != path and name.startswith("min_"):
+        return False  # Ray 1.x has two keys for each of these, and leaves one None
+    if name not in known_names(algorithm):
+        if was_default(algorithm, path, value):
+            return False
+        owner = f"{algorithm} on Ray {installed_profile().version}"
+        raise unknown_name(spelling, known_names(algorithm), owner)
+    if name == "optimization" and key:
+        raise unknown_name(key, table.SAC_RATES.values(), "optimization")
+    return True
+
+
+def was_default(algorithm: str, path: str, value: object) -> bool:
+    """In some release. Where such a value cannot take effect, nobody has asked for anything."""
+    past, (name, dot, key) = audit.past_defaults(algorithm), path.partition(".")
+    spellings = {
+        path,
+        *(
+            [f"model.{table.OLDER_MODEL_KEYS.get(key, key)}"]
+            if name == "model_config" and dot
+            else ()
+        ),
+    }
+    if any(same(value, old) for spelling in spellings for old in past.get(spelling, ())):
+        return True
+    entries = value.items() if isinstance(value, Mapping) else ()
+    return bool(entries) and all(was_default(algorithm, f"{path}.{k}", x) for k, x in entries)
 
 
 def _example(algorithm: str, path: str) -> object:

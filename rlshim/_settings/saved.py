@@ -58,11 +58,14 @@ def load_saved(
     if is_whole(given):
         problems += [text for _, text in _refusals(algorithm, stated)]
     if problems:
-        lost_env = [_lost("env", stated["env"])] if was_code(stated.get("env")) else []
+        lines = (
+            [_lost("env", stated["env"]), *problems] if was_code(stated.get("env")) else problems
+        )
+        rest = ", ".join(re.split("[ =]", line)[0] for line in lines[8:])
         raise ConfigError(
             "Part of the saved config cannot be carried over. Replace or delete these entries, as "
             "in update_from_dict({**saved, name: value}) or from_file(path, name=value):\n  "
-            + "\n  ".join([*lost_env, *problems])
+            + "\n  ".join([*lines[:8], *([f"And {rest}."] if rest else [])])
         )
     for key, _ in list(_refusals(algorithm, untouched)):
         del untouched[key]

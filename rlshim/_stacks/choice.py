@@ -28,7 +28,7 @@ from rlshim.errors import UnsupportedError
 
 STACKS = {
     "old": Stack(
-        "old", OldConfig(), OldModel(), OLD_RUNNER, OldLeague(), OldLearner(), OldCheckpoint()
+        "old", OldConfig(), OldModel(), OLD_RUNNER, OldLeague(), OldLearner(), OldCheckpoint(), True
     ),
     "new": Stack(
         "new", NewConfig(), NewModel(), NEW_RUNNER, NewLeague(), NewLearner(), NewCheckpoint()

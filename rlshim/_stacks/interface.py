@@ -209,8 +209,8 @@ class RunnerApi(Protocol):
         """Pass the function that makes the env runner's further envs, if it has one, through `wrap`."""
         return
 
-    def admit_agent(self, runner: EnvRunner, agent: AgentID, template: AgentID) -> None:
-        """Under `needs_agent_spaces`: serve an undeclared agent as a known one is served."""
+    def admit_agent(self, runner: EnvRunner, agent: AgentID, spaces: dict[str, Space]) -> None:
+        """Under `needs_agent_spaces`: serve an undeclared agent, which has these by role."""
         return
 
     def get_past_empty_fragment(self, runner: EnvRunner) -> None:
@@ -375,6 +375,9 @@ class Inference(Protocol):
 
     def filters(self) -> Mapping[str | None, Filter]: ...
 
+    def initial_state(self) -> Any:
+        """In the form that a memory holds as its "state"."""
+
     def decide(
         self, observations: list[Any], agents: list[AgentID], memories: list[Memory], explore: bool
     ) -> list[Any]:
@@ -392,3 +395,4 @@ class Stack(NamedTuple):
     league: LeagueApi
     learner: LearnerApi
     checkpoint: CheckpointApi
+    has_policies: bool = False  # with their ModelV2, and the workers and episodes that go with them

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import pickle
 from dataclasses import field
-from typing import TYPE_CHECKING, Callable, NamedTuple, Tuple
+from typing import TYPE_CHECKING, Any, Callable, Mapping, NamedTuple, Sequence, Tuple
 
 from rlshim._types import AgentID, Algorithm, AnyEnv, EnvRunner, Settings
 from rlshim.errors import RlshimError
@@ -21,8 +21,10 @@ _ATTRIBUTE = "rlshim_state"
 class EpisodeSummary(NamedTuple):
     length: int
     total: float
-    policy_returns: dict[str, tuple[float, int]]  # the sum over its agents, and their count
-    logged: dict[str, tuple[float, int]]
+    logged: dict[str, tuple[float, int]]  # each sum with its count
+    agent_returns: Sequence[tuple[str, float]] = ()  # each with its policy
+    hist_data: Mapping[str, Any] = {}
+    media: Mapping[str, Any] = {}
 
 
 @dataclasses.dataclass

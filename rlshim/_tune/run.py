@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -11,8 +11,8 @@ from typing import Any, Callable, Iterator, Sequence
 
 from ray import tune as ray_tune
 from ray.tune.logger import JsonLoggerCallback
+from ray.tune.utils import flatten_dict
 
-from rlshim._checkpoints.places import Remote, place_of
 from rlshim._config.algorithm_config import AlgorithmConfig
 from rlshim._config.base import copied
 from rlshim._config.nodes import check_nodes
@@ -28,11 +28,11 @@ from rlshim._metrics.metrics import (
     number_at,
     path_of,
 )
-from rlshim._policies.requests import SHARED_POLICY
-from rlshim._releases.rllib_names import METRIC_FIELDS, member_name
+from rlshim._releases.rllib_names import METRIC_FIELDS, OTHER_OLD_RESULTS
+from rlshim._releases.settings import SHARED_POLICY
 from rlshim._settings import names
-from rlshim._settings.context import PROFILE
 from rlshim._settings.names import cleaned
+from rlshim._tune.arguments import run_arguments
 from rlshim._tune.trial import Search, trial_class
 from rlshim._types import Settings
 from rlshim.errors import ConfigError
@@ -57,7 +57,14 @@ def tune(
     """
     search = Search(config.copy().update_from_dict(param_space or {}))
     example = search.example()
-    stop = stop if callable(stop) else limits_of(stop, example)
+    others = (
+        {}
+        if callable(stop)
+        else {k: x for k, x in stop.items() if k.split("/")[0] in OTHER_OLD_RESULTS}
+    )
+    if not callable(stop):
+        own = {name: limit for name, limit in stop.items() if name not in others}
+        stop = limits_of(own, example) if own or not others else _Limits({})
     search.metric_paths = {
         name: path_of(name)
         for name in _metrics_named_in({**run_options, "stop": stop})
@@ -70,34 +77,23 @@ def tune(
         mode = mode or "max"
     check_nodes()
     example.adjustments  # noqa: B018  (refuses bad settings before any trial starts)
-    if storage_path is not None:
-        run_options.update(_storage_options(storage_path, run_options))
+    run_options = run_arguments({**run_options, "storage_path": storage_path})
     run_options["callbacks"] = _with_whole_params(run_options.get("callbacks") or [], search)
     reached, is_tunes_kind = stop, len(Parameters(stop).required) == 2
     return ray_tune.run(
         trial_class(search),
         config=search.spaces(),
-        stop=stop if is_tunes_kind else lambda trial_id, result: bool(reached(metrics(result))),
+        stop=stop if is_tunes_kind else lambda trial_id, result: _stops(reached, others, result),
         mode=mode,
         **run_options,
     )
 
 
-def _storage_options(storage_path: str | os.PathLike[str], given: Settings) -> Settings:
-    key = member_name(PROFILE, "tune_storage")
-    if given.get("storage_filesystem") is not None:  # the path is one inside it
-        return {"storage_path": os.fspath(storage_path)}
-    place = place_of(storage_path)
-    if key == "storage_path":
-        return {key: place.uri if isinstance(place, Remote) else str(place)}
-    sync = given.get("sync_config") or ray_tune.SyncConfig()
-    is_remote = isinstance(place, Remote)
-    if sync.upload_dir not in (None, "DEPRECATED") if is_remote else given.get(key):
-        other = "sync_config.upload_dir" if is_remote else key
-        raise ConfigError(f"storage_path and {other} both say where results go. Keep one.")
-    if isinstance(place, Remote):
-        return {"sync_config": dataclasses.replace(sync, upload_dir=place.uri)}
-    return {key: str(place)}
+def _stops(reached: Callable[[Metrics], object], others: Settings, result: Settings) -> bool:
+    flat = flatten_dict(result) if others else {}
+    return bool(reached(metrics(result))) or any(
+        flat.get(k, -math.inf) >= x for k, x in others.items()
+    )
 
 
 class _WholeParams(JsonLoggerCallback):

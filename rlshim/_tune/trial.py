@@ -153,7 +153,7 @@ class Trial:
     _progress_metrics = ("episode_return_mean", "episode_len_mean", "env_steps_lifetime")
 
     def __init__(self, config: RLlibConfig = None, *args: Any, **kwargs: object) -> None:
-        own = config if _is_rllibs(config) else self.search.native(dict(config or {}))
+        own = config if is_rllibs(config) else self.search.native(dict(config or {}))
         super().__init__(own, *args, **kwargs)  # type: ignore[call-arg]
         finish_build(self)
 
@@ -167,11 +167,11 @@ class Trial:
 
     @classmethod
     def default_resource_request(cls, config: RLlibConfig) -> object:
-        own = config if _is_rllibs(config) else cls.search.native(config)
+        own = config if is_rllibs(config) else cls.search.native(config)
         return algorithm_class(cls.search.config.algorithm).default_resource_request(own)
 
 
-def _is_rllibs(config: RLlibConfig) -> bool:
+def is_rllibs(config: RLlibConfig) -> bool:
     """Whether it is RLlib's own config, as a checkpoint gives it back."""
     if not isinstance(config, Mapping):
         return config is not None and not isinstance(config, ConfigBase)
@@ -250,6 +250,6 @@ write_as_dict(SettingsDict)
 
 def _is_plain(trainable: object) -> bool:
     if isinstance(trainable, type):
-        is_rllibs = any(base.__module__.startswith("ray.rllib") for base in trainable.__mro__)
-        return is_rllibs and not issubclass(trainable, Trial)
+        is_algorithm = any(base.__module__.startswith("ray.rllib") for base in trainable.__mro__)
+        return is_algorithm and not issubclass(trainable, Trial)
     return isinstance(trainable, str) and trainable in ALGORITHMS

@@ -176,11 +176,11 @@ def test_odd_spaces_train_and_act(name, stack, local_ray):
             assert inside(action_space, Actor(algo).act(env_class().observe("a"), explore))
 
 
-def test_an_lstm_with_its_own_critic_trains_or_is_refused(stack, local_ray):
-    config = tiny(
-        Pair, stack, model_config={"use_lstm": True, "vf_share_layers": False, "lstm_cell_size": 4}
-    )
-    if stack == "old" or native.RAY == (2, 10) or (2, 20) <= native.RAY < (2, 24):
+@pytest.mark.parametrize("network", [None, "rllib"])
+def test_an_lstm_with_its_own_critic_trains_or_is_refused(network, stack, local_ray):
+    model = {"use_lstm": True, "vf_share_layers": False, "lstm_cell_size": 4}
+    config = tiny(Pair, stack, model_config=model, network=network)
+    if network and (stack == "old" or native.RAY == (2, 10) or (2, 20) <= native.RAY < (2, 24)):
         with pytest.raises(RlshimError, match="vf_share_layers"):
             config.to_native()
     else:
@@ -201,7 +201,9 @@ def test_one_recurrent_policy_beside_a_plain_one_trains_or_is_refused(stack, loc
 
 def test_codecs_are_inserted_only_where_needed_and_said(stack):
     nested_env = env_with(spaces.Dict({"x": BOX}), TWO)
-    told = [note for note in tiny(nested_env, stack).adjustments if "encoded" in note]
+    told = [
+        note for note in tiny(nested_env, stack, network="rllib").adjustments if "encoded" in note
+    ]
     assert len(told) == (stack == "new")
     assert not any("encoded" in note for note in tiny(Pair, stack).adjustments)
     own_model = tiny(

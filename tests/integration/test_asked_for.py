@@ -50,10 +50,16 @@ class Lever(Walk):
 
 
 @pytest.mark.parametrize("algorithm", ["PPO", "DQN", "SAC"])
-def test_heads_have_their_own_activation(algorithm, stack):
+def test_the_heads_of_rllibs_models_have_their_own_activation(algorithm, stack):
     model = {"fcnet_activation": "tanh", "head_fcnet_hiddens": [5], "head_fcnet_activation": "elu"}
     with built(
-        tiny(Lever if algorithm == "SAC" else Walk, stack, algorithm, model_config=model)
+        tiny(
+            Lever if algorithm == "SAC" else Walk,
+            stack,
+            algorithm,
+            model_config=model,
+            network="rllib",
+        )
     ) as algo:
         layers = configs.network(algo, stack, "default_policy").modules()
         rows = [list(each) for each in layers if isinstance(each, torch.nn.Sequential)]

@@ -193,6 +193,6 @@ def test_a_config_attribute_is_the_value_that_is_trained_with(algorithm, stack):
             names = [
                 name for name, _ in configs.network(algo, stack, "shared_policy").named_parameters()
             ]
-            is_separate = any("critic_encoder" in x or "_separate" in x for x in names)
+            is_separate = any(".critic." in x for x in names)
             if stack == "old" or configs.learner_of(algo):
                 assert config.model_config["vf_share_layers"] != is_separate

@@ -51,6 +51,7 @@ def simplex_refuses_concentration():
 CONFIG, ALGORITHM = "algorithms/algorithm_config.py", "algorithms/algorithm.py"
 NEW = has("env/multi_agent_env_runner.py")
 PROBES = {
+    "writes_logs": lambda: not has(ALGORITHM) or has(ALGORITHM, "logger_creator"),
     "five_value_step": lambda: has("env/multi_agent_env.py", "import gymnasium"),
     "common_info": lambda: has("env/multi_agent_env.py", '{"__common__"}'),
     "floats_agent_ids": lambda: (

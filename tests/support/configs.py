@@ -13,8 +13,7 @@ def tiny(env, stack, algorithm="PPO", **settings):
     config = rlshim.AlgorithmConfig(algorithm).environment(env).api_stack(new, new)
     config.env_runners(num_env_runners=0, rollout_fragment_length=5).training(train_batch_size=20)
     config.rl_module(model_config={"fcnet_hiddens": [8]}).debugging(seed=0, log_sys_usage=False)
-    if native.RAY < (2, 55):  # saves writing TensorBoard files
-        config.debugging(logger_config={"type": "ray.tune.logger.NoopLogger"})
+    config.debugging(logger_config={"type": "ray.tune.logger.NoopLogger"})  # no TensorBoard files
     config.reporting(min_time_s_per_iteration=0).debugging(log_level="ERROR")
     if algorithm == "PPO":
         config.training(minibatch_size=20, num_epochs=1)

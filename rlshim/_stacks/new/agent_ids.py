@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from typing import Any, Collection, Iterator
 
+from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
+
+from rlshim._codecs.specs import ROLES
 from rlshim._releases.rllib_names import AGENT_STEPS
 from rlshim._stacks.state import runner_state
-from rlshim._types import AgentID, ByAgent, EnvRunner
+from rlshim._types import AgentID, ByAgent, EnvRunner, Space
 
 _REMEMBERED = 100  # besides those that are declared or play
 _DEPARTED = "departed"  # it stands for them in the lifetime count of agent steps
 
 
-def admit(runner: EnvRunner, agent: AgentID, template: AgentID) -> None:
+def admit(runner: EnvRunner, agent: AgentID, spaces: dict[str, Space]) -> None:
     """Connectors copy the agents' spaces into tables when built, and offer no way to add one."""
     state = runner_state(runner)
-    for table in _tables(runner):
-        if template in table:
-            table[agent] = table[template]
+    for role, table in _tables(runner):
+        table[agent] = get_base_struct_from_space(spaces[role])
     state.guests[agent] = state.guests.pop(agent, None)
     if len(state.guests) > _REMEMBERED:
         oldest = next(iter(state.guests))
@@ -28,15 +30,17 @@ def admit(runner: EnvRunner, agent: AgentID, template: AgentID) -> None:
         ):
             state.guests[oldest] = None
         else:
-            for table in _tables(runner):
+            for _, table in _tables(runner):
                 table.pop(oldest, None)
 
 
-def _tables(runner: EnvRunner) -> Iterator[ByAgent]:
-    for pipeline in ("_env_to_module", "_module_to_env"):
+def _tables(runner: EnvRunner) -> Iterator[tuple[str, ByAgent]]:
+    for role, pipeline in zip(ROLES, ("_env_to_module", "_module_to_env")):
         for connector in getattr(getattr(runner, pipeline, None), "connectors", ()):
             found = vars(connector).items()
-            yield from (x for name, x in found if name.endswith("struct") and isinstance(x, dict))
+            yield from (
+                (role, x) for name, x in found if name.endswith("struct") and isinstance(x, dict)
+            )
 
 
 def prune_metrics(declared: Collection[str], holder: object) -> bool:

@@ -122,7 +122,7 @@ def _set_sampling(native: NativeConfig) -> None:
         del native.pending["minibatch_size"]  # later releases call that default None
     pending, context = native.pending, native.context
     if pending.get("train_batch_size") is not None:
-        learners = max(pending["num_learners"], 1)
+        learners = max(pending.get("num_learners", 0), 1)
         pending["train_batch_size_per_learner"] = pending["train_batch_size"] // learners
     pending.pop("simple_optimizer", None)  # a Learner has one way to step, whatever this says
     records = pending.get("output") and not context.is_dead("output")  # by a runner of RLlib's

@@ -75,6 +75,9 @@ class ModuleInference(Inference):
     def filters(self) -> Mapping[str | None, Filter]:
         return self._filters()
 
+    def initial_state(self) -> Any:
+        return self._module.get_initial_state()
+
     def _flatten(self, observation: Any, agent: AgentID, memory: Memory) -> object:
         return flatten_inputs_to_1d_tensor(observation, self._struct, batch_axis=False)
 

@@ -18,13 +18,13 @@ from rlshim._models.spec import ModelNeeds
 from rlshim._releases import audit
 from rlshim._releases.profile import Profile
 from rlshim._releases.rllib_names import member_name, rllib_class
-from rlshim._releases.settings import DEFAULT_POLICY, OLD_MODEL_KEYS, native_key
+from rlshim._releases.settings import OLD_MODEL_KEYS, native_key
 from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
-from rlshim._settings.names import older_model_keys, todays_model_keys
+from rlshim._settings.names import older_model_keys, todays_model_keys, was_default
 from rlshim._stacks.interface import ModelApi, PolicyPlan, PolicyRequest
 from rlshim._stored import stored
 from rlshim._types import Array, Batch, Module, RLlibConfig, Settings, Space
-from rlshim.errors import ConfigError, UnsupportedError
+from rlshim.errors import UnsupportedError
 
 MODEL_KEY = native_key(PROFILE, "model_config") if PROFILE.module_model_config else "model"
 _SPEC = native_key(PROFILE, "rl_module_spec")
@@ -165,19 +165,14 @@ class NewModel(ModelApi):
         """It reads the common config, and ignores those for each network."""
         policy, critic = networks.values()
         if policy != critic:
-            default = todays_model_keys(native.context.default("q_model_config"))
-            if policy in ({}, default) and critic in ({}, default):
+            stated = ((name, older_model_keys(own)) for name, own in networks.items())
+            if all(not own or was_default("SAC", name, own) for name, own in stated):
                 return
             remedy = "Both its networks follow model_config"
             raise native.context.ignores("q_model_config", critic, remedy)
         model.update({key: value for key, value in policy.items() if value is not None})
 
     def check_policies(self, policies: dict[str, PolicyRequest], context: BuildContext) -> None:
-        if context.multi_agent and list(policies) == [DEFAULT_POLICY]:
-            raise ConfigError(
-                f"The new API stack takes a lone policy named {DEFAULT_POLICY!r} for a single-agent "
-                "set-up. Give the policy another name."
-            )
         for name, policy in policies.items():
             if policy.policy_class is not None:
                 setting = f"policies[{name!r}].policy_class"

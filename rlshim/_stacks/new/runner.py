@@ -89,8 +89,8 @@ class NewRunner(RunnerApi):
             remote=getattr(given, "remote", False),
         )
 
-    def admit_agent(self, runner: EnvRunner, agent: Hashable, template: Hashable) -> None:
-        admit(runner, agent, template)
+    def admit_agent(self, runner: EnvRunner, agent: Hashable, spaces: dict[str, Space]) -> None:
+        admit(runner, agent, spaces)
 
     def callbacks_in(self, runner: EnvRunner) -> list[Any]:
         found = getattr(runner, "_callbacks", None)

@@ -9,6 +9,7 @@ from rlshim._releases.rllib_names import algorithm_class
 from rlshim._releases.settings import DEFAULT_POLICY, STACK_FLAGS
 from rlshim._releases.support import ALGORITHMS, refusal
 from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
+from rlshim._settings.names import was_default
 from rlshim._stacks.interface import BufferRequest, ConfigApi
 from rlshim._stacks.mixing import algorithm_of, with_mixin
 from rlshim._types import RLlibConfig, Settings
@@ -115,7 +116,7 @@ def _set_sampling(native: NativeConfig) -> None:
         native.keys["simple_optimizer"] = native.pending.pop("simple_optimizer")
     if algorithm in ("APPO", "IMPALA"):
         size = native.pending.pop("minibatch_size", None)
-        if size not in (None, native.context.default("minibatch_size")):
+        if size is not None and not was_default(algorithm, "minibatch_size", size):
             remedy = "RLlib would learn from the first minibatch of each batch alone. Remove it"
             raise native.context.ignores("minibatch_size", size, remedy)
         if not native.get("num_env_runners"):  # or some releases sample nothing, in silence

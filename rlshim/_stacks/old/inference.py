@@ -56,6 +56,9 @@ class PolicyInference(Inference):
     def filters(self) -> Mapping[str | None, Filter]:
         return {None: self._worker.filters[self._policy_id]} if self._is_filtered else {}
 
+    def initial_state(self) -> Any:
+        return self._worker.policy_map[self._policy_id].get_initial_state()
+
     def decide(
         self, observations: list[Any], agents: list[AgentID], memories: list[Memory], explore: bool
     ) -> list[Any]:

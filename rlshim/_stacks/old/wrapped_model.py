@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from typing import Any
 
@@ -15,8 +14,7 @@ from ray.rllib.models.torch.misc import SlimFC
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 from ray.rllib.models.utils import get_activation_fn
 
-from rlshim._codecs.gym_spaces import Box
-from rlshim._codecs.specs import kind_of
+from rlshim._codecs.gym_spaces import Box, with_plain_sizes
 from rlshim._models.network import NEVER_LOGIT, NEVER_Q, forbidden_in
 from rlshim._models.spec import HEAD_ACTIVATION, ModelSpec
 from rlshim._stored import stored
@@ -47,7 +45,7 @@ class WrappedModel(TorchModelV2, torch.nn.Module):
             config["use_lstm"] = False  # the network has its own
         build = functools.partial(
             ModelCatalog.get_model_v2,
-            action_space=_with_plain_sizes(actions),
+            action_space=with_plain_sizes(actions),
             num_outputs=outputs,
             model_config=config,
             framework="torch",
@@ -72,16 +70,6 @@ class WrappedModel(TorchModelV2, torch.nn.Module):
         mixin = _QMasking if model_spec.is_q else _LogitMasking
         model.__class__ = type(type(model).__name__, (mixin, type(model)), {})
         return model
-
-
-def _with_plain_sizes(actions: Any) -> Space:
-    """The LSTM adds these to its input size, for which recent torch refuses a NumPy integer."""
-    plain = copy.copy(actions)
-    if kind_of(actions) == "Discrete":
-        plain.n = int(actions.n)
-    elif kind_of(actions) == "MultiDiscrete":
-        plain.nvec = actions.nvec.astype(object)
-    return plain
 
 
 class _Unpacking:

@@ -1,0 +1,1 @@
+"""RLlib's past calls, results, callbacks and models, on top of the rest."""

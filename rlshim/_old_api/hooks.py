@@ -1,0 +1,130 @@
+"""The callbacks that each of rlshim's configs puts first. They are how the old API gets in."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import weakref
+from typing import Any, Callable
+
+from ray.rllib.env.env_context import EnvContext
+
+from rlshim._algorithm.spec import lifecycle_of
+from rlshim._metrics.callbacks import Callbacks
+from rlshim._metrics.metrics import SECTION, metrics
+from rlshim._old_api.callbacks import with_old_keywords
+from rlshim._old_api.calls import add_old_calls
+from rlshim._old_api.results import add_episode_keys, add_training_keys, episode_keys
+from rlshim._old_api.workers import WorkerSet, add_worker_methods
+from rlshim._releases.rllib_names import EVALUATION
+from rlshim._settings.context import PROFILE
+from rlshim._stacks.choice import stack_of
+from rlshim._stacks.runners import on_all_runners, runner_group
+from rlshim._stacks.state import EpisodeSummary
+from rlshim._stored import stored
+from rlshim._types import Algorithm, AnyEnv, Json, Settings
+
+_EPISODES = "num_episodes_lifetime"  # among the algorithm's counters, which checkpoints keep
+
+
+@stored
+class OldApi(Callbacks):
+    options: Settings = {}  # the settings that RLlib has lost here
+    _complete_keywords = staticmethod(with_old_keywords)
+
+    def __init__(self) -> None:
+        self._window: list[EpisodeSummary] = []
+
+    def on_algorithm_init(self, *, algorithm: Algorithm, **_: Any) -> None:
+        add_old_calls(algorithm)
+        weak, own = weakref.proxy(algorithm), vars(algorithm)
+        own["evaluate"] = functools.partial(_evaluate, own["evaluate"], weak)
+        if PROFILE.env_runner_groups:
+            evaluates = runner_group(algorithm, evaluation=True) is not None
+            own["workers"] = WorkerSet(weak)
+            own["evaluation_workers"] = WorkerSet(weak, evaluation=True) if evaluates else None
+        elif not stack_of(algorithm).has_policies:
+            on_all_runners(
+                algorithm, functools.partial(add_worker_methods, stack_of(algorithm).name)
+            )
+        if not PROFILE.writes_logs and algorithm.trial_id == "default":  # or else Tune writes them
+            self._start_logs(algorithm)
+
+    def on_checkpoint_loaded(self, **_: Any) -> None:  # type: ignore[override]
+        self._window = []
+
+    def on_train_result(self, *, algorithm: Algorithm, result: Json, **_: Any) -> None:
+        recorder, reported = lifecycle_of(algorithm), metrics(result)
+        fresh, most = recorder.ended, algorithm.config["metrics_num_episodes_for_smoothing"]
+        self._window = [*self._window, *fresh][-max(most, len(fresh)) :]
+        counters = vars(algorithm).get("_counters", {})
+        counters[_EPISODES] = counters.get(_EPISODES, 0) + len(fresh)
+        add_episode_keys(result, episode_keys(self._window, len(fresh), reported.custom))
+        add_training_keys(result, counters[_EPISODES])
+        if reported.evaluation:
+            section = next(filter(None, map(result.get, EVALUATION)), {})
+            result[EVALUATION[0]] = {k: x for k, x in section.items() if k != EVALUATION[0]}
+            _add_evaluation_keys(
+                result[EVALUATION[0]], recorder.evaluated, reported.evaluation.custom
+            )
+        if self.options.get("env_task_fn"):
+            task = functools.partial(_set_task, self.options["env_task_fn"], result)
+            WorkerSet(algorithm).foreach_worker(task)
+
+    def _start_logs(self, algorithm: Algorithm) -> None:
+        from rlshim._old_api.logs import UnifiedLogger
+
+        config, creator = (
+            dict(self.options.get("logger_config") or {}),
+            self.options.get("logger_creator"),
+        )
+        kind, folder = config.pop("type", UnifiedLogger), config.pop("logdir", algorithm.logdir)
+        if isinstance(kind, str):
+            module, _, name = kind.rpartition(".")
+            if name == "NoopLogger":
+                return
+            kind = (
+                UnifiedLogger
+                if name == "UnifiedLogger"
+                else getattr(importlib.import_module(module), name)
+            )
+        logger = (
+            creator(algorithm.config.to_dict()) if creator else kind(config, logdir=str(folder))
+        )
+        algorithm._logdir, own = logger.logdir, vars(algorithm)
+        own["log_result"] = functools.partial(_then, algorithm.log_result, logger.on_result)
+        own["cleanup"] = functools.partial(_then, algorithm.cleanup, logger.close)
+
+
+def _then(first: Callable[..., object], second: Callable[..., object], *args: object) -> None:
+    first(*args)
+    second(*args)
+
+
+def _evaluate(
+    own: Callable[..., Json], algorithm: Algorithm, *args: object, **kwargs: object
+) -> Json:
+    """Some releases put the numbers under "evaluation" and some do not, so they are in both places."""
+    result = own(*args, **kwargs)
+    section = result[EVALUATION[0]] if list(result) == [EVALUATION[0]] else result
+    if SECTION not in section:
+        return result
+    _add_evaluation_keys(section, lifecycle_of(algorithm).evaluated, metrics(section).custom)
+    return {**section, EVALUATION[0]: section}
+
+
+def _add_evaluation_keys(section: Json, episodes: list[EpisodeSummary], custom: Json) -> None:
+    add_episode_keys(section, episode_keys(episodes, len(episodes), custom))
+
+
+def _set_task(
+    choose: Callable[[Json, AnyEnv, Settings], object], result: Json, worker: Any
+) -> None:
+    config = worker.policy_config
+    for index, env in enumerate(worker.foreach_env(lambda env: env)):
+        context = EnvContext(
+            config["env_config"], worker.worker_index or 0, index, num_workers=config["num_workers"]
+        )
+        task = choose(result, env, context)
+        if task != env.get_task():
+            env.set_task(task)

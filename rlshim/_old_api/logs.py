@@ -1,0 +1,89 @@
+"""Writes results into an algorithm's log folder, as RLlib did up to some release."""
+
+from __future__ import annotations
+
+import csv
+import json
+import math
+import os
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ray.tune.utils import flatten_dict
+from ray.tune.utils.util import SafeFallbackEncoder
+from tensorboardX import SummaryWriter
+
+from rlshim._types import Json
+
+
+class Logger:
+    """The base of a logger for `logger_creator` or `logger_config`."""
+
+    def __init__(self, config: Any, logdir: str, trial: object = None) -> None:
+        self.config, self.logdir, self.trial = config, logdir, trial
+        self._init()
+
+    def _init(self) -> None: ...
+
+    def on_result(self, result: Json) -> None: ...
+
+    def update_config(self, config: Any) -> None: ...
+
+    def flush(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class UnifiedLogger(Logger):
+    """`params.json`, `result.json`, `progress.csv` and TensorBoard's events."""
+
+    def __init__(
+        self, config: Any, logdir: str, trial: object = None, loggers: list[type] | None = None
+    ) -> None:
+        os.makedirs(logdir, exist_ok=True)
+        super().__init__(config, logdir, trial)
+        self._others = None if loggers is None else [cls(config, logdir, trial) for cls in loggers]
+        self._events: Any = None
+
+    def on_result(self, result: Json) -> None:
+        if self._others is not None:
+            for logger in self._others:
+                logger.on_result(result)
+            return
+        folder, numbers = Path(self.logdir), {k: x for k, x in result.items() if k != "config"}
+        if self._events is None:
+            (folder / "params.json").write_text(
+                json.dumps(result.get("config"), cls=SafeFallbackEncoder)
+            )
+            self._events = SummaryWriter(self.logdir)
+        with (folder / "result.json").open("a") as stream:
+            print(json.dumps(result, cls=SafeFallbackEncoder), file=stream)
+        flat = flatten_dict(numbers, delimiter="/")
+        _add_row(folder / "progress.csv", flat)
+        for name, value in flat.items():
+            self._add_event(f"ray/tune/{name}", value, result["timesteps_total"])
+        self._events.flush()
+
+    def _add_event(self, name: str, value: Any, step: int) -> None:
+        if isinstance(value, Real) and math.isfinite(value):
+            self._events.add_scalar(name, value, step)
+        elif "/hist_stats/" in name and len(value) and np.isfinite(value).all():
+            self._events.add_histogram(name, np.array(value), step)
+
+    def close(self) -> None:
+        for each in (*(self._others or ()), *filter(None, [self._events])):
+            each.close()
+
+
+def _add_row(file: Path, row: Json) -> None:
+    """The first row has fixed the columns."""
+    with file.open("a+", newline="") as stream:
+        stream.seek(0)
+        columns = next(csv.reader([stream.readline()]), None)
+        stream.seek(0, os.SEEK_END)
+        writer = csv.DictWriter(stream, columns or list(row), extrasaction="ignore")
+        if not columns:
+            writer.writeheader()
+        writer.writerow(row)

@@ -1,0 +1,114 @@
+"""Ray's `tune`, `air` and `train` as old scripts use them, with rlshim's algorithms behind their names."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from typing import Any, Callable
+
+from ray import tune as ray_tune
+
+from rlshim._config.algorithm_config import AlgorithmConfig
+from rlshim._config.base import ConfigBase, copied
+from rlshim._helpers import Forwarding, Parameters
+from rlshim._old_api.algorithms import CLASSES
+from rlshim._releases.rllib_names import member_name
+from rlshim._releases.support import ALGORITHMS
+from rlshim._settings.context import PROFILE
+from rlshim._settings.names import without_mark
+from rlshim._tune.arguments import run_arguments
+from rlshim._types import Settings
+
+
+def get_trainable_cls(name: str) -> Any:
+    """For a name of one of RLlib's algorithms, a class that takes any release's settings."""
+    if name in CLASSES:
+        return CLASSES[name]
+    return (
+        AlgorithmConfig(name).algo_class
+        if name in ALGORITHMS
+        else ray_tune.registry.get_trainable_cls(name)
+    )
+
+
+def report(metrics: Settings | None = None, *, checkpoint: object = None, **more: Any) -> None:
+    module, _, name = member_name(PROFILE, "tune_report").partition(":")
+    own, values = getattr(importlib.import_module(module), name), {**(metrics or {}), **more}
+    if Parameters(own).takes_any_keyword:
+        own(**values)
+    else:
+        own(values, checkpoint=checkpoint)
+
+
+def _trainable(given: Any) -> Any:
+    if isinstance(given, str):
+        return get_trainable_cls(given) if given in ALGORITHMS else given
+    if isinstance(given, type) or not callable(given) or "reporter" not in Parameters(given).names:
+        return given
+
+    def with_reporter(config: Settings) -> object:
+        return given(config, reporter=report)
+
+    with_reporter.__name__ = getattr(given, "__name__", "trainable")
+    vars(with_reporter).update(vars(given))  # such as the resources that it asks for
+    return with_reporter
+
+
+def _plain(config: Any) -> Settings:
+    return copied(
+        config._current() if isinstance(config, ConfigBase) else without_mark(config or {})
+    )
+
+
+def run(
+    run_or_experiment: Any, name: str | None = None, *, config: Any = None, **options: Any
+) -> Any:
+    is_dict = config is None or isinstance(config, (dict, ConfigBase))
+    arguments = run_arguments({**options, "name": name})
+    return ray_tune.run(
+        _trainable(run_or_experiment), config=_plain(config) if is_dict else config, **arguments
+    )
+
+
+def _tuner(trainable: Any = None, *, param_space: Any = None, **options: Any) -> Any:
+    is_dict = isinstance(param_space, (dict, ConfigBase))
+    return ray_tune.Tuner(
+        _trainable(trainable),
+        param_space=_plain(param_space) if is_dict else param_space,
+        **options,
+    )
+
+
+def _from_configs(name: str) -> Any:
+    return getattr(importlib.import_module(member_name(PROFILE, "tune_configs")), name)
+
+
+def _run_config(*args: Any, **options: Any) -> Any:
+    storage = {x: options.pop(x) for x in ("local_dir", "storage_path") if options.get(x)}
+    if options.get("storage_filesystem") is None:
+        storage = run_arguments(storage)
+    return _from_configs("RunConfig")(*args, **{**options, **storage})
+
+
+class _Module(Forwarding):
+    """Any other name is that of Ray's own module."""
+
+    def __init__(self, name: str, **own: Callable[..., object]) -> None:
+        self._name = name
+        vars(self).update(own, report=report, RunConfig=_run_config)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (importlib.import_module("rlshim.old"), self._name)
+
+    def _forwarded(self, name: str) -> Any:
+        if name in ("CheckpointConfig", "FailureConfig"):
+            return _from_configs(name)
+        if name == "Tuner":
+            tuner = functools.partial(_tuner)
+            vars(tuner).update(restore=ray_tune.Tuner.restore)
+            return tuner
+        return getattr(importlib.import_module(f"ray.{self._name}"), name)
+
+
+tune = _Module("tune", run=run, function=lambda function: function)
+air, train = _Module("air"), _Module("train")

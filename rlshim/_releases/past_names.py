@@ -1,0 +1,132 @@
+"""The names that old projects import, and what `rlshim migrate` does with each.
+
+They go by the bare name, since RLlib has moved each of them between modules.
+"""
+
+from __future__ import annotations
+
+import re
+
+from rlshim._releases.support import ALGORITHMS, MAIN_ALGORITHMS
+from rlshim._releases.table import NEWEST, Span
+
+_CLASSES = [*MAIN_ALGORITHMS, "Impala"]
+_SAME = [
+    *("MultiAgentEnv", "AlgorithmConfig", "DefaultCallbacks", "MultiCallbacks", "Episode"),
+    *(f"{name}{kind}" for name in _CLASSES for kind in ("", "Config")),
+    *(f"{name}Trainer" for name in _CLASSES if name != "IMPALA"),
+]
+_PACKAGES = [name.lower() for name in MAIN_ALGORITHMS]
+_IN_OLD = """Trainer TrainerConfigDict PartialTrainerConfigDict TaskSettableEnv TaskType
+    get_trainer_class get_algorithm_class""".split()
+# By its name anywhere in RLlib: its path in rlshim.
+_FROM_RLLIB = {
+    **{name: f"rlshim.{name}" for name in _SAME},
+    **dict.fromkeys(("MultiAgentEpisode", "EpisodeV2"), "rlshim.Episode"),
+    **{"RLlibCallback": "rlshim.DefaultCallbacks", "make_multi_callbacks": "rlshim.MultiCallbacks"},
+    **{"TrainerConfig": "rlshim.AlgorithmConfig"},
+    **{name: f"rlshim.old.{name}" for name in (*_IN_OLD, *_PACKAGES)},
+}
+# Those of Ray's other packages that old scripts use in ways that are gone.
+OLD_USES = {
+    "tune": ("run", "Tuner", "report", "function", "RunConfig", "CheckpointConfig"),
+    "air": ("RunConfig", "CheckpointConfig", "FailureConfig"),
+    "train": ("report", "RunConfig", "CheckpointConfig", "FailureConfig"),
+}
+SPACES = "Box Dict Discrete MultiBinary MultiDiscrete Space Tuple flatdim flatten flatten_space unflatten".split()
+_WHOLE_PATHS = {
+    **{
+        f"ray.{module}.{x}": f"rlshim.old.{module}_{x}"
+        for module, xs in OLD_USES.items()
+        for x in xs
+    },
+    **{
+        f"ray.tune.logger.{x}": f"rlshim.old.{x}" for x in ("Logger", "NoopLogger", "UnifiedLogger")
+    },
+    **{f"gym.spaces.{name}": f"rlshim.spaces.{name}" for name in SPACES},
+    "ray.tune.registry.get_trainable_cls": "rlshim.old.get_trainable_cls",
+    "ray.tune.utils.placement_groups.PlacementGroupFactory": "ray.tune.PlacementGroupFactory",
+}
+_ALGORITHM_PATH = re.compile(r"ray\.rllib\.(?:agents|algorithms)\.(\w+)\.(.*)")
+
+
+def moved(path: str) -> str | None:
+    """Where to import this from instead. None if it stays."""
+    module, _, name = path.rpartition(".")
+    if path in _WHOLE_PATHS or not path.startswith("ray.rllib."):
+        return _WHOLE_PATHS.get(path)
+    if ".examples." in path or (name == "MultiAgentEpisode" and module.startswith("ray.rllib.env")):
+        return None  # the latter is the new stack's own
+    inside = _ALGORITHM_PATH.fullmatch(path)
+    if name == "DEFAULT_CONFIG" and inside and inside[1] in _PACKAGES:
+        own = "appo" if module.endswith(".appo") else inside[1]
+        return f"rlshim.old.{own.upper()}_DEFAULT_CONFIG"
+    if name in _FROM_RLLIB and (
+        name not in _PACKAGES or re.match(r"ray\.rllib\.(agents|algorithms)", path)
+    ):
+        return _FROM_RLLIB[name]
+    return _in_todays_rllib(path, inside[1], name) if inside and inside[1] in _PACKAGES else None
+
+
+def _in_todays_rllib(path: str, package: str, name: str) -> str | None:
+    """For the policies and models of the five algorithms, which are still RLlib's."""
+    kind = re.fullmatch(rf"{package.upper()}(Torch|TF)Policy", name)
+    if kind:
+        today = f"{name[:-6]}1Policy" if (package, kind[1]) == ("ppo", "TF") else name
+        path_today = f"ray.rllib.algorithms.{package}.{package}_{kind[1].lower()}_policy.{today}"
+        return path_today if ".agents." in path else None
+    return path.replace(".agents.", ".algorithms.") if ".agents." in path else None
+
+
+def removed_algorithm(text: str) -> str | None:
+    """The algorithm that this module path or name stands for, if the newest Ray lacks it."""
+    inside = _ALGORITHM_PATH.fullmatch(f"{text}.")
+    word = inside[1].replace("_", "") if inside else text
+    for name, where in ALGORITHMS.items():
+        is_it = name.lower().replace("_", "") == word if inside else name == word
+        if is_it and NEWEST.minor not in Span(f"{where.old},{where.new}"):
+            return name
+    return None
+
+
+_OLD_STACK = 'It needs api_stack("old")'
+_TO_TORCH = "Port it to TorchModelV2 or rlshim.Network"
+# What a class may derive from, a function may be named, or a script may call: what that is, and the route.
+BASES = {
+    r"TFModelV2|DistributionalQTFModel|TFActionDistribution|TfModel|Tf\w*RLModule": (
+        "is for TensorFlow",
+        _TO_TORCH,
+    ),
+    r"\w*Policy(V2)?": (
+        "is a Policy of your own",
+        f"{_OLD_STACK}; one that only acts can be a plain function",
+    ),
+    r"Torch\w*Distribution\w*|ActionDistribution": ("is an action distribution", _OLD_STACK),
+    r"BaseEnv|VectorEnv|ExternalEnv|ExternalMultiAgentEnv": (
+        "steps its envs itself",
+        "Give RLlib one env",
+    ),
+    r"\w*RLModule\w*|\w*Catalog": (
+        "is written for one release's RLModule",
+        "Make it an rlshim.Network",
+    ),
+    r"Algorithm|Trainer": ("is an algorithm of your own", "Port it to today's RLlib"),
+    r"Filter|Preprocessor": ("changes observations", f"{_OLD_STACK}, or do that in the env"),
+}
+METHODS = {
+    **dict.fromkeys(
+        ("on_postprocess_trajectory", "on_learn_on_batch", "on_create_policy"), _OLD_STACK
+    ),
+    **dict.fromkeys(("custom_loss", "get_default_policy_class"), _OLD_STACK),
+    **dict.fromkeys(
+        ("execution_plan", "training_step", "training_iteration"), "Port it to today's RLlib"
+    ),
+}
+CALLS = {
+    **dict.fromkeys(("build_policy_class", "build_torch_policy", "build_tf_policy"), _OLD_STACK),
+    **dict.fromkeys(("with_updates", "build_trainer"), "Derive a class instead"),
+    **dict.fromkeys(("ViewRequirement", "collect_episodes", "summarize_episodes"), _OLD_STACK),
+}
+# The old stack's settings that rlshim's configs carry out on the new one too.
+SERVED_SETTINGS = """custom_model custom_model_config lstm_use_prev_action lstm_use_prev_reward
+    no_final_linear _disable_preprocessor_api exploration_config""".split()

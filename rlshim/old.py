@@ -1,0 +1,59 @@
+"""Names that old scripts import from Ray, for every release. `rlshim migrate` points imports here."""
+
+from __future__ import annotations
+
+import importlib
+from types import SimpleNamespace
+from typing import Any, Dict
+
+from ray.tune import logger as _ray_loggers
+
+from rlshim._config import algorithm_config as _configs
+from rlshim._env.base import Env as _Env
+from rlshim._old_api import algorithms as _algorithms
+from rlshim._old_api import logs as _logs
+from rlshim._old_api.tuning import air, get_trainable_cls, train, tune
+from rlshim._releases.rllib_names import algorithm_class as _algorithm_class
+
+__all__ = ["air", "get_trainable_cls", "train", "tune"]
+
+TrainerConfigDict = PartialTrainerConfigDict = Dict[str, Any]
+TaskType = Any
+Trainer = next(x for x in _algorithm_class("PPO").__mro__ if x.__name__ in ("Algorithm", "Trainer"))
+get_trainer_class = get_algorithm_class = get_trainable_cls
+Logger = getattr(_ray_loggers, "Logger", _logs.Logger)
+NoopLogger = getattr(_ray_loggers, "NoopLogger", _logs.Logger)
+UnifiedLogger = getattr(_ray_loggers, "UnifiedLogger", _logs.UnifiedLogger)
+
+
+class TaskSettableEnv(_Env):
+    """An env with `get_task` and `set_task`, for `env_task_fn`."""
+
+
+class _Package(SimpleNamespace):
+    """One algorithm's module."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (importlib.import_module(__name__), self.name.lower())
+
+
+def _package(name: str, *others: str) -> _Package:
+    classes = {x: getattr(_algorithms, x) for x in (name, *others)}
+    config = {f"{name}Config": getattr(_configs, f"{name}Config")}
+    return _Package(name=name, **classes, **config, DEFAULT_CONFIG=_algorithms.DefaultConfig(name))
+
+
+appo, dqn, sac = (_package(name, f"{name}Trainer") for name in ("APPO", "DQN", "SAC"))
+ppo = _package("PPO", "PPOTrainer", "APPOTrainer")
+impala = _package("IMPALA", "Impala", "ImpalaTrainer", "ImpalaConfig")
+APPO_DEFAULT_CONFIG, DQN_DEFAULT_CONFIG = appo.DEFAULT_CONFIG, dqn.DEFAULT_CONFIG
+PPO_DEFAULT_CONFIG, SAC_DEFAULT_CONFIG = ppo.DEFAULT_CONFIG, sac.DEFAULT_CONFIG
+IMPALA_DEFAULT_CONFIG = impala.DEFAULT_CONFIG
+
+
+def __getattr__(name: str) -> Any:
+    """`tune_run` is `tune.run`, for a script that has imported that name alone."""
+    module, _, member = name.partition("_")
+    if module not in ("tune", "air", "train") or not member:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(globals()[module], member)
