@@ -133,7 +133,7 @@ def _write_recipe(algo: Algorithm, folder: str) -> None:
 def _trial() -> type:
     """Ray wraps each method of an actor's class, and its wrappers name these two."""
 
-    class Trial(_stored.Trial):  # type: ignore[name-defined]
+    class Trial(_stored.Trial):
         __qualname__ = "Trial"
 
         def save_checkpoint(self, *args: Any, **kwargs: object) -> object:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any
 
 from rlshim._algorithm.guards import guard_methods
@@ -21,8 +22,13 @@ from rlshim._types import Algorithm, Json, Settings
 from rlshim.errors import RlshimError, UnsupportedError
 
 # Where RLlib lacks these hooks, rlshim fires them.
-FIRED_HERE = ("on_algorithm_init", "on_checkpoint_loaded", "on_evaluate_start", "on_evaluate_end")
-_OPTIONAL = ("on_env_runners_recreated",)  # a release that lacks it has nothing to tell
+FIRED_HERE = (
+    "on_algorithm_init",
+    "on_checkpoint_loaded",
+    "on_evaluate_start",
+    "on_evaluate_end",
+    "on_episode_created",
+)
 _TODAY = {older: name for name, names in HOOKS.items() for older in names}
 
 
@@ -100,6 +106,10 @@ def _native_name(hook: str, context: BuildContext) -> str | None:
 def _check_silent_hooks(hooks: dict[str, str], context: BuildContext) -> None:
     """`hooks` has by name the owner of each that would never fire. Some may be plain methods."""
     known = {*_TODAY, *(x for stack in STACKS.values() for x in stack.runner.silent_hooks())}
+    # A release without these hooks never does what they report.
+    hooks = {
+        k: x for k, x in hooks.items() if not (k in known and re.search("recreated|offline", k))
+    }
     refused = [f"{owner}{hook}" for hook, owner in hooks.items() if hook in known]
     if refused:
         raise UnsupportedError(
@@ -197,7 +207,7 @@ class DispatchedHook:
 def dispatcher_class(spec: AlgorithmSpec) -> type:
     """A subclass of the user's first native callback, so that `algo.callbacks` is still one."""
     context, heard = spec.context, _heard_hooks(spec)
-    unheard = {*spec.users_hooks()} - {*heard.values(), *FIRED_HERE, *_OPTIONAL}
+    unheard = {*spec.users_hooks()} - {*heard.values(), *FIRED_HERE}
     silent = dict.fromkeys(sorted(unheard), "the callback ")
     inherits = bool(spec.natives) and isinstance(spec.natives[0], type)
     base = spec.natives[0] if inherits else default_callbacks()

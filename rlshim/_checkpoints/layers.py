@@ -14,7 +14,7 @@ class Layer(NamedTuple):
     name: str
     role: str | None  # one of `LAYER_ROLES`, or "unknown"
     is_critics: bool
-    index: int  # of its leaf or image
+    number: int  # of its leaf or image
     tensors: dict[str, Array]  # by the last part of their names
     activation: str | None = None
 

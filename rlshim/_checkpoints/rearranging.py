@@ -128,10 +128,10 @@ class _Rearrangement:
         starts = [image["start"] for image in self._images]
         for layer in layers:
             if layer.role == "leaf":
-                start = self._leaves[layer.index][0]
+                start = self._leaves[layer.number][0]
                 (cnns if layer.is_convolution else parts).setdefault(start, []).append(layer)
             elif layer.is_convolution and layer.role in ("body", "image"):
-                cnns.setdefault(starts[layer.index], []).append(layer)
+                cnns.setdefault(starts[layer.number], []).append(layer)
         if sorted(cnns) != starts:
             raise _DoesNotFit
         features, width = {}, 0  # by the start of its leaf, the columns that its encoder fills

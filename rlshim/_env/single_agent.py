@@ -70,7 +70,9 @@ class SingleAgentAdapter(Adapter, gym.Env):
         if self._extras:
             self._extras.note_rewards({ONLY_AGENT: reward})
         if self._adapter_config.keeps_latest:
-            self._totals.note_latest(*({ONLY_AGENT: x} for x in (observation, action, reward)))
+            self._totals.note_latest(
+                {ONLY_AGENT: observation}, {ONLY_AGENT: action}, {ONLY_AGENT: reward}
+            )
         ends_unseen = observation is None and (terminated or truncated)
         observation = self._shown if ends_unseen else self._show(observation, info)
         self._totals.add((ONLY_AGENT,), {ONLY_AGENT: reward}, {ONLY_AGENT: info})

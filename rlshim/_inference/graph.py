@@ -48,8 +48,8 @@ class NumPyMath:
         x = np.pad(x, np.maximum([(0, 0), (top, bottom), (left, right), (0, 0)], 0))
         x = x[:, max(-top, 0) : x.shape[1] + min(bottom, 0)]
         x = x[:, :, max(-left, 0) : x.shape[2] + min(right, 0)]
-        windows = np.lib.stride_tricks.sliding_window_view(x, weight.shape[2:], (1, 2))  # type: ignore[call-overload]
-        return np.tensordot(windows[:, :: stride[0], :: stride[1]], weight, [(3, 4, 5), (1, 2, 3)])
+        windows = np.lib.stride_tricks.sliding_window_view(x, weight.shape[2:], (1, 2))
+        return np.tensordot(windows[:, :: stride[0], :: stride[1]], weight, ((3, 4, 5), (1, 2, 3)))
 
 
 class Graph:

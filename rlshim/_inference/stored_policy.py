@@ -67,7 +67,9 @@ class StoredPolicy:
             agent: ObservationFilter(statistics) for agent, statistics in snapshot.filters or ()
         }
         self._head = ActionHead(acting, seed)
-        self.is_simple = not (network or layout.choices or self.filters) and self.model.is_plain_mlp
+        self.is_simple = getattr(self.model, "is_plain_mlp", False) and not (
+            layout.choices or self.filters
+        )
         emitted = acting["emitted"]
         is_one_choice = (
             emitted["kind"] == "choices" and not emitted["shape"] and acting["action"] == emitted
@@ -107,7 +109,7 @@ class StoredPolicy:
     ) -> Prediction:
         allowed = self._allowed(observation, mask)
         vectors = self._vector(observation, agent, memory, global_state)[None]
-        shares = None if allowed is None else np.float32(allowed)[None]
+        shares = None if allowed is None else allowed[None].astype(np.float32)
         outputs, values, _ = self.model(vectors, self._state([memory]), shares)
         value = None if self.layout.state and global_state is None else values()
         is_q = self.acting["epsilon"] is not None or self.snapshot.family == "q_network"

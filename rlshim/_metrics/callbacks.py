@@ -29,7 +29,7 @@ class Episode(Forwarding):
 
     _native: Any = None
     _has_ended = False
-    _ask: Callable[[AgentID], str]  # of RLlib
+    _ask: Callable[[AgentID], str] | None = None  # RLlib, if it has played the episode
 
     def __init__(self, id_: str, adapter: Adapter) -> None:
         self.id_ = id_
@@ -71,8 +71,8 @@ class Episode(Forwarding):
             return DEFAULT_POLICY
         assignment: Any = self._totals.assignment
         if agent not in self._policies:
-            is_ours = self._native is None or assignment.scripted_policy_for(agent)
-            self._policies[agent] = assignment.policy_of(agent) if is_ours else self._ask(agent)
+            ask = None if assignment.scripted_policy_for(agent) else self._ask
+            self._policies[agent] = (ask or assignment.policy_of)(agent)
         return self._policies[agent]
 
     def get_return(self) -> float:

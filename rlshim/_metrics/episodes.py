@@ -71,6 +71,8 @@ class EpisodeRecorder:
             whole.custom_data, whole._logged = earlier.custom_data, earlier._logged
             whole.custom_metrics = earlier.custom_metrics
             whole._hist_data, whole._media = earlier._hist_data, earlier._media
+        elif self._users.has("on_episode_created"):  # this release has no such hook
+            self._call("on_episode_created", whole, keywords)
         whole._adapter.before_next_reset(functools.partial(self._end_early, whole, keywords))
         self._call("on_episode_start", whole, keywords)
 
@@ -129,7 +131,10 @@ class EpisodeRecorder:
 
     def _call(self, hook: str, whole: Episode, keywords: Settings) -> None:
         whole._native = native = keywords["episode"]
-        whole._ask = functools.partial(self._stack.league.policy_of, runner_in(keywords), native)
+        if native is not None:
+            whole._ask = functools.partial(
+                self._stack.league.policy_of, runner_in(keywords), native
+            )
         self._pass_on(hook, keywords, whole)
 
     def _pass_on(self, hook: str, keywords: Settings, whole: Episode | None = None) -> None:

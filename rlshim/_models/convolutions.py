@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Sequence
 from rlshim.errors import ConfigError
 
 # By height and width. These are RLlib's, so that its checkpoints fit.
-_PRESETS = {
+_PRESETS: dict[tuple[int, int], Filters] = {
     (10, 10): [[16, 5, 2], [32, 5, 2]],
     (42, 42): [[16, 4, 2], [32, 4, 2], [256, 11, 1]],
     (64, 64): [[16, 4, 2], [32, 4, 2], [64, 4, 2], [128, 4, 2]],

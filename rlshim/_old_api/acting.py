@@ -45,7 +45,7 @@ class Acting:
                 "The action is always the env's own. Drop unsquash_action=False."
             )
         memory = self._memory(state, prev_action, prev_reward)
-        mask = (info or {}).get(policy.mask_key) if isinstance(info, Mapping) else None
+        mask = info.get(policy.mask_key) if policy.mask_key and isinstance(info, Mapping) else None
         told = policy.predict(observation, None, dict(memory), mask, None) if wants_extras else None
         explores = self._explores if explore is None else explore
         (action,) = policy.act([observation], [None], [memory], [mask], explores)

@@ -60,7 +60,10 @@ def _on_our_base(cls: Any, stack: Stack) -> type:
     hooks = [x for x in every if not getattr(getattr(cls, x), "__module__", "").startswith("ray.")]
     silent = stack.runner.silent_hooks()
     renamed = [x for x in hooks if x in _TODAY and (is_ours or x in silent or not hasattr(base, x))]
-    if not renamed and (is_ours or stack.has_policies or not _is_old(cls, hooks)):
+    is_missing = any(x in HOOKS and (x in silent or not hasattr(base, x)) for x in hooks)
+    if not (renamed or (is_missing and not is_ours)) and (
+        is_ours or stack.has_policies or not _is_old(cls, hooks)
+    ):
         return cls
     body: Settings = {name: getattr(Callbacks, name, None) for name in every if name not in hooks}
     for name in renamed:
@@ -124,11 +127,14 @@ class _Samples(list):  # type: ignore[type-arg]
     def agent_steps(self) -> int:
         return sum(episode.agent_steps() for episode in self)
 
-    count = property(env_steps)  # type: ignore[assignment]
+    count = property(env_steps)
 
 
 class OldEpisode(Forwarding):
     """RLlib's own episode, with whatever it lacks of Ray 1.x's. That comes from the whole episode."""
+
+    _native: RLlibEpisode
+    _old: _OldNames
 
     def __init__(self, native: RLlibEpisode, whole: Episode, env_index: int) -> None:
         vars(self).update(_native=native, _old=_OldNames(whole, env_index))
@@ -198,7 +204,7 @@ class _OldNames:
         """Flat unless it is a Box, as after RLlib's preprocessor."""
         seen, space = self.last_raw_obs_for(agent_id), None
         if seen is not None:
-            space = self._whole._adapter.own_space("observation", agent_id)  # type: ignore[operator]
+            space = self._whole._adapter.own_space("observation", agent_id)  # type: ignore[attr-defined]
         return seen if kind_of(space) in (None, "Box") else flat_codec(space).convert(seen)
 
     def last_action_for(self, agent_id: AgentID = ONLY_AGENT) -> Any:

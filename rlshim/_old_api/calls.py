@@ -25,8 +25,8 @@ _UNUSED = ("timestep", "episode", "episodes", "clip_action", "clip_actions", "no
 def add_old_calls(algo: Algorithm) -> None:
     calls = _Calls(algo)
     names = ["compute_single_action", "compute_actions", "get_policy", "get_weights", "set_weights"]
-    vars(algo).update({name: getattr(calls, name) for name in names})
-    vars(algo)["compute_action"] = calls.compute_single_action
+    algo.__dict__.update({name: getattr(calls, name) for name in names})
+    algo.__dict__["compute_action"] = calls.compute_single_action
 
 
 class _Calls:
@@ -152,7 +152,7 @@ class _Calls:
         options.update(unsquash_action=options.pop("unsquash_actions", None))
         is_whole, results = full_fetch or state is not None, {}
         for row, (agent, observation) in enumerate(observations.items()):
-            own = {
+            own: Json = {
                 name: column.get(agent) if isinstance(column, Mapping) else column[row]
                 for name, column in columns.items()
                 if column is not None

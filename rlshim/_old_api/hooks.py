@@ -37,7 +37,7 @@ class OldApi(Callbacks):
 
     def on_algorithm_init(self, *, algorithm: Algorithm, **_: Any) -> None:
         add_old_calls(algorithm)
-        weak, own = weakref.proxy(algorithm), vars(algorithm)
+        weak, own = weakref.proxy(algorithm), algorithm.__dict__
         own["evaluate"] = functools.partial(_evaluate, own["evaluate"], weak)
         if PROFILE.env_runner_groups:
             evaluates = runner_group(algorithm, evaluation=True) is not None
@@ -50,19 +50,19 @@ class OldApi(Callbacks):
         if not PROFILE.writes_logs and algorithm.trial_id == "default":  # or else Tune writes them
             self._start_logs(algorithm)
 
-    def on_checkpoint_loaded(self, **_: Any) -> None:  # type: ignore[override]
+    def on_checkpoint_loaded(self, **_: Any) -> None:
         self._window = []
 
     def on_train_result(self, *, algorithm: Algorithm, result: Json, **_: Any) -> None:
         recorder, reported = lifecycle_of(algorithm), metrics(result)
         fresh, most = recorder.ended, algorithm.config["metrics_num_episodes_for_smoothing"]
         self._window = [*self._window, *fresh][-max(most, len(fresh)) :]
-        counters = vars(algorithm).get("_counters", {})
+        counters = algorithm.__dict__.get("_counters", {})
         counters[_EPISODES] = counters.get(_EPISODES, 0) + len(fresh)
         add_episode_keys(result, episode_keys(self._window, len(fresh), reported.custom))
         add_training_keys(result, counters[_EPISODES])
         if reported.evaluation:
-            section = next(filter(None, map(result.get, EVALUATION)), {})
+            section: Json = next(filter(None, map(result.get, EVALUATION)), {})
             result[EVALUATION[0]] = {k: x for k, x in section.items() if k != EVALUATION[0]}
             _add_evaluation_keys(
                 result[EVALUATION[0]], recorder.evaluated, reported.evaluation.custom
@@ -91,7 +91,7 @@ class OldApi(Callbacks):
         logger = (
             creator(algorithm.config.to_dict()) if creator else kind(config, logdir=str(folder))
         )
-        algorithm._logdir, own = logger.logdir, vars(algorithm)
+        algorithm._logdir, own = logger.logdir, algorithm.__dict__
         own["log_result"] = functools.partial(_then, algorithm.log_result, logger.on_result)
         own["cleanup"] = functools.partial(_then, algorithm.cleanup, logger.close)
 

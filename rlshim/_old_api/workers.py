@@ -89,7 +89,7 @@ def worker_of(stack: Stack, runner: EnvRunner) -> Any:
 def _on_worker(
     stack: str, function: Callable[[Any], object], with_local: bool, runner: EnvRunner
 ) -> list[object]:
-    is_wanted = with_local or getattr(runner, "worker_index", 0)
+    is_wanted = with_local or bool(getattr(runner, "worker_index", None))
     return [function(worker_of(STACKS[stack], runner))] if is_wanted else []
 
 
@@ -103,7 +103,7 @@ class WorkerSet(Forwarding):
         return getattr(runner_group(self._algo, evaluation=self._evaluation), name)
 
     def local_worker(self) -> Any:
-        own = self.local_env_runner if self._evaluation else local_runner(self._algo)
+        own = self._forwarded("local_env_runner") if self._evaluation else local_runner(self._algo)
         return worker_of(stack_of(self._algo), own)
 
     def foreach_worker(
@@ -129,6 +129,6 @@ class WorkerSet(Forwarding):
 def add_worker_methods(stack: str, runner: EnvRunner) -> None:
     """Where `algo.workers` is still RLlib's own group, and holds the new stack's runners."""
     worker = Worker(STACKS[stack], runner)
-    vars(runner).update(
+    runner.__dict__.update(
         {x: getattr(worker, x) for x in ("foreach_env", "foreach_policy", "get_policy")}
     )

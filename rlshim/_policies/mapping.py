@@ -165,7 +165,7 @@ class PolicyMapping(StoredRecord):
 
     def knows(self, agent: AgentID) -> bool:
         try:
-            return None not in self.possible_answers(agent)  # type: ignore[comparison-overlap]
+            return None not in self.possible_answers(agent)
         except LookupError:
             return False
 

@@ -76,7 +76,6 @@ def test_each_setting_whose_default_tells_no_type_has_one_in_the_table():
             for name in (
                 "shuffle_batch_per_epoch",
                 "torch_ddp_kwargs",
-                "model_config.head_fcnet_activation",
             )
         ),
         ("APPO", "old", "target_network_update_freq"),

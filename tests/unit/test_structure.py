@@ -45,7 +45,12 @@ def imports_of(module):
 
 
 def test_the_public_names_are_at_the_top_and_all_else_is_private():
-    assert {x for x in map(layer_of, SOURCES) if not x.startswith("_")} == {"errors", "spaces"}
+    assert {x for x in map(layer_of, SOURCES) if not x.startswith("_")} == {
+        "errors",
+        "nn",
+        "old",
+        "spaces",
+    }
     shown = ast.parse((PACKAGE / "__init__.pyi").read_text()).body
     homes = {x.names[0].name: x.module for x in shown if isinstance(x, ast.ImportFrom)}
     assert homes == {
@@ -57,6 +62,13 @@ def test_no_modules_import_each_other_in_a_circle():
     graph = {module: set(imports_of(module)) for module in SOURCES}
     graph["rlshim._stacks.state"].remove("rlshim._policies.league")  # for type checkers alone
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(SOURCES)
+
+
+def test_the_old_api_enters_in_one_place():
+    users = {
+        m for m in SOURCES if "_old_api" not in m and any("_old_api" in x for x in imports_of(m))
+    }
+    assert users == {"rlshim._config.algorithm_config", "rlshim.old"}
 
 
 def test_only_autowrap_reads_call_frames():
@@ -90,7 +102,9 @@ def test_only_the_release_table_compares_versions_and_nothing_tries_imports():
             assert not re.search(r"[<>]=? *(\(\d+, \d+\)|Version\(\")|Span\(\"", text), path
 
 
-@pytest.mark.parametrize("call", ["difflib.", "inspect.signature(", "def __getattr__(self"])
+@pytest.mark.parametrize(
+    "call", ["get_close_matches", "inspect.signature(", "def __getattr__(self"]
+)
 def test_each_helper_exists_once(call):
     allowed = {
         "_codecs.backports",  # it asks gymnasium's constructor, not a user's

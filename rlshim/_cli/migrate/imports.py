@@ -106,7 +106,7 @@ class _Imports(cst.CSTTransformer):
             groups.setdefault(home, []).append(
                 alias if name == alias.evaluated_name else _renamed(alias, name, bound)
             )
-        if list(groups) == [module] and all(map(_has_same_name, groups[module], node.names)):  # type: ignore[index]
+        if list(groups) == [module] and all(map(_has_same_name, groups[module], node.names)):
             return node
         return cst.FlattenSentinel(
             [

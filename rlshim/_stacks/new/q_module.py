@@ -14,7 +14,7 @@ _NEARLY_ZERO = 1e-30
 def add_q_mixin(module: Module) -> bool:
     """Whether it is such a module."""
     if hasattr(module, "_qf_forward_helper"):
-        remembers = getattr(module.encoder, "initial_state", dict)()
+        remembers: Settings = getattr(module.encoder, "initial_state", dict)()
         add_mixin(RecurrentQMixin if remembers else QModuleMixin, module)
     return isinstance(module, QModuleMixin)
 
