@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any, Dict
 
@@ -13,6 +14,7 @@ from rlshim._env.base import Env as _Env
 from rlshim._old_api import algorithms as _algorithms
 from rlshim._old_api import logs as _logs
 from rlshim._old_api.tuning import air, get_trainable_cls, train, tune
+from rlshim._releases import past_names as _past
 from rlshim._releases.rllib_names import algorithm_class as _algorithm_class
 
 __all__ = ["air", "get_trainable_cls", "train", "tune"]
@@ -24,6 +26,11 @@ get_trainer_class = get_algorithm_class = get_trainable_cls
 Logger = getattr(_ray_loggers, "Logger", _logs.Logger)
 NoopLogger = getattr(_ray_loggers, "NoopLogger", _logs.Logger)
 UnifiedLogger = getattr(_ray_loggers, "UnifiedLogger", _logs.UnifiedLogger)
+LegacyLoggerCallback = getattr(_ray_loggers, "LegacyLoggerCallback", _logs.LegacyLoggerCallback)
+_deprecation = importlib.import_module(next(filter(find_spec, _past.DEPRECATION_HOMES)))
+Deprecated, DEPRECATED_VALUE, deprecation_warning = (
+    getattr(_deprecation, x) for x in _past.DEPRECATION_NAMES
+)
 
 
 class TaskSettableEnv(_Env):

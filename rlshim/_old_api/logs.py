@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ray.tune.logger import LoggerCallback
 from ray.tune.utils import flatten_dict
 from ray.tune.utils.util import SafeFallbackEncoder
 from tensorboardX import SummaryWriter
@@ -75,6 +76,27 @@ class UnifiedLogger(Logger):
     def close(self) -> None:
         for each in (*(self._others or ()), *filter(None, [self._events])):
             each.close()
+
+
+class LegacyLoggerCallback(LoggerCallback):
+    """Gives each trial of Tune one logger of each of these classes."""
+
+    def __init__(self, logger_classes: list[type]) -> None:
+        self._classes = list(logger_classes)
+        self._loggers: dict[str, list[Logger]] = {}
+
+    def log_trial_start(self, trial: Any) -> None:
+        trial.init_local_path()
+        own = [cls(trial.config, trial.local_path, trial) for cls in self._classes]
+        self._loggers.setdefault(trial.trial_id, own)
+
+    def log_trial_result(self, iteration: int, trial: Any, result: Json) -> None:
+        for logger in self._loggers[trial.trial_id]:
+            logger.on_result(result)
+
+    def log_trial_end(self, trial: Any, failed: bool = False) -> None:
+        for logger in self._loggers.pop(trial.trial_id, ()):
+            logger.close()
 
 
 def _add_row(file: Path, row: Json) -> None:

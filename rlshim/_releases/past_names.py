@@ -34,15 +34,19 @@ OLD_USES = {
     "train": ("report", "RunConfig", "CheckpointConfig", "FailureConfig"),
 }
 SPACES = "Box Dict Discrete MultiBinary MultiDiscrete Space Tuple flatdim flatten flatten_space unflatten".split()
+# An old Ray came with an old NumPy. These are its names that have gone, with ones that all have.
+NUMPY_NAMES = {"product": "prod", "int": "int_", "float": "float64", "bool8": "bool_", "Inf": "inf"}
+DEPRECATION_NAMES = ("Deprecated", "DEPRECATED_VALUE", "deprecation_warning")
+DEPRECATION_HOMES = ("ray.rllib.utils.deprecation", "ray._common.deprecation")
+_LOGGERS = ("Logger", "NoopLogger", "UnifiedLogger", "LegacyLoggerCallback")
 _WHOLE_PATHS = {
     **{
         f"ray.{module}.{x}": f"rlshim.old.{module}_{x}"
         for module, xs in OLD_USES.items()
         for x in xs
     },
-    **{
-        f"ray.tune.logger.{x}": f"rlshim.old.{x}" for x in ("Logger", "NoopLogger", "UnifiedLogger")
-    },
+    **{f"ray.tune.logger.{x}": f"rlshim.old.{x}" for x in _LOGGERS},
+    **{f"ray.rllib.utils.deprecation.{x}": f"rlshim.old.{x}" for x in DEPRECATION_NAMES},
     **{f"gym.spaces.{name}": f"rlshim.spaces.{name}" for name in SPACES},
     "ray.tune.registry.get_trainable_cls": "rlshim.old.get_trainable_cls",
     "ray.tune.utils.placement_groups.PlacementGroupFactory": "ray.tune.PlacementGroupFactory",

@@ -114,7 +114,7 @@ SETTINGS = {
     "clip_actions": Setting(traits=Is.HYPERPARAMETER),
     "clip_param": Setting(traits=Is.PER_POLICY),
     "clip_rewards": Setting(REAL, Is.EVERYWHERE),
-    "compress_observations": Setting(neutral=(False,), stack="old"),
+    "compress_observations": Setting(neutral=(ANY,), stack="old"),
     "count_steps_by": Setting(traits=Is.IN_MULTIAGENT, choices=("env_steps", "agent_steps")),
     "create_env_on_local_worker": Setting(keys={"-2.1": "create_env_on_driver"}),
     "critic_lr": Setting(REAL, Is.PER_POLICY, aliases=("optimization.critic_learning_rate",)),

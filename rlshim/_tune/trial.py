@@ -157,6 +157,10 @@ class Trial:
         super().__init__(own, *args, **kwargs)  # type: ignore[call-arg]
         finish_build(self)
 
+    def __repr__(self) -> str:
+        """Ray shows it with an error of the constructor, which RLlib's own would then hide."""
+        return super().__repr__() if getattr(self, "config", None) else type(self).__name__
+
     def train(self) -> dict[str, Any]:
         result = super().train()  # type: ignore[misc]
         reported = metrics(result)

@@ -96,6 +96,7 @@ class Run(NamedTuple):
         is_real = name == "SAC" or (scenario == "agents" and name != "DQN")
         seen = _IMAGE if scenario == "image" else spaces.Box(0.0, 1.0, (3,), np.float32)
         config = configs.tiny(NoiseForOne if scenario == "agents" else Noise, self.stack, name)
+        config.rl_module(network="rllib")  # what RLlib's own models read
         config.environment(env_config={"spaces": (seen, _REAL if is_real else _CHOICE)})
         config.training(lr=0.05, grad_clip=1e3).rl_module(model_config={"head_fcnet_hiddens": [4]})
         if name == "PPO":

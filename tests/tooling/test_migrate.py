@@ -38,6 +38,7 @@ from rlshim._cli.migrate.leftovers import leftovers_in
             "from ray.rllib.agents.ppo import DEFAULT_CONFIG",
             "from rlshim.old import PPO_DEFAULT_CONFIG as DEFAULT_CONFIG",
         ),
+        ("import numpy as np\nnp.product(np.int32(1))", "import numpy as np\nnp.prod(np.int32(1))"),
         ("from gym.spaces import Box, Dict", "from rlshim.spaces import Box, Dict"),
         ("from gym import spaces\nspaces.Box", "from rlshim import spaces\nspaces.Box"),
         (

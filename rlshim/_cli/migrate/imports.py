@@ -1,4 +1,4 @@
-"""Rewrites the imports of one file, and leaves all else in it as it is."""
+"""Rewrites the imports of one file, and the names that NumPy has dropped. All else stays."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from libcst.codemod.visitors import AddImportsVisitor
 from libcst.helpers import get_full_name_for_node
 from libcst.metadata import MetadataWrapper, QualifiedNameProvider, QualifiedNameSource
 
-from rlshim._releases.past_names import OLD_USES, SPACES, moved
+from rlshim._releases.past_names import NUMPY_NAMES, OLD_USES, SPACES, moved
 
 
 def rewritten(source: bytes) -> bytes:
@@ -65,6 +65,8 @@ class _Imports(cst.CSTTransformer):
         path, written = _imported_path(self, original_node), get_full_name_for_node(original_node)
         if not (path and written):
             return updated_node
+        if path.rpartition(".")[0] == "numpy" and updated_node.attr.value in NUMPY_NAMES:
+            return updated_node.with_changes(attr=cst.Name(NUMPY_NAMES[updated_node.attr.value]))
         root = path[: len(path) - len(written) + len(written.partition(".")[0])]
         target = moved(path) or (self._target(path) if path.count(".") == 1 else None)
         if not (target and target.startswith("rlshim.")) or ("." in root and self._target(root)):

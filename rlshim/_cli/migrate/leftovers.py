@@ -81,8 +81,8 @@ def _of_node(node: ast.AST, imported: dict[str, str]) -> Iterator[Leftover]:
                 yield from _of_setting(key.value, value)
     elif isinstance(node, ast.Attribute) and _last_name(node.value) in imported:
         path = f"{imported[_last_name(node.value)]}.{node.attr}"
-        if re.match(
-            r"(ray\.rllib\.(agents|algorithms)|rlshim\.old)\.(a?ppo|dqn|sac|impala)\.", path
+        if re.fullmatch(
+            r"(ray\.rllib\.(agents|algorithms)|rlshim\.old)\.(a?ppo|dqn|sac|impala)\.\w+", path
         ):
             if not (past.moved(f"ray.rllib.agents.ppo.{node.attr}") or "").startswith("rlshim"):
                 yield Leftover(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import json
 import os
+import re
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
@@ -33,7 +34,7 @@ def migrate(path: Path, *, writes: bool) -> Json:
     for file in _python_files(path):
         try:
             before = file.read_bytes()
-            after = rewritten(before) if b"ray" in before or b"gym" in before else before
+            after = rewritten(before) if re.search(b"ray|gym|numpy", before) else before
             left = leftovers_in(after if writes else before)
         except (ParserSyntaxError, SyntaxError, ValueError, OSError) as error:
             report["unreadable"].append(
