@@ -36,6 +36,15 @@ Deprecated, DEPRECATED_VALUE, deprecation_warning = (
 class TaskSettableEnv(_Env):
     """An env with `get_task` and `set_task`, for `env_task_fn`."""
 
+    def sample_tasks(self, n_tasks: int) -> list[TaskType]:
+        raise NotImplementedError
+
+    def set_task(self, task: TaskType) -> None:
+        raise NotImplementedError
+
+    def get_task(self) -> TaskType:
+        raise NotImplementedError
+
 
 class _Package(SimpleNamespace):
     """One algorithm's module."""

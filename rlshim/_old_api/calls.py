@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import re
 import weakref
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,7 +27,7 @@ _UNUSED = ("timestep", "episode", "episodes", "clip_action", "clip_actions", "no
 def add_old_calls(algo: Algorithm) -> None:
     calls = _Calls(algo)
     names = ["compute_single_action", "compute_actions", "get_policy", "get_weights", "set_weights"]
-    algo.__dict__.update({name: getattr(calls, name) for name in names})
+    algo.__dict__.update({name: getattr(calls, name) for name in (*names, "restore")})
     algo.__dict__["compute_action"] = calls.compute_single_action
 
 
@@ -58,6 +60,18 @@ class _Calls:
             acting = Acting(LivePolicy(algo, policy_id), algo.config["explore"], is_squashed)
             self._acting[policy_id] = identity, acting
         return self._acting[policy_id][1]
+
+    def restore(self, checkpoint_path: Any, *args: Any, **keywords: Any) -> Any:
+        """Old scripts spell out the one file that a checkpoint was, as in checkpoint_7/checkpoint-7."""
+        if isinstance(checkpoint_path, (str, Path)):
+            path = Path(checkpoint_path)
+            folder, file = (
+                re.fullmatch(rf"checkpoint{x}0*(\d+)", y.name)
+                for x, y in (("_", path.parent), ("-", path))
+            )
+            if folder and file and folder[1] == file[1] and path.parent.is_dir():
+                checkpoint_path = str(path if path.exists() else path.parent)
+        return self._own("restore")(checkpoint_path, *args, **keywords)
 
     def get_policy(self, policy_id: str = DEFAULT_POLICY) -> Any:
         policy_id = self._id_of(policy_id)

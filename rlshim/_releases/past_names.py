@@ -5,6 +5,7 @@ They go by the bare name, since RLlib has moved each of them between modules.
 
 from __future__ import annotations
 
+import collections.abc
 import re
 
 from rlshim._releases.support import ALGORITHMS, MAIN_ALGORITHMS
@@ -47,6 +48,7 @@ _WHOLE_PATHS = {
     },
     **{f"ray.tune.logger.{x}": f"rlshim.old.{x}" for x in _LOGGERS},
     **{f"ray.rllib.utils.deprecation.{x}": f"rlshim.old.{x}" for x in DEPRECATION_NAMES},
+    **{f"collections.{x}": f"collections.abc.{x}" for x in collections.abc.__all__},  # Python 3.10
     **{f"gym.spaces.{name}": f"rlshim.spaces.{name}" for name in SPACES},
     "ray.tune.registry.get_trainable_cls": "rlshim.old.get_trainable_cls",
     "ray.tune.utils.placement_groups.PlacementGroupFactory": "ray.tune.PlacementGroupFactory",

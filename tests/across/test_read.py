@@ -1,12 +1,15 @@
 """Continues on this Ray what each of the others trained, from its weights and its plain checkpoint."""
 
+import json
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 
-from rlshim import import_weights, metrics, restore
+from rlshim import Actor, import_weights, metrics, restore
 from rlshim.errors import CheckpointError
 from tests.across.test_write import EXCHANGE, POLICY, SETUPS, config_for
-from tests.support import native
+from tests.support import deployed, native
 from tests.support.configs import built
 from tests.support.outputs import outputs
 
@@ -26,3 +29,19 @@ def test_outputs_are_equal_and_training_goes_on(source, name, stack, local_ray):
         if source != "{}.{}-{}".format(*native.RAY, stack):
             with pytest.raises(CheckpointError, match="import_weights"):
                 restore(algo, folder / "plain")
+
+
+@pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.replace("-", "_"))
+@pytest.mark.parametrize("name", ["PPO reals", "PPO CNN", "PPO LSTM", "PPO CNN and LSTM"])
+def test_each_default_network_thinks_the_same_here(source, name, stack, local_ray):
+    folder = EXCHANGE / "acting" / source / name
+    there = json.loads((folder / "played.json").read_text())
+    rows = there["observations"]
+    with built(deployed.config_of(name, stack)) as algo:
+        import_weights(algo, folder / "weights.safetensors")
+        actions, thoughts = deployed.played(Actor(algo), rows)
+    np.testing.assert_allclose(thoughts, there["thoughts"], rtol=0, atol=1e-5)
+    if find_spec("onnxruntime") and (folder / "policy.onnx").exists():
+        from tests.support.onnx_runs import assert_plays_like, run_episode
+
+        assert_plays_like(run_episode(folder / "policy.onnx", rows), actions, thoughts)

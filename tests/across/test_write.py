@@ -3,12 +3,13 @@
 import json
 import os
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from rlshim import Actor, export_weights
+from rlshim import Actor, export_onnx, export_weights
 from tests.support import deployed, native
 from tests.support.configs import built, tiny
 from tests.support.outputs import Mixed, Steering, outputs
@@ -48,5 +49,8 @@ def test_export_for_acting_without_ray(name, stack, local_ray):
     with built(deployed.config_of(name, stack)) as algo:
         algo.train()
         export_weights(algo, folder / "weights.safetensors")
-        played = {"observations": rows, "actions": [Actor(algo).act(row) for row in rows]}
+        actions, thoughts = deployed.played(Actor(algo), rows)
+        if find_spec("onnx"):
+            export_onnx(algo, folder / "policy.onnx")
+    played = {"observations": rows, "actions": actions, "thoughts": thoughts}
     (folder / "played.json").write_text(json.dumps(played, default=lambda array: array.tolist()))

@@ -86,7 +86,7 @@ def test_a_whole_ray_1_config_trains(local_ray):
 @pytest.mark.parametrize(
     ("on", "settings", "complaint"),
     [
-        ("new", {"model": {"custom_model": "mine"}}, "ignore model_config..custom_model"),
+        ("new", {"model": {"custom_action_dist": "mine"}}, "custom_action_dist"),
         ("new", {"compress_observations": True}, "ignore compress_observations"),
         ("new", {"policies": {"a": {"gamma": 0.5}, "b": None}}, "ignore policy 'a''s own gamma"),
         ("new", {"framework": "tf2"}, "torch alone"),

@@ -119,13 +119,13 @@ def test_a_misspelt_keyword_of_a_network_is_reported():
 )
 def test_a_recurrent_policy_remembers_between_turns(model, stack):
     config = tiny(
-        Recall, stack, lr=0.02, train_batch_size=120, rollout_fragment_length=120, **model
+        Recall, stack, lr=0.01, train_batch_size=120, rollout_fragment_length=120, **model
     )
     config.training(num_epochs=6, minibatch_size=120, model={"max_seq_len": 2}, vf_loss_coeff=0.1)
     with built(
         config.multi_agent(policies={"a", "b"})
     ) as algo:  # each has fewer rows than a minibatch
-        assert any(metrics(algo.train()).episode_return_mean > 1.8 for _ in range(30))
+        assert any(metrics(algo.train()).episode_return_mean > 1.9 for _ in range(30))
         actor = Actor(algo, "a")
         for cue in (0, 1):
             actor.reset()

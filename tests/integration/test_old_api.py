@@ -64,6 +64,15 @@ def test_a_lone_policy_answers_to_the_usual_name(stack):
     assert "total_loss" in result["info"]["learner"]["default_policy"]["learner_stats"]
 
 
+def test_restore_takes_the_name_of_the_file_that_a_checkpoint_was(stack, tmp_path):
+    with built(tiny(Pair, stack)) as algo:
+        algo.train()
+        folder = Path(rlshim.save(algo, tmp_path))
+        algo.train()
+        algo.restore(str(folder / "checkpoint-1"))
+        assert algo.train()["training_iteration"] == 2
+
+
 def test_a_trainer_takes_an_old_dict_and_leaves_its_logs(stack):
     settings = old.ppo.DEFAULT_CONFIG.copy()
     settings["model"]["fcnet_hiddens"] = [8]

@@ -17,6 +17,12 @@ def by_name(name, value):
     return {k: x for key, part in parts.items() for k, x in by_name(f"{name}.{key}", part).items()}
 
 
+def part_named(name, value):
+    for key in name.split("."):
+        value = value[key if isinstance(value, dict) else int(key)]
+    return value
+
+
 def run_episode(file, rows, copies=3, **more):
     """For each step, the outputs by name. Step `t` has the previous reward `t / 4`."""
     session = onnxruntime.InferenceSession(str(file))
@@ -29,9 +35,11 @@ def run_episode(file, rows, copies=3, **more):
         [],
     )
     for t, row in enumerate(rows):
-        given = {**by_name("obs", row), **state, **more, "previous_reward": t / 4}
+        given = {"obs": row, **state, **more, "previous_reward": t / 4}
         inputs = {
-            name: np.array([given[name]] * copies, np.int64 if "int" in each.type else np.float32)
+            name: np.array(
+                [part_named(name, given)] * copies, np.int64 if "int" in each.type else np.float32
+            )
             for name, each in wanted.items()
         }
         steps.append({name: x[-1] for name, x in zip(names, session.run(None, inputs))})

@@ -39,6 +39,11 @@ from rlshim._cli.migrate.leftovers import leftovers_in
             "from rlshim.old import PPO_DEFAULT_CONFIG as DEFAULT_CONFIG",
         ),
         ("import numpy as np\nnp.product(np.int32(1))", "import numpy as np\nnp.prod(np.int32(1))"),
+        ("from collections import Iterable", "from collections.abc import Iterable"),
+        (
+            "import collections\ncollections.Mapping",
+            "import collections\nimport collections.abc\n\ncollections.abc.Mapping",
+        ),
         ("from gym.spaces import Box, Dict", "from rlshim.spaces import Box, Dict"),
         ("from gym import spaces\nspaces.Box", "from rlshim import spaces\nspaces.Box"),
         (

@@ -69,6 +69,9 @@ class _Imports(cst.CSTTransformer):
             return updated_node.with_changes(attr=cst.Name(NUMPY_NAMES[updated_node.attr.value]))
         root = path[: len(path) - len(written) + len(written.partition(".")[0])]
         target = moved(path) or (self._target(path) if path.count(".") == 1 else None)
+        if target and target.startswith("collections.abc."):
+            AddImportsVisitor.add_needed_import(self._context, "collections.abc")
+            return cst.parse_expression(target)
         if not (target and target.startswith("rlshim.")) or ("." in root and self._target(root)):
             return updated_node
         AddImportsVisitor.add_needed_import(self._context, "rlshim")
