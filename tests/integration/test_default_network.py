@@ -129,7 +129,7 @@ class Corner(rlshim.Env):
         return self.seen, float(action == self.right), True, False, {}
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough(also_on_newest=True)
 def test_a_cnn_learns_what_the_picture_and_the_rest_tell_together(stack):
     config = tiny(Corner, stack, lr=0.005, train_batch_size=100, rollout_fragment_length=100)
     config.training(num_epochs=8, minibatch_size=50, model={"fcnet_hiddens": [32]}, clip_param=0.4)

@@ -142,7 +142,9 @@ def changes_during_updates(algo):
     return changes
 
 
-@pytest.mark.parametrize("algorithm", ["PPO", "DQN", "APPO"])
+@pytest.mark.parametrize(
+    "algorithm", ["PPO", *(pytest.param(x, marks=pytest.mark.thorough) for x in ("DQN", "APPO"))]
+)
 def test_a_bounded_pool_from_a_callback_leaves_nothing_behind(algorithm, stack):
     pool, numbers = [], itertools.count()
 

@@ -110,7 +110,7 @@ class Broken(Pair):
         return seen, {**paid, "b": float("nan")}, *rest
 
 
-@pytest.mark.parametrize("runners", [0, pytest.param(1, marks=pytest.mark.boundary)])
+@pytest.mark.parametrize("runners", [0, pytest.param(1, marks=pytest.mark.thorough)])
 def test_an_error_inside_step_reaches_the_user_as_itself(runners, stack):
     refusal = pytest.raises(EnvError, match="Agent 'b', step 1: the reward is nan")
     config = tiny(Broken, stack, num_env_runners=runners)
