@@ -8,6 +8,7 @@ from typing import Any, Callable
 import torch
 from ray.rllib.models import MODEL_DEFAULTS, ModelCatalog
 from ray.rllib.models.modelv2 import ModelV2
+from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 from ray.rllib.policy.sample_batch import SampleBatch
 from ray.tune import registry
 
@@ -36,7 +37,7 @@ def model_class(given: Any) -> type:
             f"custom_model is {given!r:.80}. Give a class, or a name that "
             "ModelCatalog.register_custom_model has been given before the build."
         )
-    if not issubclass(given, torch.nn.Module):
+    if not issubclass(given, (torch.nn.Module, TorchModelV2)):  # use_lstm makes a module of it
         raise UnsupportedError(
             f"custom_model {given.__name__} is no torch module. Port it to TorchModelV2."
         )

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Iterable
 
+import numpy as np
+
 from rlshim._codecs.gym_spaces import convert
-from rlshim._codecs.specs import ROLES
+from rlshim._codecs.specs import ROLES, kind_of
 from rlshim._env.adapter_config import ScriptedPolicy
 from rlshim._env.declarations import EnvInfo, in_order
 from rlshim._helpers import Refusals
@@ -130,7 +132,8 @@ def find_own_spaces(
                     f"`{role}_space` in the env, or state it in that policy's PolicySpec."
                 )
             reshaped = role == "observation" and settings.get("env_to_module_connector")
-            differs = stated is not None and not reshaped and [stated] != candidates
+            is_stated = len(candidates) == 1 and _says_the_same(stated, candidates[0])
+            differs = stated is not None and not reshaped and not is_stated
             if differs and candidates and not may_differ:
                 raise ConfigError(
                     f"The config gives policy {policy_id!r} the {role} space {stated!r:.200}, "
@@ -149,6 +152,15 @@ def _stated(role: str, policy_id: str, request: PolicyRequest, settings: Setting
 
 def _equal(first: Any, second: object) -> bool:
     return first is second or first == second
+
+
+def _says_the_same(stated: Any, own: Any) -> bool:
+    """Gym wrote "no bound" as the largest float32, where Gymnasium writes infinity."""
+    if {kind_of(stated), kind_of(own)} != {"Box"} or np.dtype(own.dtype).kind != "f":
+        return _equal(stated, own)
+    largest = np.finfo(np.float32).max
+    first, second = (np.clip([x.low, x.high], -largest, largest) for x in (stated, own))
+    return _equal(stated, own) or (stated.dtype == own.dtype and np.array_equal(first, second))
 
 
 def _distinct(spaces: Iterable[Any]) -> list[Any]:

@@ -198,7 +198,9 @@ SETTINGS = {
     "ignore_env_runner_failures": Setting(keys={"-2.12": "ignore_worker_failures"}),
     "in_evaluation": Setting(traits=Is.BOOKKEEPING),
     "input_": Setting(keys={"-2.1": "input"}),
-    "input_evaluation": Setting(traits=Is.SOMETIMES_ABSENT, neutral=(["is", "wis"], [])),
+    "input_evaluation": Setting(
+        traits=Is.SOMETIMES_ABSENT, neutral=(["is", "wis"], ["is"], ["wis"], [])
+    ),
     "input_read_batch_size": Setting(WHOLE),
     "is_atari": Setting(FLAG, Is.BOOKKEEPING, keys={"2.6-": "_is_atari"}),
     "keep_per_episode_custom_metrics": Setting(

@@ -222,6 +222,16 @@ class Remembers(RecurrentNetwork, torch.nn.Module):
         return self.last[..., 0].reshape(-1)
 
 
+class Doubles(TorchModelV2):
+    """No torch module by itself."""
+
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+        super().__init__(obs_space, action_space, obs_space.shape[0], model_config, name)
+
+    def forward(self, input_dict, state, seq_lens):
+        return input_dict["obs_flat"] * 2, []
+
+
 MASKED = {"custom_model": "reads_dict", "custom_model_config": {"width": 5}}
 MODELS = {
     "mask": ("PPO", Masked, {"model": MASKED}),
@@ -235,6 +245,11 @@ MODELS = {
         "PPO",
         sampling(SEEN, WIDE),
         {"model": {"custom_model": Remembers, "max_seq_len": 2}},
+    ),
+    "no module": (
+        "PPO",
+        sampling(BOX, TWO),
+        {"model": {"custom_model": Doubles, "use_lstm": True, "lstm_cell_size": 4}},
     ),
     "wrapped": (
         "PPO",
@@ -305,6 +320,16 @@ def test_a_policys_spaces_and_its_repeated_hyperparameters_are_taken(stack):
     with built(config.multi_agent(policy_mapping_fn=lambda agent: agent.split()[0])) as algo:
         assert metrics(algo.train()).policy_return_mean == {"worker": 3, "planner": 3}
         assert algo.compute_single_action(np.zeros(5), policy_id="planner") >= 10
+
+
+def test_the_largest_float_stands_for_no_bound_in_a_policys_space(stack):
+    endless, largest = (
+        spaces.Box(-x, x, (2,), np.float32) for x in (np.inf, np.finfo(np.float32).max)
+    )
+    config = tiny(sampling(endless, TWO), stack, policies={"p": (None, largest, TWO, {})})
+    assert config.to_native()
+    with pytest.raises(ConfigError, match="gives policy 'p' the observation space"):
+        config.multi_agent(policies={"p": (None, spaces.Box(-9, 9, (2,)), TWO, {})}).to_native()
 
 
 class Simulator(Undeclared):

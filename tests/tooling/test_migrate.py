@@ -44,6 +44,7 @@ from rlshim._cli.migrate.leftovers import leftovers_in
             "import collections\ncollections.Mapping",
             "import collections\nimport collections.abc\n\ncollections.abc.Mapping",
         ),
+        ("import gym\nfrom gym.spaces import Dict\nDict(a=gym.make('A').action_space)",) * 2,
         ("from gym.spaces import Box, Dict", "from rlshim.spaces import Box, Dict"),
         ("from gym import spaces\nspaces.Box", "from rlshim import spaces\nspaces.Box"),
         (

@@ -48,6 +48,8 @@ class _Imports(cst.CSTTransformer):
         uses = {
             x[len(path) + 1 :].partition(".")[0] for x in self._used if x.startswith(f"{path}.")
         }
+        if path.startswith("gym.spaces") and "gym.make" in self._used:
+            return None  # that env's spaces are Gym's, and do not nest in another library's
         if path == "gym.spaces":
             return "rlshim.spaces" if uses <= set(SPACES) else None
         if path.startswith("ray.") and uses & set(OLD_USES.get(path[4:], ())):
