@@ -80,7 +80,8 @@ def reference() -> str:
 def defaults() -> str:
     parts = [
         "# Defaults that differ\n\nGenerated from the [audit](settings.md#the-audit) by `tox -e reference`. "
-        "These are the\nhyperparameters whose default in RLlib's own config has changed. Under rlshim's configs, those that\nshape learning have the newest value on every release.\n"
+        "These are the\nhyperparameters whose default in RLlib's own config has changed. "
+        "Under rlshim's configs, those that\nshape learning have the newest value on every release.\n"
     ]
     for algorithm in MAIN_ALGORITHMS:
         rows = [

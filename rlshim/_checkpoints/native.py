@@ -105,7 +105,10 @@ def from_checkpoint(path: Any, policy_id: str | None = None) -> Any:
         return _alone(saved, next(iter(saved.snapshots)), saved.folder, None)
     with reading(saved.folder), readable_simplex():
         cls, config = class_and_config(saved.folder)
-    own_folder = policy_id and saved.stack.checkpoint.policy_folder(saved.folder, policy_id)
+    is_rlshims = adapter_config_in(config) is not None
+    own_folder = policy_id and saved.stack.checkpoint.policy_folder(
+        saved.folder, policy_id, is_rlshims
+    )
     if policy_id and own_folder:
         return _alone(saved, policy_id, own_folder, config)
     scope = contextvars.copy_context()

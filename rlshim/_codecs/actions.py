@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlshim._codecs.conversions import Codec, decoder
-from rlshim._codecs.gym_spaces import Box, Discrete, MultiDiscrete
+from rlshim._codecs.gym_spaces import Box, Discrete, MultiDiscrete, in_rllibs_order
 from rlshim._codecs.observations import nested_space, no_encoding, zero_based
 from rlshim._codecs.specs import (
     CodecSpec,
@@ -58,7 +58,9 @@ def action_codec(space: Space, limits: ActionLimits) -> Codec:
         raise _beyond(limits, space, "holds real numbers")
     if kinds - {"Box"} and not limits.discrete:
         raise _beyond(limits, space, "holds choices")
-    return Codec(*(_scaled(emitted, spec, limits) if limits.scales else (emitted, spec)), decoder)
+    if limits.scales:
+        emitted, spec = _scaled(emitted, spec, limits)
+    return Codec(in_rllibs_order(emitted), spec, decoder)
 
 
 def _leaf_by_leaf(space: Space, limits: ActionLimits, path: KeyPath) -> tuple[Space, CodecSpec]:

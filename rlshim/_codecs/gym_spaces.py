@@ -10,7 +10,8 @@ from typing import Any, Hashable
 import numpy as np
 
 from rlshim._codecs.backports import best_class, gym
-from rlshim._codecs.specs import kind_of, parts_of
+from rlshim._codecs.specs import children_of, kind_of, parts_of
+from rlshim._releases.profile import installed_profile
 from rlshim._types import Space
 from rlshim.errors import SpaceError
 
@@ -22,6 +23,14 @@ Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple = map(
 def dict_of(parts: Mapping[Any, Any]) -> Space:
     """A Dict space that keeps the order of `parts`."""
     return Dict(list(parts.items()))
+
+
+def in_rllibs_order(actions: Space) -> Space:
+    children = children_of(actions)
+    if children is None or not installed_profile().needs_sorted_actions:
+        return actions
+    parts = {key: in_rllibs_order(children[key]) for key in sorted(children)}
+    return dict_of(parts) if kind_of(actions) == "Dict" else Tuple(list(parts.values()))
 
 
 def convert(space: Space, path: str = "space") -> Space:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rlshim._codecs.conversions import Codec, copier, decoder, flattener, float_copier
-from rlshim._codecs.gym_spaces import Box, Discrete, MultiDiscrete, Tuple, dict_of
+from rlshim._codecs.gym_spaces import Box, Discrete, MultiDiscrete, Tuple, dict_of, in_rllibs_order
 from rlshim._codecs.masks import flat_mask
 from rlshim._codecs.specs import (
     OPAQUE,
@@ -29,7 +29,9 @@ from rlshim.errors import SpaceError
 
 
 def plain_codec(space: Space, *, action: bool = False) -> Codec:
-    return Codec(zero_based(space, action=action), spec_of(space), decoder if action else copier)
+    if action:
+        return Codec(in_rllibs_order(zero_based(space, action=True)), spec_of(space), decoder)
+    return Codec(zero_based(space), spec_of(space), copier)
 
 
 def zero_based(space: Space, *, action: bool = False) -> Space:

@@ -202,6 +202,8 @@ def value_of(algorithm: str, settings: Settings, name: str) -> Any:
     implied = STACKS[context.stack].config.implied_values(settings, context)
     if name in implied or name == "model_config":
         return implied.get(name, {})
+    if name in table.MERGED and name in common_defaults(settings, context):
+        return defaults_of_entries(algorithm, settings, name)
     own = setting_named(name).default
     return own[0] if own else context.default(name)
 

@@ -108,7 +108,7 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         self._play_until_asked(buffer)
         step = self._emit(buffer)
         self._totals.is_over = buffer.over
-        self._runner_state.stats.steps += 1
+        self._runner_state.count_step(len(action))
         return step if FIVE_VALUES else four_values(step)
 
     def players(self, totals: EpisodeTotals) -> list[AgentID]:

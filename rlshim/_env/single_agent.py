@@ -78,7 +78,7 @@ class SingleAgentAdapter(Adapter, gym.Env):
         self._totals.add((ONLY_AGENT,), {ONLY_AGENT: reward}, {ONLY_AGENT: info})
         truncated = (truncated or self._steps == self._adapter_config.max_steps) and not terminated
         self._totals.is_over = terminated or truncated
-        self._runner_state.stats.steps += 1
+        self._runner_state.count_step(1)
         self._check_mask()
         if self._adapter_config.render_env:
             self.render()

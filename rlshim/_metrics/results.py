@@ -47,6 +47,7 @@ class ResultRecorder(EpisodeRecorder):
         self._iteration = self._reported = 0
         self.lifetime_sums: dict[str, float] = defaultdict(float)
         self.ended: list[EpisodeSummary] = []  # in the latest iteration
+        self.agent_steps = 0  # likewise
         self.evaluated: list[EpisodeSummary] = []  # in the latest evaluation
         self.steps_before = 0  # lifetime steps at the last result
 
@@ -105,6 +106,7 @@ class ResultRecorder(EpisodeRecorder):
         for name in result.keys() & set(EVALUATION):  # its section is part of this result's
             result[name] = {key: x for key, x in (result[name] or {}).items() if key != SECTION}
         section = {**self._steps(result, fresh.steps), "losses": self._losses(algorithm, result)}
+        self.agent_steps = fresh.agent_steps or section["env_steps_this_iter"]
         if self.spec.sees_envs:
             window, count = self.spec.window, len(fresh.episodes)
             self._window = (self._window + fresh.episodes)[-max(window or 0, count) :]

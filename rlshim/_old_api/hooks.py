@@ -16,7 +16,7 @@ from rlshim._old_api.callbacks import with_old_keywords
 from rlshim._old_api.calls import add_old_calls
 from rlshim._old_api.results import add_episode_keys, add_training_keys, episode_keys
 from rlshim._old_api.workers import WorkerSet, add_worker_methods
-from rlshim._releases.rllib_names import EVALUATION
+from rlshim._releases.rllib_names import EVALUATION, OLDEST_AGENT_STEPS
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.choice import stack_of
 from rlshim._stacks.runners import on_all_runners, runner_group
@@ -24,7 +24,8 @@ from rlshim._stacks.state import EpisodeSummary
 from rlshim._stored import stored
 from rlshim._types import Algorithm, AnyEnv, Json, Settings
 
-_EPISODES = "num_episodes_lifetime"  # among the algorithm's counters, which checkpoints keep
+# Among the algorithm's counters, which checkpoints keep.
+_EPISODES, _AGENT_STEPS = "num_episodes_lifetime", "rlshim_agent_steps"
 
 
 @stored
@@ -59,14 +60,15 @@ class OldApi(Callbacks):
         self._window = [*self._window, *fresh][-max(most, len(fresh)) :]
         counters = algorithm.__dict__.get("_counters", {})
         counters[_EPISODES] = counters.get(_EPISODES, 0) + len(fresh)
-        add_episode_keys(result, episode_keys(self._window, len(fresh), reported.custom))
-        add_training_keys(result, counters[_EPISODES])
+        counters[_AGENT_STEPS] = counters.get(_AGENT_STEPS, 0) + recorder.agent_steps
+        stack, agent_steps = stack_of(algorithm), result.get(OLDEST_AGENT_STEPS) or 0
+        agent_steps = stack.learner.lifetime_steps(agent_steps, counters[_AGENT_STEPS])
+        add_episode_keys(result, episode_keys(self._window, len(fresh), reported.custom), stack)
+        add_training_keys(result, counters[_EPISODES], agent_steps)
         if reported.evaluation:
             section: Json = next(filter(None, map(result.get, EVALUATION)), {})
             result[EVALUATION[0]] = {k: x for k, x in section.items() if k != EVALUATION[0]}
-            _add_evaluation_keys(
-                result[EVALUATION[0]], recorder.evaluated, reported.evaluation.custom
-            )
+            _add_evaluation_keys(result[EVALUATION[0]], algorithm, reported.evaluation.custom)
         if self.options.get("env_task_fn"):
             task = functools.partial(_set_task, self.options["env_task_fn"], result)
             WorkerSet(algorithm).foreach_worker(task)
@@ -109,12 +111,13 @@ def _evaluate(
     section = result[EVALUATION[0]] if list(result) == [EVALUATION[0]] else result
     if SECTION not in section:
         return result
-    _add_evaluation_keys(section, lifecycle_of(algorithm).evaluated, metrics(section).custom)
+    _add_evaluation_keys(section, algorithm, metrics(section).custom)
     return {**section, EVALUATION[0]: section}
 
 
-def _add_evaluation_keys(section: Json, episodes: list[EpisodeSummary], custom: Json) -> None:
-    add_episode_keys(section, episode_keys(episodes, len(episodes), custom))
+def _add_evaluation_keys(section: Json, algorithm: Algorithm, custom: Json) -> None:
+    episodes = lifecycle_of(algorithm).evaluated
+    add_episode_keys(section, episode_keys(episodes, len(episodes), custom), stack_of(algorithm))
 
 
 def _set_task(

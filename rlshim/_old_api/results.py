@@ -1,4 +1,4 @@
-"""Gives each result the keys of both stacks. What the release reports itself stays as it is."""
+"""Gives each result the keys of both stacks. What the old stack reports itself stays as it is."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any, Sequence
 from rlshim._metrics.metrics import SECTION, metrics
 from rlshim._releases import rllib_names as keys
 from rlshim._releases.settings import DEFAULT_POLICY
+from rlshim._stacks.interface import Stack
 from rlshim._stacks.state import EpisodeSummary
 from rlshim._types import Json
 
@@ -22,9 +23,10 @@ class ByPolicy(dict):  # type: ignore[type-arg]
     """A lone policy also answers to RLlib's usual name."""
 
     def __missing__(self, policy_id: str) -> Any:
-        if policy_id != DEFAULT_POLICY or len(self) != 1:
+        policies = [name for name in self if not name.startswith(keys.ALL_POLICIES)]
+        if policy_id != DEFAULT_POLICY or len(policies) != 1:
             raise KeyError(policy_id)
-        return next(iter(self.values()))
+        return self[policies[0]]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
@@ -60,16 +62,19 @@ def episode_keys(window: Sequence[EpisodeSummary], fresh: int, custom: Mapping[s
     }
 
 
-def add_episode_keys(section: Json, own: Json) -> None:
+def add_episode_keys(section: Json, own: Json, stack: Stack) -> None:
     """To a result of training or of evaluation."""
     sampling = section.setdefault(keys.SAMPLING[0], {})
     native = {k: x for name in keys.SAMPLING[::-1] for k, x in (section.get(name) or {}).items()}
-    is_olds = "hist_stats" in native  # the new stack means something else by some of these names
     for name, value in own.items():
-        given = section.get(name, native.get(name, value) if is_olds else value)
+        given = section.get(name, native.get(name, value))
+        if not stack.has_policies:  # it means something else by these names, or miscounts them
+            given = {**(section.get(name) or {}), **value} if name in _TABLES else value
         section[name] = {**value, **(given or {})} if name in _TABLES else given
         if name.startswith("policy_"):
             section[name] = ByPolicy(section[name])
+    # Some releases report an iteration's last episode in the next one.
+    section["episodes_this_iter"] = own["episodes_this_iter"] or section["episodes_this_iter"]
     section.setdefault(keys.SAMPLING[-1], {name: section[name] for name in own})
     todays = {f"episode_return_{kind}": section[f"episode_reward_{kind}"] for kind in _REDUCERS}
     todays.update(
@@ -79,23 +84,14 @@ def add_episode_keys(section: Json, own: Json) -> None:
     sampling.update({name: x for name, x in todays.items() if name not in sampling})
 
 
-def add_training_keys(result: Json, episodes_total: int) -> None:
+def add_training_keys(result: Json, episodes_total: int, agent_steps: int) -> None:
     steps, sampling = metrics(result).env_steps_lifetime, result[keys.SAMPLING[0]]
-    agent_steps = (
-        result.get("agent_timesteps_total") or sampling.get(f"{keys.AGENT_STEPS}_lifetime") or 0
-    )
-    agent_steps = int(
-        sum(agent_steps.values()) if isinstance(agent_steps, Mapping) else agent_steps
-    )
-    counts = {keys.OLDEST_STEPS: steps, keys.STEPS: steps, keys.LIFETIME_STEPS: steps}
-    counts.update({"agent_timesteps_total": agent_steps, keys.AGENT_STEPS: agent_steps})
-    counts.update(
-        {
-            "episodes_total": episodes_total,
-            keys.ITERATION_STEPS: result[SECTION]["env_steps_this_iter"],
-        }
-    )
+    counts = dict.fromkeys((keys.OLDEST_STEPS, keys.STEPS, keys.LIFETIME_STEPS), steps)
+    counts[keys.ITERATION_STEPS] = result[SECTION]["env_steps_this_iter"]
     result.update({name: x for name, x in counts.items() if result.get(name) is None})
+    result.update(dict.fromkeys((keys.OLDEST_AGENT_STEPS, keys.AGENT_STEPS), agent_steps))
+    # Some releases count anew after a restore.
+    result["episodes_total"] = max(episodes_total, result.get("episodes_total") or 0)
     sampling.setdefault(keys.LIFETIME_STEPS, steps)
     sampling.setdefault("num_episodes_lifetime", result["episodes_total"])
     _add_learner_keys(result)

@@ -15,9 +15,9 @@ from rlshim._policies.requests import request_of, scripted_policies_in
 from rlshim._releases import settings as table
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._settings import names
-from rlshim._settings.context import PROFILE, BuildContext
+from rlshim._settings.context import PROFILE
 from rlshim._stacks.choice import choose_stack
-from rlshim._stacks.interface import PolicyRequest, Stack
+from rlshim._stacks.interface import PolicyRequest
 from rlshim._stacks.mixing import algorithm_of
 from rlshim._types import Settings
 from rlshim.errors import RlshimError
@@ -40,7 +40,7 @@ def with_old_api(algorithm: str, given: Settings) -> Settings:
             name: (request.policy_class, *spaces, request.overrides),
         }
     _drop_lone_name(settings)
-    options = _taken_over(settings, BuildContext(algorithm, stack.name), stack)
+    options = _taken_over(settings)
     own = type(OldApi.__name__, (OldApi,), {"options": options}) if options else OldApi
     settings["callbacks_class"] = [own, *todays_callbacks(callback_classes(settings), stack)]
     return settings
@@ -128,10 +128,8 @@ def _drop_lone_name(settings: Settings) -> None:
         del settings["policies_to_train"]
 
 
-def _taken_over(settings: Settings, context: BuildContext, stack: Stack) -> Settings:
-    """The settings that this release or stack has lost, and that `OldApi` carries out."""
-    lost = [] if PROFILE.writes_logs else ["logger_config", "logger_creator"]
-    if not (stack.has_policies and context.has("env_task_fn")):
-        lost.append("env_task_fn")
+def _taken_over(settings: Settings) -> Settings:
+    """What `OldApi` carries out. RLlib would call `env_task_fn` before a result has its old keys."""
+    lost = ["env_task_fn", *([] if PROFILE.writes_logs else ["logger_config", "logger_creator"])]
     taken = {name: settings.pop(name) for name in lost if name in settings}
     return {name: value for name, value in taken.items() if value}

@@ -151,7 +151,7 @@ def _stated(role: str, policy_id: str, request: PolicyRequest, settings: Setting
 
 
 def _equal(first: Any, second: object) -> bool:
-    return first is second or first == second
+    return first is second or (kind_of(first) == kind_of(second) and first == second)
 
 
 def _says_the_same(stated: Any, own: Any) -> bool:

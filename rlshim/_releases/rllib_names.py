@@ -123,8 +123,10 @@ STEPS = "num_env_steps_sampled"  # for the lifetime on the old stack, and one it
 AGENT_STEPS = "num_agent_steps_sampled"
 ITERATION_STEPS = "num_env_steps_sampled_this_iter"
 OLDEST_STEPS = "timesteps_total"
+OLDEST_AGENT_STEPS = "agent_timesteps_total"
 ALL_POLICIES = "__all"  # starts the key of the learner's metrics over all policies
 TOTAL_LOSS = "total_loss"
+LAST_TARGET_UPDATE = "last_target_update_ts"
 SAC_LOSSES = ("actor_loss", "critic_loss", "alpha_loss")
 
 # RLlib's name for a metric: the name that `Metrics` has for it.

@@ -33,7 +33,7 @@ class Is(enum.Flag):
     TYPED_ENTRIES = enum.auto()
     OTHER_WORDS = enum.auto()  # than its choices are valid, so only a near one is taken for a slip
     PER_OLD_POLICY = enum.auto()
-    PER_NEW_POLICY = enum.auto()  # not `gamma`: that stack computes all advantages at once
+    PER_NEW_POLICY = enum.auto()
     PER_POLICY = PER_OLD_POLICY | PER_NEW_POLICY
 
 
@@ -180,7 +180,7 @@ SETTINGS = {
         choices=("torch", "tf", "tf2", "tfe", "jax"),
         default=("torch", "every release has it"),
     ),
-    "gamma": Setting(traits=Is.HYPERPARAMETER | Is.PER_OLD_POLICY),
+    "gamma": Setting(traits=Is.HYPERPARAMETER | Is.PER_POLICY),
     "grad_clip": Setting(REAL, Is.HYPERPARAMETER | Is.PER_POLICY),
     "grad_clip_by": Setting(
         traits=Is.PER_NEW_POLICY,
@@ -208,7 +208,7 @@ SETTINGS = {
     ),
     "kl_coeff": Setting(traits=Is.PER_POLICY),
     "kl_target": Setting(traits=Is.PER_POLICY),
-    "lambda_": Setting(traits=Is.PER_OLD_POLICY, keys={"-2.1": "lambda"}),
+    "lambda_": Setting(traits=Is.PER_POLICY, keys={"-2.1": "lambda"}),
     "learner_class": Setting(OBJECT, keys={"2.5-": "_learner_class"}, neutral=(None,), stack="new"),
     "learner_config_dict": Setting(traits=Is.MERGED, neutral=({},), stack="new"),
     "learner_connector": Setting(

@@ -353,7 +353,7 @@ class CheckpointApi(Protocol):
     def read_checkpoint(self, contents: Contents) -> None:
         """Fill in the policies and counts from `contents.folder`, without running anything."""
 
-    def policy_folder(self, folder: Path, policy_id: str) -> Path | None:
+    def policy_folder(self, folder: Path, policy_id: str, is_rlshims: bool) -> Path | None:
         """Inside a whole checkpoint, if the policy can be loaded from one alone."""
 
     def load_policy(self, folder: Path) -> object:

@@ -32,13 +32,15 @@ class RunnerStats:
     """What the envs of some runners have done since the algorithm last asked."""
 
     steps: int = 0
+    agent_steps: int = 0
     episodes: list[EpisodeSummary] = field(default_factory=list)
     logged: list[LoggedValue] = field(default_factory=list)
     warnings: dict[str, str] = field(default_factory=dict)  # by kind, for the main process
 
     def __add__(self, other: RunnerStats) -> RunnerStats:
-        both = self.steps + other.steps, self.episodes + other.episodes, self.logged + other.logged
-        return RunnerStats(*both, {**self.warnings, **other.warnings})
+        counts = self.steps + other.steps, self.agent_steps + other.agent_steps
+        lists = self.episodes + other.episodes, self.logged + other.logged
+        return RunnerStats(*counts, *lists, {**self.warnings, **other.warnings})
 
 
 @dataclasses.dataclass(eq=False)
@@ -58,6 +60,10 @@ class RunnerState:
     agents_join_late: bool = False
     _clock_start: int = 0
     _runners: int = 1
+
+    def count_step(self, agents: int) -> None:
+        self.stats.steps += 1
+        self.stats.agent_steps += agents
 
     def take_stats(self) -> RunnerStats:
         self._clock_start = self._now()

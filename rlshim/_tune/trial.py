@@ -217,8 +217,11 @@ class SettingsDict(Dict[str, Any]):
     def keys(self) -> Any:
         return {**UNTRANSLATED, **dict.fromkeys(iter(self))}.keys()
 
-    def __missing__(self, name: str) -> object:
-        return UNTRANSLATED[name]
+    def __getitem__(self, name: str) -> object:
+        return {**UNTRANSLATED, **dict(super().items()), **self._for_reader()}[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._for_reader()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, dict) and dict(super().items()) == without_mark(other)

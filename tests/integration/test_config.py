@@ -87,8 +87,8 @@ def test_a_whole_ray_1_config_trains(local_ray):
     ("on", "settings", "complaint"),
     [
         ("new", {"model": {"custom_action_dist": "mine"}}, "custom_action_dist"),
-        ("new", {"compress_observations": True}, "ignore compress_observations"),
-        ("new", {"policies": {"a": {"gamma": 0.5}, "b": None}}, "ignore policy 'a''s own gamma"),
+        ("new", {"fake_sampler": True}, "ignore fake_sampler"),
+        ("new", {"policies": {"a": {"num_epochs": 5}, "b": None}}, "policy 'a''s own num_epochs"),
         ("new", {"framework": "tf2"}, "torch alone"),
         ("old", {"learner_connector": print}, "ignore learner_connector"),
         ("old", {"num_learners": 2}, "ignore num_learners"),

@@ -234,7 +234,7 @@ def test_dqn_and_sac_train_with_those_defaults(stack):
 
     with bare("DQN", Walk) as algo:
         steps = metrics(algo.train()).env_steps_lifetime
-        assert steps == 12 and steps - configs.updates_made(algo, stack, "default_policy") in (0, 1)
+        assert steps == 12 and abs(steps - configs.updates_made(algo, stack, "default_policy")) <= 1
         assert configs.layer_widths(algo, stack, "default_policy") == {8, 2, 1}
     if stack == "old" or native.RAY >= (2, 36):
         with bare("SAC", sampling(BOX, BOX)) as algo:

@@ -159,6 +159,7 @@ def through_save_to_path(algo, config, folder):
 @pytest.mark.parametrize("route", [through_save, through_from_checkpoint, through_save_to_path])
 def test_rllibs_own_routes_keep_the_league_and_the_counts(route, stack, tmp_path):
     config = config_of("PPO", stack).multi_agent(policies=["main"])
+    config.training(lr=0.05)  # releases differ in whether a frozen policy's unused rate moves
     with built(config) as algo:
         algo.train()
         rlshim.add_policy(algo, "frozen", copy_of="main")
@@ -221,7 +222,9 @@ def test_a_mapping_given_to_rllibs_own_call_takes_effect_beside_a_scripted_polic
         if stack == "old":
             own = algo.get_policy("main")
             both = {"observation_space": own.observation_space, "action_space": own.action_space}
-            algo.add_policy("added", type(own), **both, policy_mapping_fn=mapping)
+            algo.add_policy(
+                "added", type(own), **both, policy_mapping_fn=mapping, policies_to_train=["main"]
+            )
         else:
             from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 

@@ -326,7 +326,8 @@ def test_the_largest_float_stands_for_no_bound_in_a_policys_space(stack):
     endless, largest = (
         spaces.Box(-x, x, (2,), np.float32) for x in (np.inf, np.finfo(np.float32).max)
     )
-    config = tiny(sampling(endless, TWO), stack, policies={"p": (None, largest, TWO, {})})
+    env = type("Endless", (Pair,), {"observation_space": endless})
+    config = tiny(env, stack, policies={"p": (None, largest, TWO, {})})
     assert config.to_native()
     with pytest.raises(ConfigError, match="gives policy 'p' the observation space"):
         config.multi_agent(policies={"p": (None, spaces.Box(-9, 9, (2,)), TWO, {})}).to_native()

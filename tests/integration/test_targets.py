@@ -135,6 +135,15 @@ def test_targets_hold_for_any_fragments_envs_and_policies(algorithm, seed, stack
     assert_true_targets(config, stack, Oracle(env.AGENTS, **rule))
 
 
+@pytest.mark.parametrize("algorithm", ["PPO", "APPO", "IMPALA"])
+def test_a_policys_own_gamma_and_lambda_overrule_the_common_ones(algorithm, stack):
+    own, rule = lookahead(algorithm)
+    policies = {name: {"gamma": GAMMA, **own} for name in ("0", "others")}
+    config = with_fixed_critic(Crowd, stack, algorithm, gamma=0.2, policies=policies)
+    config.multi_agent(policy_mapping_fn=first_and_others)
+    assert_true_targets(config, stack, Oracle(3, **rule))
+
+
 @pytest.mark.boundary
 def test_a_horizon_bootstraps(stack):
     config = with_fixed_critic(Alone, stack, "PPO", horizon=3, batch_mode="complete_episodes")

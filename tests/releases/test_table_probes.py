@@ -53,6 +53,7 @@ NEW = has("env/multi_agent_env_runner.py")
 PROBES = {
     "writes_logs": lambda: not has(ALGORITHM) or has(ALGORITHM, "logger_creator"),
     "five_value_step": lambda: has("env/multi_agent_env.py", "import gymnasium"),
+    "needs_sorted_actions": lambda: has("utils/spaces/space_utils.py", "for k in space_.spaces:"),
     "common_info": lambda: has("env/multi_agent_env.py", '{"__common__"}'),
     "floats_agent_ids": lambda: (
         has("connectors/agent/view_requirement.py", "float(agent_id)")

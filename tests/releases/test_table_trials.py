@@ -96,7 +96,7 @@ def pads_nested_observations(folder):
 )
 def separate_recurrent_critic(folder):
     model = {"use_lstm": True, "lstm_cell_size": 4, "vf_share_layers": False}
-    trains(tiny(Pair, "new", model_config=model))
+    trains(tiny(Pair, "new", model_config=model, network="rllib"))
 
 
 def with_rllibs_buffer(config):

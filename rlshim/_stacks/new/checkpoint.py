@@ -17,6 +17,7 @@ from rlshim._checkpoints.snapshot import Filters
 from rlshim._checkpoints.unpickling import fields
 from rlshim._releases import checkpoints as layout
 from rlshim._releases.checkpoints import FILTERS_KEY
+from rlshim._settings.context import PROFILE
 from rlshim._settings.names import todays_model_keys
 from rlshim._stacks.interface import CheckpointApi, Inference
 from rlshim._stacks.new.config import ConnectorFactory
@@ -69,7 +70,9 @@ class NewCheckpoint(CheckpointApi):
         spaces = described.observation_space, described.action_space
         return ModuleInference(policy, spaces, (before, after), lambda: filters)
 
-    def policy_folder(self, folder: Path, policy_id: str) -> Path | None:
+    def policy_folder(self, folder: Path, policy_id: str, is_rlshims: bool) -> Path | None:
+        if is_rlshims and PROFILE.restore_rebuilds_modules:  # the folder lacks the model spec
+            return None
         own = module_states(folder)[policy_id].parent
         return own.parent if own.name == layout.EARLY_MODULE_FOLDER else own
 

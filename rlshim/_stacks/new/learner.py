@@ -4,9 +4,18 @@ from __future__ import annotations
 
 import functools
 import threading
+from collections import defaultdict
 from typing import Any, Callable, Collection, TypeVar
 
-from rlshim._releases.rllib_names import LIFETIME_STEPS, SAMPLING, STEPS, member_name, rllib_class
+from rlshim._helpers import replaced
+from rlshim._releases.rllib_names import (
+    LAST_TARGET_UPDATE,
+    LIFETIME_STEPS,
+    SAMPLING,
+    STEPS,
+    member_name,
+    rllib_class,
+)
 from rlshim._releases.settings import is_stock_buffer
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.interface import Inference, LearnerApi
@@ -58,7 +67,7 @@ class NewLearner(LearnerApi):
     def on_trainers(
         self, algo: Algorithm, function: Callable[[str, object], _Result]
     ) -> list[_Result]:
-        return each_learner(algo, functools.partial(function, "learner"))
+        return each_learner(algo, functools.partial(_with_target_times, function))
 
     def threads(self, algo: Algorithm) -> list[threading.Thread]:
         held = vars(algo.learner_group._learner) if algo.learner_group.is_local else {}
@@ -129,7 +138,10 @@ class NewLearner(LearnerApi):
             on_all_runners(algo, prune)
 
     def evaluator(self, algo: Algorithm) -> Callable[..., Json]:
-        if PROFILE.evaluates_only_async and runner_group(algo, evaluation=True) is not None:
+        group = runner_group(algo, evaluation=True)
+        if PROFILE.evaluates_only_async and group is not None:
+            # Or a runner is asked for one episode more than is needed.
+            group._WorkerSet__worker_manager._max_remote_requests_in_flight_per_actor = 1
             return algo._evaluate_async_with_env_runner
         return super().evaluator(algo)
 
@@ -153,6 +165,19 @@ class NewLearner(LearnerApi):
             counts = [{LIFETIME_STEPS: r[LIFETIME_STEPS]} for r in reports if LIFETIME_STEPS in r]
             getattr(log, member_name(PROFILE, "aggregate_metrics"))(counts, key=key[0])
             log.log_value(key, saved - log.peek(key), reduce="sum")
+
+
+def _with_target_times(function: Callable[[str, object], _Result], learner: Learner) -> _Result:
+    """Some releases keep the time of the last target update in their metrics, and never save those."""
+    log = getattr(learner, "metrics", None)
+    names = modules_in(learner.module) if log else ()
+    before = {name: log.peek((name, LAST_TARGET_UPDATE), default=0) for name in names}  # type: ignore[union-attr]
+    with replaced(vars(learner), rlshim_target_times=defaultdict(int, before)):
+        result = function("learner", learner)
+        for name, time in learner.rlshim_target_times.items():
+            if time != before.get(name, time):
+                learner.metrics.log_value((name, LAST_TARGET_UPDATE), time, window=1)
+    return result
 
 
 def add_missing_mixin(learner: Learner) -> None:

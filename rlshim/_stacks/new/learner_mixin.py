@@ -44,7 +44,9 @@ class LearnerMixin(TorchLearner):
 
     def finish_build(self) -> None:
         """Also for a learner that got this mixin after its build."""
-        if self.rlshim_algorithm == "PPO" and PROFILE.gae_skips_bootstrap:
+        overrides = self.config.algorithm_config_overrides_per_module.values()
+        differ = any({"gamma", "lambda_"} & own.keys() for own in overrides)  # RLlib's has one pair
+        if self.rlshim_algorithm == "PPO" and (PROFILE.gae_skips_bootstrap or differ):
             replace_gae_connector(self._learner_connector, self.config)
         if not callable(self.config.policies_to_train):
             self.keep_frozen_modules_still()
@@ -177,7 +179,8 @@ class TrueAdvantages(ConnectorV2):
                     values = module.compute_values(rows)  # type: ignore[union-attr]
                 is_real = _flat(rows["loss_mask"].bool())
                 columns = _flat(rows["rewards"]), _flat(values), _flat(rows["terminateds"]), is_real
-                for name, column in _gae_columns(*columns, self._config).items():
+                config = self._config.get_config_for_module(module_id)
+                for name, column in _gae_columns(*columns, config).items():
                     rows[name] = torch.from_numpy(column).to(values.device).view_as(rows["rewards"])
         return batch
 
@@ -208,7 +211,8 @@ def gae_of_episodes(learner: Learner, episodes: list[RLlibEpisode]) -> dict[str,
         is_real[ends - 1], terminateds[ends - 2] = False, [piece.is_terminated for piece, _ in own]
         rewards = np.concatenate([np.append(piece.get_rewards(), 0) for piece, _ in own])
         values = unpad_data_if_necessary([n + 1 for _, n in own], values.detach().cpu().numpy())
-        columns = _gae_columns(rewards, values, terminateds, is_real, learner.config)
+        config = learner.config.get_config_for_module(module_id)
+        columns = _gae_columns(rewards, values, terminateds, is_real, config)
         for (piece, length), end in zip(own, ends):
             for name, column in columns.items():
                 items = column[end - 1 - length : end - 1]

@@ -177,6 +177,9 @@ class NewModel(ModelApi):
             if policy.policy_class is not None:
                 setting = f"policies[{name!r}].policy_class"
                 raise context.other_stack_only(setting, policy.policy_class)
+            if "gamma" in policy.overrides and context.algorithm not in ("PPO", "APPO", "IMPALA"):
+                setting = f"policy {name!r}'s own gamma"
+                raise context.ignores(setting, policy.overrides["gamma"], "Set it for all policies")
             recurrence = {"use_lstm", "max_seq_len"} & set(policy.overrides.get("model_config", ()))
             if recurrence and not PROFILE.recurrence_per_policy:
                 raise UnsupportedError(

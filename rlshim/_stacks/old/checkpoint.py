@@ -38,7 +38,7 @@ class OldCheckpoint(CheckpointApi):
             SimpleNamespace(policy_map={"": policy}, filters={"": filters.get(None)}), ""
         )
 
-    def policy_folder(self, folder: Path, policy_id: str) -> Path | None:
+    def policy_folder(self, folder: Path, policy_id: str, is_rlshims: bool) -> Path | None:
         own = folder / layout.POLICIES / policy_id
         return own if own.is_dir() else None
 
