@@ -1,10 +1,9 @@
-"""One script, trained with three seeds on this Ray: `python benchmarks/learning.py [old|new]`.
+"""One script, trained with five seeds on this Ray: `python benchmarks/learning.py [old|new]`.
 
 The curves go to results/learning/, and `learning_picture.py` draws them all.
 """
 
 import json
-import re
 import statistics
 from pathlib import Path
 
@@ -14,10 +13,9 @@ from side_by_side import native, run_each
 
 import rlshim
 from rlshim import spaces
-from tests.support.configs import updates_made
 
 CURVES = Path(__file__).parents[1] / "results" / "learning"
-SEEDS, ITERATION, ITERATIONS = (1, 2, 3), 250, 20
+SEEDS, STEPS = (1, 2, 3, 4, 5), 5000
 MOVES = np.array([(0, 1), (0, -1), (1, 0), (-1, 0)])
 
 
@@ -55,79 +53,34 @@ class Gather(rlshim.MultiAgentEnv):
         }
 
 
-def ppo_config():
-    config = rlshim.PPOConfig().env_runners(rollout_fragment_length=ITERATION)
-    return config.training(
-        train_batch_size=ITERATION,
-        minibatch_size=125,
-        num_epochs=4,
-        lr=0.002,
-        lambda_=0.9,
-        clip_param=0.2,
-        vf_clip_param=100.0,
-        kl_coeff=0.0,
-        entropy_coeff=0.0,
-    )
-
-
-def dqn_config():
-    config = rlshim.DQNConfig().env_runners(rollout_fragment_length=5)
-    config.reporting(min_sample_timesteps_per_iteration=ITERATION)
-    return config.training(
-        train_batch_size=32,
-        lr=0.002,
-        epsilon=[(0, 1.0), (3000, 0.05)],
-        num_steps_sampled_before_learning_starts=500,
-        target_network_update_freq=100,
-        replay_buffer_config={"type": "MultiAgentReplayBuffer", "capacity": 10_000},
-        hiddens=[32],
-        dueling=False,
-        double_q=True,
-    )
-
-
-def train(config, stack, seed, starts_as):
-    config.environment(Gather).api_stack(stack).env_runners(num_env_runners=0).training(gamma=0.8)
-    config.rl_module(model_config={"fcnet_hiddens": [32, 32], "fcnet_activation": "relu"})
-    config.multi_agent(policies={"shared"}, policy_mapping_fn=lambda agent_id: "shared")
-    config.reporting(min_time_s_per_iteration=0)
-    config.debugging(seed=seed, log_level="ERROR", log_sys_usage=False)
-    with native.stopping(config.build_algo()) as algo:
-        if starts_as != stack:
-            with native.stopping(config.copy().api_stack(starts_as).build_algo()) as untrained:
-                rlshim.import_weights(algo, untrained)
-        seen = [rlshim.metrics(algo.train()) for _ in range(ITERATIONS)]
+def train(config, stack):
+    with native.stopping(config.api_stack(stack).build_algo()) as algo:
+        seen = [rlshim.metrics(algo.train())]
+        while seen[-1].env_steps_lifetime < STEPS:
+            seen.append(rlshim.metrics(algo.train()))
         return {
-            "seed": seed,
-            "updates": updates_made(algo, stack, "shared"),
+            "seed": config.seed,
             "steps": [each.env_steps_lifetime for each in seen],
             "returns": [round(each.episode_return_mean, 2) for each in seen],
         }
 
 
-def record(make_config, stack, starts_as):
-    runs = [train(make_config(), stack, seed, starts_as) for seed in SEEDS]
-    setup = f"{stack} stack" + f", {starts_as} initial weights" * (starts_as != stack)
-    found = {"algorithm": make_config().algorithm, "ray": ray.__version__, "setup": setup}
+def record(config, batch_size, stack):
+    config.environment(Gather).training(train_batch_size=batch_size)
+    runs = [train(config.copy().debugging(seed=seed), stack) for seed in SEEDS]
+    found = {"algorithm": config.algorithm, "ray": ray.__version__, "stack": stack}
     print(*found.values(), [round(statistics.mean(run["returns"]), 1) for run in runs], flush=True)
-    CURVES.mkdir(exist_ok=True)
-    name = re.sub("[ ,]+", "-", " ".join(found.values()))
+    name = "-".join(found.values())
     (CURVES / f"{name}.json").write_text(json.dumps({**found, "runs": runs}) + "\n")
 
 
 def ppo(stack):
-    record(ppo_config, stack, stack)
+    record(rlshim.PPOConfig(), 500, stack)
 
 
 def dqn(stack):
-    record(dqn_config, stack, stack)
-
-
-def same_start(stack):
-    """The stacks draw their initial weights differently. This takes that difference away."""
-    for make_config in (ppo_config, dqn_config) if stack == "new" else ():
-        record(make_config, stack, "old")
+    record(rlshim.DQNConfig(), 32, stack)
 
 
 if __name__ == "__main__":
-    run_each(ppo, dqn, same_start)
+    run_each(ppo, dqn)

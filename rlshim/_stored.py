@@ -47,6 +47,7 @@ HOMES = {
     "ResetHook": "_env.autowrap.detect",
     "SearchableType": "_config.translation",
     "SpacesOnlyEnv": "_env.declarations",
+    **dict.fromkeys(("NumberLife", "TextLife", "TupleLife"), "_env.lives"),
     "StructuredCatalog": "_stacks.new.model",
     "StructuredModule": "_stacks.new.model",
     "Trial": "_tune.trial",

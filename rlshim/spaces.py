@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rlshim._codecs.backports import gym
 from rlshim._codecs.conversions import decoder
@@ -16,16 +16,21 @@ from rlshim._codecs.gym_spaces import (
     convert,
 )
 from rlshim._codecs.observations import plain_codec
+from rlshim._codecs.varying_spaces import best_class
 from rlshim._types import Array
-from rlshim.errors import UnsupportedError
 
 __all__ = [
     "Box",
     "Dict",
     "Discrete",
+    "Graph",
+    "GraphInstance",
     "MultiBinary",
     "MultiDiscrete",
+    "OneOf",
+    "Sequence",
     "Space",
+    "Text",
     "Tuple",
     "flatdim",
     "flatten",
@@ -35,6 +40,9 @@ __all__ = [
 
 __path__: list[str] = []  # checkpoints of formats 1 and 2 name modules below this one
 Space: Any = gym.Space
+Graph, GraphInstance, OneOf, Sequence, Text = map(
+    best_class, ("Graph", "GraphInstance", "OneOf", "Sequence", "Text")
+)
 
 
 # gymnasium's flattening functions, for libraries whose own ignore `start`.
@@ -56,16 +64,3 @@ def flatten(space: Space, x: object) -> Array:
 def unflatten(space: Space, x: object) -> Any:
     codec = plain_codec(convert(space))
     return decoder(codec.spec)(gym.spaces.unflatten(codec.space, x))
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name not in ("Graph", "GraphInstance", "OneOf", "Sequence", "Text"):
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        if not hasattr(gym.spaces, name):
-            raise UnsupportedError(
-                f"This Ray uses {gym.__name__} {gym.__version__}, which has no {name} space. "
-                "Describe the value with Box, Discrete, Dict or Tuple, or upgrade Ray."
-            )
-        return getattr(gym.spaces, name)

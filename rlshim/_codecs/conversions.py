@@ -10,6 +10,7 @@ from typing import Any, Callable
 
 import numpy as np
 
+from rlshim._codecs.padding import padded
 from rlshim._codecs.specs import CodecSpec, SpaceMismatch, as_array, bounds_of, leaves_of, width_of
 from rlshim._types import Array, Space
 
@@ -156,6 +157,8 @@ def checked_parts(spec: CodecSpec, value: Any) -> Mapping[Any, object]:
         if not (isinstance(value, (tuple, list)) or np.ndim(value)) or len(value) != len(keys):
             raise SpaceMismatch(f"a tuple of {len(keys)}", f"{value!r:.80}")
         return dict(enumerate(value))
+    if "pads" in spec:
+        value = padded(spec, value)
     if not isinstance(value, Mapping):
         raise SpaceMismatch(f"a dict with the keys {keys}", f"{value!r:.80}")
     if spec.get("has_text_keys"):

@@ -10,7 +10,8 @@ from typing import Any, Hashable
 import numpy as np
 
 from rlshim._codecs.backports import best_class, gym
-from rlshim._codecs.specs import children_of, kind_of, parts_of
+from rlshim._codecs.specs import VARYING, children_of, kind_of, parts_of
+from rlshim._codecs.varying_spaces import rebuilt
 from rlshim._releases.profile import installed_profile
 from rlshim._types import Space
 from rlshim.errors import SpaceError
@@ -23,6 +24,13 @@ Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple = map(
 def dict_of(parts: Mapping[Any, Any]) -> Space:
     """A Dict space that keeps the order of `parts`."""
     return Dict(list(parts.items()))
+
+
+def with_pads_of(original: Space, space: Space) -> Space:
+    """A Dict that stands for a space of varying size says so in `pads`."""
+    if hasattr(original, "pads"):
+        space.pads = original.pads
+    return space
 
 
 def in_rllibs_order(actions: Space) -> Space:
@@ -38,7 +46,7 @@ def convert(space: Space, path: str = "space") -> Space:
     if parts is not None:
         # Always rebuilt: the Dict of early gym lacks the mapping methods that RLlib calls.
         converted = {key: convert(part, f"{path}[{key!r}]") for key, part in parts.items()}
-        return dict_of(converted) if kind else Dict(converted)
+        return with_pads_of(space, dict_of(converted)) if kind else Dict(converted)
     if kind == "Tuple":
         return Tuple([convert(part, f"{path}[{i}]") for i, part in enumerate(space.spaces)])
     if isinstance(space, gym.Space):
@@ -51,10 +59,8 @@ def convert(space: Space, path: str = "space") -> Space:
         return MultiDiscrete(space.nvec, space.dtype, start=getattr(space, "start", None))
     if kind == "MultiBinary":
         return MultiBinary(space.n)
-    if kind == "Text" and hasattr(gym.spaces, "Text"):
-        return gym.spaces.Text(
-            space.max_length, min_length=space.min_length, charset=space.character_set
-        )
+    if kind in VARYING:
+        return rebuilt(space, lambda part: convert(part, path))
     raise SpaceError(
         f"{path} is {space!r}, which {'has no counterpart' if kind else 'is not a space'} in "
         f"{gym.__name__}, the library that this Ray uses. Build it from rlshim.spaces, or drop "
@@ -67,7 +73,8 @@ def fingerprint(space: Space) -> Hashable:
     kind = kind_of(space)
     if kind in ("Dict", "Tuple"):
         parts = space.spaces.items() if kind == "Dict" else enumerate(space.spaces)
-        return kind, tuple((key, fingerprint(part)) for key, part in parts)
+        pads = str(getattr(space, "pads", None))
+        return kind, pads, tuple((key, fingerprint(part)) for key, part in parts)
     if kind not in ("Box", "Discrete", "MultiDiscrete", "MultiBinary"):
         return id(space)
     numbers = (

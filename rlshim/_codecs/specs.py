@@ -25,13 +25,15 @@ MaskPart = Tuple[KeyPath, Tuple[int, ...], Optional[int], Tuple[int, ...]]
 ActionPart = Tuple[KeyPath, Tuple[int, ...], int, Tuple[Tuple[float, ...], ...]]
 ROLES = ("observation", "action")
 OPAQUE = {"kind": "opaque"}  # a space that rlshim knows nothing of, or none
+VARYING = ("Graph", "OneOf", "Sequence", "Text")  # in size
+_LIBRARIES = ("gym.spaces", "gymnasium.spaces", "ray.rllib.utils.spaces", "rlshim.spaces")
 _MOST_BOUNDS = 256  # equal ones beyond that are stored once
 
 
 def kind_of(space: object) -> str | None:
     """The name of the gym, gymnasium or RLlib class that a space is, or None for a non-space."""
     for base in type(space).__mro__:
-        if base.__module__.startswith(("gym.spaces", "gymnasium.spaces", "ray.rllib.utils.spaces")):
+        if base.__module__.startswith(_LIBRARIES):
             return base.__name__
     return None
 
@@ -69,7 +71,8 @@ def spec_of(
         for key in sorted(children) if is_emitted else children:
             holds_flags = is_flags or (flags_key is not None and key == flags_key)
             parts.append([key, spec_of(children[key], is_emitted=is_emitted, is_flags=holds_flags)])
-        return {"kind": str(kind).lower(), "parts": parts}
+        pads = {"pads": space.pads} if hasattr(space, "pads") else {}
+        return {"kind": str(kind).lower(), "parts": parts, **pads}
     if kind == "Repeated":  # its length, and then `max_len` items
         length = {
             "kind": "array",

@@ -18,7 +18,7 @@ from rlshim._algorithm.spec import NEVER, algorithm_spec, has_episode_hooks
 from rlshim._codecs.observations import zero_based
 from rlshim._codecs.specs import ROLES, Layout, kind_of
 from rlshim._config.env_entry import creator_for, entry_class
-from rlshim._config.probe import has_stated_spaces, probe_env, without_env
+from rlshim._config.probe import has_stated_spaces, padding_of, probe_env, without_env
 from rlshim._config.translation import PLANNED_SETTINGS, translate
 from rlshim._env.declarations import EnvInfo
 from rlshim._models.choosing import why_not_default
@@ -108,7 +108,8 @@ def plan_policies(settings: Settings, context: BuildContext, env: EnvInfo) -> Bu
     if bystanders:
         spaces = {agent: own for agent, own in env.spaces.items() if agent not in bystanders}
         env = dataclasses.replace(env, spaces=spaces)
-    own_spaces, spaces_are_policies = find_own_spaces(env, mapping, requests, settings)
+    padding = padding_of(settings)
+    own_spaces, spaces_are_policies = find_own_spaces(env, mapping, requests, settings, padding)
     for name, request in requests.items():
         is_default = not why_not_default(names.merged(settings, request.overrides), context)
         if is_default and (request.policy_class or is_for_rllib(own_spaces[name]["observation"])):
@@ -120,6 +121,8 @@ def plan_policies(settings: Settings, context: BuildContext, env: EnvInfo) -> Bu
     bare = TrainingAdapterConfig(
         flattens={**env.flattens, "observation": flattens},
         max_steps=settings.get("horizon"),
+        pads=padding.pads,
+        max_sizes=padding.max_sizes,
         keeps_latest=has_episode_hooks(settings),
         scripted_policies=scripted_policies,
         mapping=mapping,

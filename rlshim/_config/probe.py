@@ -14,7 +14,9 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
 from rlshim._codecs.backports import gym
 from rlshim._codecs.specs import ROLES, flat_state, kind_of
 from rlshim._config.env_entry import creator_for
-from rlshim._env.adapt import adapt, create
+from rlshim._env.adapt import adapter_of, create
+from rlshim._env.adapter import Adapter
+from rlshim._env.adapter_config import AdapterConfig
 from rlshim._env.declarations import EnvInfo, SpacesOnlyEnv
 from rlshim._env.multi_agent import MultiAgentAdapter
 from rlshim._env.single_agent import SingleAgentAdapter
@@ -28,8 +30,9 @@ def probe_env(settings: Settings, context: BuildContext) -> EnvInfo:
     """If remote runners sample, and this process need not or cannot make the env, it does not."""
     creator, env_config = creator_for(settings.get("env")), settings.get("env_config") or {}
     runners = settings.get("num_env_runners", context.default("num_env_runners"))
+    probe = functools.partial(_probe, padding_of(settings))
     if runners and _is_described(creator, settings):
-        return _probe(SpacesOnlyEnv({f"{role}_space": settings[f"{role}_space"] for role in ROLES}))
+        return probe(SpacesOnlyEnv({f"{role}_space": settings[f"{role}_space"] for role in ROLES}))
     try:
         env = create(creator, EnvContext(env_config, worker_index=0, num_workers=runners))
     except Exception as error:
@@ -41,17 +44,33 @@ def probe_env(settings: Settings, context: BuildContext) -> EnvInfo:
             "resources": settings.get("custom_resources_per_env_runner"),
         }
         task = ray.remote(max_calls=1, max_retries=0, **{k: v for k, v in needs.items() if v})
-        return ray.get(task(_probe_elsewhere).remote(creator, env_config, runners))
-    return _probe(env)
+        return ray.get(task(_probe_elsewhere).remote(probe, creator, env_config, runners))
+    return probe(env)
 
 
-def _probe_elsewhere(creator: Callable[..., AnyEnv], env_config: Settings, runners: int) -> EnvInfo:
+def _probe_elsewhere(
+    probe: Callable[[AnyEnv], EnvInfo],
+    creator: Callable[..., AnyEnv],
+    env_config: Settings,
+    runners: int,
+) -> EnvInfo:
     env = create(creator, EnvContext(env_config, worker_index=1, num_workers=runners))
-    return dataclasses.replace(_probe(env), is_elsewhere=True)
+    return dataclasses.replace(probe(env), is_elsewhere=True)
 
 
-def _probe(env: AnyEnv) -> EnvInfo:
-    adapter = adapt(env)
+def padding_of(settings: Settings) -> AdapterConfig:
+    """A model or connector of the user's may take observations of varying size as they are."""
+    model = settings.get("model_config") or {}
+    is_users = any(map(settings.get, ("rl_module_spec", "env_to_module_connector")))
+    sizes = settings.get("max_sizes")
+    return AdapterConfig(
+        pads=bool(sizes) or not (is_users or model.get("custom_model")), max_sizes=sizes
+    )
+
+
+def _probe(padding: AdapterConfig, env: AnyEnv) -> EnvInfo:
+    flattens = env._adapter_config.flattens if isinstance(env, Adapter) else padding.flattens
+    adapter = adapter_of(env, dataclasses.replace(padding, flattens=flattens))
     try:
         multi_agent = isinstance(adapter, MultiAgentAdapter)
         agents = adapter.possible_agents if multi_agent else [ONLY_AGENT]

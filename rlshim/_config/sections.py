@@ -51,6 +51,7 @@ class Sections:
         render_env: bool = UNSET,
         action_mask_key: str | None = UNSET,
         flatten_observations: bool = UNSET,
+        max_sizes: int | Sequence[int] | Options | None = UNSET,
         **settings: Any,
     ) -> Self:
         """The env: a class, a function, a registered name or a gym id."""

@@ -75,6 +75,10 @@ class Adapter(Forwarding):
         """The agents that took part in that episode."""
         return list(totals.acted)
 
+    def has_ended(self, agent: AgentID) -> bool:
+        """Before the episode has."""
+        return False
+
     def before_next_reset(self, function: Callable[[], None]) -> None:
         """Some vector envs reset an env before the env runner has heard of the episode's end."""
         self._before_reset = function
@@ -189,6 +193,10 @@ class Extras:
     def start_episode(self) -> None:
         self._actions: ByAgent = {}  # each agent's latest, as RLlib gave it
         self._earned: ByAgent = {}  # since then
+
+    def start_life(self, agent: AgentID) -> None:
+        self._actions.pop(agent, None)
+        self._earned.pop(agent, None)
 
     def note_action(self, agent: AgentID, action: object) -> None:
         if self._looks_back:

@@ -8,6 +8,7 @@ from typing import Any, Callable, Iterable, Mapping
 from rlshim._codecs.actions import ActionLimits, action_codec
 from rlshim._codecs.conversions import Codec
 from rlshim._codecs.observations import flat_codec, plain_codec
+from rlshim._codecs.padded_spaces import padded_space
 from rlshim._codecs.specs import ROLES, Layout
 from rlshim._env.buffer import as_reward
 from rlshim._stacks.choice import RunnerHandle
@@ -44,8 +45,13 @@ class AdapterConfig:
     keeps_latest: bool = False  # for episode callbacks
     unexpected_mask_key: str | None = None  # a mask under it would not be obeyed
     scripted_policies: Mapping[str, ScriptedPolicy] = dataclasses.field(default_factory=dict)
+    pads: bool = False  # observations of varying size
+    max_sizes: Any = None
     has_groups = False  # whose codecs differ
     keeps_totals = False  # for callbacks and `metrics`
+
+    def padded(self, role: str, space: Space) -> Space:
+        return padded_space(space, self.max_sizes) if self.pads and role == "observation" else space
 
     def codec(self, role: str, space: Space, group: Any) -> Codec:
         if not self.flattens[role]:
@@ -75,6 +81,7 @@ class EpisodeTotals:
         self.assignment = assignment or PolicyAssignment()
         self.length = 0
         self.is_over: bool | None = None  # None until RLlib has taken a step
+        self.has_respawns = False
         self.seen_at_end: list[AgentID] = []
         self.returns: dict[AgentID, float] = {}
         self.infos = dict(infos)  # the latest of each agent
@@ -101,7 +108,7 @@ class ScriptedAgents:
     def __init__(self, assignment: PolicyAssignment) -> None:
         self._assignment = assignment
         self._asked: ByAgent = {}
-        self._ended: set[AgentID] = set()
+        self.ended: set[AgentID] = set()
         self.living: dict[AgentID, None] = {}
 
     def actions(self) -> ByAgent:
@@ -115,13 +122,13 @@ class ScriptedAgents:
         scripted = {
             a for a in named if a not in (ALL, COMMON) and self._assignment.scripted_policy_for(a)
         }
-        self._ended.update(a for a in scripted if terminateds.get(a) or truncateds.get(a))
+        self.ended.update(a for a in scripted if terminateds.get(a) or truncateds.get(a))
         self._asked = {
             agent: seen
             for agent, seen in observations.items()
-            if agent in scripted and agent not in self._ended and seen is not None
+            if agent in scripted and agent not in self.ended and seen is not None
         }
-        self.living = dict.fromkeys(a for a in (*self.living, *self._asked) if a not in self._ended)
+        self.living = dict.fromkeys(a for a in (*self.living, *self._asked) if a not in self.ended)
 
         def others(column: ByAgent) -> ByAgent:
             return {agent: value for agent, value in column.items() if agent not in scripted}

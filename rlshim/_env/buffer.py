@@ -63,7 +63,7 @@ class TransitionBuffer:
         holds: bool = True,
     ) -> None:
         self._encode, self._report = encode, report
-        self._possible_agents, self.holds = possible_agents, holds
+        self.possible_agents, self.holds = possible_agents, holds
         self.step = -1  # the reset is step 0
         self.emitted = 0
         self.over = self.was_cut = False
@@ -73,6 +73,7 @@ class TransitionBuffer:
         self.living: ByAgent = {}  # the last observation of each agent that RLlib knows
         self.held: dict[AgentID, _Ending] = {}
         self.ended: set[AgentID] = set()
+        self.final: set[AgentID] = set()  # no late reward can come for these, so they need not wait
         self.rewarded: set[AgentID] = set()  # if only with a 0
         self._owed: dict[AgentID, float] = {}
         self._first_rewarded: dict[AgentID, int] = {}
@@ -103,7 +104,7 @@ class TransitionBuffer:
                 continue
             if agent in self.ended:
                 if agent not in endings and not self.over:
-                    self._report_comeback(agent, agent in terminateds or agent in truncateds)
+                    self._report_comeback(agent)
             elif agent in endings or self.over:
                 if agent in self.living:
                     self.living[agent] = self._encode(agent, observation)
@@ -116,7 +117,7 @@ class TransitionBuffer:
                 self.ended.add(agent)
                 if not (self.living or self.asked or self.over):
                     silent = ALL not in (truncateds if truncated else terminateds)
-                    everyone = self._possible_agents and self._possible_agents <= self.ended
+                    everyone = self.possible_agents and self.possible_agents <= self.ended
                     self.over = bool(silent or everyone)
         if self.over:
             self._report_unclaimed()
@@ -154,7 +155,13 @@ class TransitionBuffer:
         return bool(self.held) or not self.living.keys() <= self._last_emitted.keys()
 
     def _release(self) -> dict[AgentID, _Ending]:
-        agents = list(self.held) if self.over or not self.holds else []
+        self.final &= self.held.keys()
+        waiting = self.holds and not self.over
+        agents = (
+            [a for a in self.held if a in self.final or not waiting]
+            if self.final or not waiting
+            else []
+        )
         if agents and not (self.over or self.living):
             agents.pop()  # the new stack ends an episode once all agents that it knew are done
         return {agent: self.held.pop(agent) for agent in agents}
@@ -191,17 +198,10 @@ class TransitionBuffer:
         fix = 'Set batch_mode="complete_episodes", or give it in the step that ends the agent'
         self._report(Problem("late reward", agent, self.step, found, fix, fatal=True))
 
-    def _report_comeback(self, agent: AgentID, flagged_alive: bool) -> None:
-        if flagged_alive:
-            kind, found = "respawn", "it had ended, and is now observed and flagged as not done"
-        else:
-            kind = "comeback"
-            found = "it had ended, and is observed with no flag; it gets no action"
-        fix = (
-            "RLlib cannot restart an agent within an episode: give each life its own id, or, if "
-            "the agent stays done, keep its flag set"
-        )
-        self._report(Problem(kind, agent, self.step, found, fix, fatal=flagged_alive))
+    def _report_comeback(self, agent: AgentID) -> None:
+        found = "it had ended, and is observed with no flag; it gets no action"
+        fix = "Keep its flag set if it stays done, or set that to False if it has come back"
+        self._report(Problem("comeback", agent, self.step, found, fix))
 
     def _report_unclaimed(self) -> None:
         for agent, value in self._owed.items():

@@ -177,9 +177,12 @@ class AgentSpaces:
     """`first_observations` resets the env. It is called only if the declarations leave doubt."""
 
     def __init__(
-        self, env: AnyEnv, first_observations: Callable[[], Mapping[AgentID, Any]]
+        self,
+        env: AnyEnv,
+        first_observations: Callable[[], Mapping[AgentID, Any]],
+        padded: Callable[[str, Space], Space] = lambda role, space: space,
     ) -> None:
-        self._env = env
+        self._env, self._padded = env, padded
         self._converted: dict[Hashable, Any] = {}  # by fingerprint
         self._latest: dict[str, tuple[Any, Any]] = {}  # by role: the env's space, and ours
         agents = self._declared_agents()
@@ -209,10 +212,8 @@ class AgentSpaces:
         if space is None:
             return None
         if self._latest.get(role, (None,))[0] is not space:
-            self._latest[role] = (
-                space,
-                self._shared(convert(space, f"The {role} space of {agent!r}")),
-            )
+            own = self._padded(role, convert(space, f"The {role} space of {agent!r}"))
+            self._latest[role] = space, self._shared(own)
         return self._latest[role][1]
 
     def _shared(self, space: Space) -> Space:

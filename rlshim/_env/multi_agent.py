@@ -21,6 +21,7 @@ from rlshim._env.env_apis import (
     four_values,
     nest_common_info,
 )
+from rlshim._env.lives import Lives, env_id
 from rlshim._env.multi_agent_spaces import MultiAgentSpaces
 from rlshim._env.team_reward import TeamReward, with_shares
 from rlshim._settings.context import PROFILE
@@ -43,6 +44,7 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         self._unseen_listener: Callable[[], None] | None = None  # in place of the env runner's
         self._reassigned: set[AgentID] = set()
         self._team_reward = TeamReward(self._report)
+        self._respawns = getattr(self.env, "respawns", False) is True
         log_once("ma_env_super_ctor_called")  # spends the checker's complaint about `_agent_ids`
 
     def to_base_env(self, *args: Any, **kwargs: object) -> object:
@@ -73,9 +75,11 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         if self._extras:
             self._extras.start_episode()
         holds = self._buffer.holds if self._buffer else self._active_rules.holds_endings
+        everyone = frozenset() if self._respawns else self._agent_spaces.complete
         self._buffer = buffer = TransitionBuffer(
-            self._encode, self._report, possible_agents=self._agent_spaces.complete, holds=holds
+            self._encode, self._report, possible_agents=everyone, holds=holds
         )
+        self._lives = Lives()
         self._runner_state.buffers[id(self)] = buffer
         observations, infos = self._env_api.reset(seed, options)
         assignment = self._adapter_config.new_assignment(self._handle)
@@ -116,6 +120,9 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         idle = dict.fromkeys([*totals.returns, *totals.seen_at_end])
         return [*totals.acted, *(a for a in idle if a not in totals.acted and self._is_known(a))]
 
+    def has_ended(self, agent: AgentID) -> bool:
+        return self._buffer is not None and self._lives.of(agent) in self._buffer.ended
+
     def first_step(self) -> tuple[ByAgent, ByAgent]:
         """Observations and infos, as the env gives them. Resets the env."""
         return self._env_api.reset()
@@ -143,6 +150,8 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
     def _play(self, buffer: TransitionBuffer, actions: ByAgent, time_is_up: bool = False) -> None:
         if self._scripted:
             actions.update(self._scripted.actions())
+        if self._lives.present:
+            actions = {env_id(agent): action for agent, action in actions.items()}
         acting = dict(actions)  # an env may empty the dict that it is given
         step = self._env_api.step(actions)
         time_is_up |= buffer.step + 1 == self._adapter_config.max_steps
@@ -150,7 +159,7 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
             step = self._env_api.cut_short(step)
         if ALL in step[1]:
             playing = [*buffer.living, *(self._scripted.living if self._scripted else ())]
-            shares = self._team_reward.shares(step[1], playing, buffer.step + 1)
+            shares = self._team_reward.shares(step[1], list(map(env_id, playing)), buffer.step + 1)
             step = (step[0], with_shares(step[1], shares), *step[2:])
             if self._env_api.earned is not None:
                 self._env_api.meter(shares)
@@ -172,12 +181,30 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         if extras:
             extras.look_at(step[0], step[4])
             extras.note_rewards(step[1])
+        step = self._by_life(buffer, step)
         buffer.record(
             self._scripted.take_out(step) if self._scripted else step, time_is_up=time_is_up
         )
-        if extras and extras.without_actions & buffer.asked.keys():
-            agent = next(agent for agent in buffer.asked if agent in extras.without_actions)
-            raise extras.error(agent, buffer.step, "allows nothing, though it is asked to act")
+        for agent in map(env_id, buffer.asked) if extras and extras.without_actions else ():
+            if extras and agent in extras.without_actions:
+                raise extras.error(agent, buffer.step, "allows nothing, though it is asked to act")
+
+    def _by_life(self, buffer: TransitionBuffer, step: Step) -> Step:
+        lives, scripted = self._lives, self._scripted
+        ended = buffer.ended | scripted.ended if scripted and scripted.ended else buffer.ended
+        returning = lives.returning(step, ended)
+        for agent in returning:
+            if not self._adapter_config.keeps_totals:  # RLlib's mapping would get another id
+                found = "it had ended, and has come back, which RLlib's own config cannot train on"
+                fix = "Use rlshim's configs; or, if the agent stays done, keep its flag set"
+                self._report(Problem("respawn", agent, buffer.step + 1, found, fix, fatal=True))
+            if self._active_rules.takes_early_endings and self._active_rules.cuts_episodes:
+                buffer.final.add(lives.of(agent))
+            if self._extras:
+                self._extras.start_life(agent)
+            self._respawns = self._totals.has_respawns = True
+            buffer.possible_agents = frozenset()  # all may be dead for a while
+        return lives.renamed(step, returning) if returning or lives.present else step
 
     def _play_until_asked(self, buffer: TransitionBuffer) -> None:
         """Steps in which nobody acts are played here, because some releases crash on them."""
@@ -224,7 +251,7 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         try:
             encoded = codec.convert(observation)
             if self._extras and isinstance(codec, PackedCodec):
-                self._extras.complete(agent, codec, observation, encoded, self._step_number)
+                self._extras.complete(env_id(agent), codec, observation, encoded, self._step_number)
         except SpaceMismatch as mismatch:
             raise self._mismatch(
                 mismatch, "observation", f"Agent {agent!r}, step {self._step_number}"
@@ -246,9 +273,9 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
                 where = f"Agent {agent!r}, step {buffer.step + 1}"
                 raise self._mismatch(mismatch, "action", where) from None
             if self._extras:
-                self._extras.note_action(agent, action)
+                self._extras.note_action(env_id(agent), action)
         if self._extras:
-            return {agent: self._extras.legal(agent, action) for agent, action in decoded.items()}
+            return {agent: self._extras.legal(env_id(agent), x) for agent, x in decoded.items()}
         return decoded
 
     def _note_late_joiner(self, buffer: TransitionBuffer) -> None:

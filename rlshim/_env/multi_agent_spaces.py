@@ -12,6 +12,7 @@ from rlshim._codecs.specs import ROLES
 from rlshim._env.adapter import Adapter
 from rlshim._env.declarations import MOST_SPACES, AgentSpaces
 from rlshim._env.env_apis import MultiAgentApi
+from rlshim._env.lives import env_id
 from rlshim._stacks.interface import AdapterRules
 from rlshim._types import AgentID, ByAgent, Space
 from rlshim.errors import EnvError
@@ -22,7 +23,9 @@ class MultiAgentSpaces(Adapter):
 
     @functools.cached_property
     def _agent_spaces(self) -> AgentSpaces:
-        agent_spaces = AgentSpaces(self._env_api.declarations, self._peek)
+        agent_spaces = AgentSpaces(
+            self._env_api.declarations, self._peek, self._adapter_config.padded
+        )
         agent_spaces.agents = [
             agent
             for agent in agent_spaces.agents
@@ -43,6 +46,7 @@ class MultiAgentSpaces(Adapter):
         return {role: {agent: self._make_codec(role, agent) for agent in agents} for role in ROLES}
 
     def _make_codec(self, role: str, agent: AgentID, group: Any = None) -> Codec:
+        agent = env_id(agent)
         space = self.own_space(role, agent, group)
         if space is None:
             if self._rules.needs_agent_spaces:

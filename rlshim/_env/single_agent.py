@@ -42,12 +42,12 @@ class SingleAgentAdapter(Adapter, gym.Env):
         return self._actions.space
 
     def own_space(self, role: str, agent: AgentID = None) -> Space:
-        space = declared(self.env, f"{role}_space")
+        space = declared(self._env_api.declarations, f"{role}_space")
         if space is None:
             raise EnvError(
                 f"{self._env_api.name} has no {role}_space. Assign one in its constructor."
             )
-        return convert(space, f"The {role} space")
+        return self._adapter_config.padded(role, convert(space, f"The {role} space"))
 
     def _reset(self, seed: int | None, options: object) -> object:
         observation, info = self._env_api.reset(self.seed_for_reset(seed), options)

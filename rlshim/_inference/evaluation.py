@@ -22,6 +22,7 @@ from rlshim._codecs.specs import OPAQUE
 from rlshim._env.adapt import create
 from rlshim._env.adapter import Adapter
 from rlshim._env.env_apis import FIVE_VALUES, MultiAgentApi
+from rlshim._env.lives import env_id
 from rlshim._env.multi_agent import MultiAgentAdapter
 from rlshim._env.recognition import env_api_of
 from rlshim._env.single_agent import SingleAgentAdapter
@@ -206,14 +207,14 @@ class _Match:
     def _actions(self, whole: Episode, asked: ByAgent, earned: dict[Any, float]) -> ByAgent:
         by_policy: dict[str, ByAgent] = {}
         for agent, observation in asked.items():
-            by_policy.setdefault(whole.policy_of(agent), {})[agent] = observation
+            by_policy.setdefault(whole.policy_of(env_id(agent)), {})[agent] = observation
         actions = {}
         for policy_id, observations in by_policy.items():
             if policy_id not in self._actors:
                 self._actors[policy_id] = Actor(self._algo, policy_id)
             actor, infos = self._actors[policy_id], whole._totals.infos
             masks = actor.mask_key and {
-                a: _mask_in(infos.get(a), actor.mask_key) for a in observations
+                a: _mask_in(infos.get(env_id(a)), actor.mask_key) for a in observations
             }
             actions.update(
                 actor.act_batch(observations, self._explore, rewards=earned, action_masks=masks)

@@ -148,6 +148,8 @@ class OldEpisode(Forwarding):
 
     def _holder_of(self, name: str) -> object:
         is_missing = name == "length" or not hasattr(self._native, name)  # some count from -1
+        if self._old._totals.has_respawns:  # RLlib's own would tell of an agent's first life
+            is_missing |= name.startswith("last_") or name in ("agent_rewards", "get_agents")
         return self._old if is_missing and hasattr(self._old, name) else self._native
 
     def _forwarded(self, name: str) -> Any:
@@ -214,5 +216,4 @@ class _OldNames:
         return self._totals.latest[2].get(agent_id, 0.0)
 
     def last_done_for(self, agent_id: AgentID = ONLY_AGENT) -> bool:
-        ended = getattr(getattr(self._whole._adapter, "_buffer", None), "ended", ())
-        return bool(self._totals.is_over) or agent_id in ended
+        return bool(self._totals.is_over) or self._whole._adapter.has_ended(agent_id)

@@ -12,6 +12,7 @@ from collections import deque
 from typing import Any, Callable, Mapping, MutableMapping
 
 from rlshim._env.adapter_config import PolicyAssignment, ScriptedPolicy
+from rlshim._env.lives import env_id
 from rlshim._helpers import Forwarding, Parameters, isolated_rng
 from rlshim._releases.settings import DEFAULT_POLICY, SHARED_POLICY
 from rlshim._stacks.choice import stack_of, stack_of_episode
@@ -60,6 +61,7 @@ class EpisodeAssignment(PolicyAssignment):
     def policy_of(
         self, agent: AgentID, episode: RLlibEpisode = None, worker: EnvRunner = None
     ) -> str:
+        agent = env_id(agent)
         if agent not in self.drawn:
             self._id = self._id or uuid.uuid4().hex
             given = _EpisodeOfEitherStack(episode, self._id)
@@ -133,6 +135,7 @@ class PolicyMapping(StoredRecord):
         return assignment
 
     def ask(self, agent_id: AgentID, episode: RLlibEpisode, worker: EnvRunner) -> str:
+        agent_id = env_id(agent_id)
         if self.function is None:
             if len(self.policies) > 1 and agent_id not in self.policies:
                 raise ConfigError(

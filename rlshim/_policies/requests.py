@@ -9,7 +9,7 @@ import numpy as np
 
 from rlshim._codecs.gym_spaces import convert
 from rlshim._codecs.specs import ROLES, kind_of
-from rlshim._env.adapter_config import ScriptedPolicy
+from rlshim._env.adapter_config import AdapterConfig, ScriptedPolicy
 from rlshim._env.declarations import EnvInfo, in_order
 from rlshim._helpers import Refusals
 from rlshim._policies.mapping import PolicyMapping
@@ -98,7 +98,11 @@ def bystanders_in(env: EnvInfo, mapping: PolicyMapping) -> list[AgentID]:
 
 
 def find_own_spaces(
-    env: EnvInfo, mapping: PolicyMapping, policies: dict[str, PolicyRequest], settings: Settings
+    env: EnvInfo,
+    mapping: PolicyMapping,
+    policies: dict[str, PolicyRequest],
+    settings: Settings,
+    padding: AdapterConfig,
 ) -> tuple[dict[str, dict[str, Space]], bool]:
     """By policy and role, before any codec. And whether some agents have theirs from their policy."""
     scripted = set(mapping.policies) - policies.keys()
@@ -114,7 +118,8 @@ def find_own_spaces(
         spaces = {agent: env.space(role, agent) for agent in agents}
         alike = bool(agents) and all(_equal(s, spaces[agents[0]]) for s in spaces.values())
         all_stated = {
-            name: _stated(role, name, request, settings) for name, request in policies.items()
+            name: padding.padded(role, _stated(role, name, request, settings))
+            for name, request in policies.items()
         }
         # Old envs declare one space, that of their usual agent, and leave the others to the policies.
         may_differ = alike and not env.keys_spaces and len(_distinct(all_stated.values())) > 1

@@ -224,6 +224,7 @@ SETTINGS = {
     "logger_creator": Setting(OBJECT, Is.SOMETIMES_ABSENT | Is.BOOKKEEPING, neutral=(None,)),
     "lr": Setting(REAL, Is.HYPERPARAMETER | Is.PER_POLICY),
     "lr_schedule": Setting(REAL, Is.PER_POLICY),
+    "max_sizes": Setting(OBJECT, Is.EVERYWHERE | Is.PLANNED),
     "max_num_env_runner_restarts": Setting(keys={"-2.12": "max_num_worker_restarts"}),
     "max_requests_in_flight_per_env_runner": Setting(
         traits=Is.SOMETIMES_ABSENT,

@@ -46,8 +46,8 @@ def test_a_reward_under_a_misspelt_id_raises():
         play(Beat("a"), Beat("a", {"A": 1}, END))
 
 
-def test_a_respawn_raises():
-    with pytest.raises(EnvError, match=r"Agent 'b', step 2: .*its own id"):
+def test_a_respawn_raises_under_rllibs_own_config():
+    with pytest.raises(EnvError, match=r"Agent 'b', step 2: .*rlshim's configs"):
         play(Beat("ab"), Beat("ab", {}, {"b": True}), Beat("ab", {}, {"b": False}))
 
 

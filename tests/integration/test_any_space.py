@@ -8,7 +8,6 @@ from ray.rllib.utils.spaces.simplex import Simplex
 
 from rlshim import Actor, adapt, metrics, spaces
 from rlshim._codecs.actions import ActionLimits, action_codec
-from rlshim._codecs.backports import gym
 from rlshim._codecs.observations import flat_codec
 from rlshim._codecs.specs import children_of
 from rlshim._env.check.values import random_action
@@ -213,8 +212,6 @@ def test_codecs_are_inserted_only_where_needed_and_said(stack):
 
 
 def test_a_space_without_a_faithful_encoding_is_refused_with_its_path(stack):
-    if not hasattr(gym.spaces, "Sequence"):
-        pytest.skip("this gym has no space of unbounded size")
     endless = spaces.Dict({"log": spaces.Tuple([TWO, spaces.Sequence(TWO)])})
     for role, env in (("observation", env_with(endless, TWO)), ("action", env_with(BOX, endless))):
         with pytest.raises(SpaceError, match=rf"{role} space\['log'\]\[1\] is Sequence"):

@@ -18,8 +18,8 @@ from tests.support.envs import BOX
 pytestmark = pytest.mark.usefixtures("local_ray")
 THREE = spaces.Discrete(3)
 THREE.n = 3  # or RLlib's LSTM gets a size of NumPy's, which torch refuses
-# Later releases fail on a Discrete beside a grid.
-PART = THREE if native.RAY < (2, 3) else spaces.Box(0, 1, (3,), np.float32)
+# Most releases fail on a Discrete beside a grid.
+PART = spaces.Box(0, 1, (3,), np.float32)
 GRID, IMAGE = (spaces.Box(0, 1, shape, np.float32) for shape in ((3, 2), (6, 6, 2)))
 TEN = spaces.Box(0, 1, (10, 10, 1), np.float32)
 CNN = {"conv_filters": [[2, [3, 3], 2], [4, [3, 3], 1]]}

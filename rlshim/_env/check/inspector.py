@@ -16,12 +16,13 @@ from rlshim._env.check.report import REPAIRS, Finding, Report, repairs_in
 from rlshim._env.check.values import Chooser, checked_leaves, digest_of, mask_in, random_action
 from rlshim._env.declarations import AgentSpaces, declared, id_lists
 from rlshim._env.env_apis import MultiAgentApi, SingleAgentApi
+from rlshim._env.lives import Lives
 from rlshim._env.multi_agent import MultiAgentAdapter
 from rlshim._env.recognition import env_api_of
 from rlshim._env.team_reward import TeamReward, with_shares
 from rlshim._types import ALL, AgentID, AnyEnv, ByAgent, Space, Step
 
-HARMLESS = ("comeback", "unclaimed reward")  # a valid game may have these
+HARMLESS = ("comeback", "respawn", "unclaimed reward")  # a valid game may have these
 # For each kind of the transition buffer's problems: what was expected, and the path.
 _EXPECTED = {
     "bad reward": ("one finite number", "reward"),
@@ -84,7 +85,10 @@ class Inspector:
         else:
             player = _OneAgent(self.env_api)
         complete = self._agent_spaces.complete if self._agent_spaces else frozenset()
+        if getattr(self.env_api.env, "respawns", False) is True:
+            complete = frozenset()
         buffer = TransitionBuffer(self._observe, self._note_problem, possible_agents=complete)
+        self._lives = Lives()
         rng = np.random.default_rng(seed)
         observations, infos = player.reset(seed)
         step: Step = (observations, {}, {}, {}, infos)
@@ -121,6 +125,11 @@ class Inspector:
         for agent in buffer.ended & step[1].keys():
             if np.any(step[1][agent]):
                 self._note_repair("late reward", agent, "reward", f"{step[1][agent]!r:.80}")
+        for agent in self._lives.returning(step, buffer.ended):
+            fix = "rlshim's configs train on each of its lives; RLlib's own config cannot"
+            self._note_problem(Problem("respawn", agent, self.step, "that it has come back", fix))
+            buffer.ended.remove(agent)
+            buffer.possible_agents = frozenset()
         buffer.record(step)
         self._digest.update(
             {(agent, "reward"): copy.copy(reward) for agent, reward in step[1].items()}

@@ -100,6 +100,10 @@ class NewLearner(LearnerApi):
         self._prepare_exploration(algo, self.steps_sampled(algo) or 0)
         if PROFILE.schedules_get_agent_steps:
             algo.learner_group.additional_update = functools.partial(_update_schedules, algo)
+        group = runner_group(algo, evaluation=True)
+        if PROFILE.evaluates_only_async and group is not None:
+            # Or a runner is asked for one episode more than is needed.
+            group._WorkerSet__worker_manager._max_remote_requests_in_flight_per_actor = 1
 
     def _prepare_exploration(self, algo: Algorithm, steps: int) -> None:
         if algo.local_replay_buffer is not None:
@@ -138,10 +142,7 @@ class NewLearner(LearnerApi):
             on_all_runners(algo, prune)
 
     def evaluator(self, algo: Algorithm) -> Callable[..., Json]:
-        group = runner_group(algo, evaluation=True)
-        if PROFILE.evaluates_only_async and group is not None:
-            # Or a runner is asked for one episode more than is needed.
-            group._WorkerSet__worker_manager._max_remote_requests_in_flight_per_actor = 1
+        if PROFILE.evaluates_only_async and runner_group(algo, evaluation=True) is not None:
             return algo._evaluate_async_with_env_runner
         return super().evaluator(algo)
 
@@ -172,7 +173,7 @@ def _with_target_times(function: Callable[[str, object], _Result], learner: Lear
     log = getattr(learner, "metrics", None)
     names = modules_in(learner.module) if log else ()
     before = {name: log.peek((name, LAST_TARGET_UPDATE), default=0) for name in names}  # type: ignore[union-attr]
-    with replaced(vars(learner), rlshim_target_times=defaultdict(int, before)):
+    with replaced(learner.__dict__, rlshim_target_times=defaultdict(int, before)):
         result = function("learner", learner)
         for name, time in learner.rlshim_target_times.items():
             if time != before.get(name, time):

@@ -8,7 +8,7 @@ from typing import Any
 from rlshim._codecs.actions import ActionLimits
 from rlshim._codecs.conversions import Codec
 from rlshim._codecs.observations import flat_codec, no_encoding, plain_codec
-from rlshim._codecs.specs import kind_of, leaf_spaces
+from rlshim._codecs.specs import VARYING, kind_of, leaf_spaces
 from rlshim._models.images import is_image, shaping_keys
 from rlshim._models.spec import HEAD_ACTIVATION, ModelNeeds, ModelSpec
 from rlshim._releases import settings as table
@@ -64,7 +64,7 @@ class OldModel(ModelApi):
 
     def observation_codec(self, space: Space, needs: ModelNeeds) -> Codec:
         for path, leaf in leaf_spaces(space):
-            if kind_of(leaf) in ("Graph", "OneOf", "Sequence", "Space", "Text"):
+            if kind_of(leaf) in (*VARYING, "Space"):
                 raise no_encoding("observation", path, leaf, "which has no fixed size")
         takes_all = all(_model_takes(leaf, needs) for _, leaf in leaf_spaces(space))
         return plain_codec(space) if takes_all else flat_codec(space)
