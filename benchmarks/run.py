@@ -15,9 +15,13 @@ import tracemalloc
 import numpy as np
 import torch
 from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
-from side_by_side import compare, idle_env, native, run_each, shim_config
+from side_by_side import FIVE_VALUES, compare, idle_env, native, run_each, shim_config
 
 import rlshim
+from rlshim import spaces
+from rlshim._codecs.backports import gym
+
+COPIES = 256
 
 
 def peak_memory(function):
@@ -81,6 +85,57 @@ def crowd(stack):
     sampling("1,000 agents", stack, 1000, (8,), steps=1, rounds=12)
 
 
+class Drift:
+    """256 points that drift for 50 steps, as a simulator in NumPy."""
+
+    num_envs, metadata = COPIES, {"autoreset_mode": "SameStep"}
+    single_observation_space = spaces.Box(-np.inf, np.inf, (4,), np.float32)
+    single_action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        self.t, self.places = 0, np.zeros((self.num_envs, 4), np.float32)
+        return self.places, {}
+
+    def step(self, actions):
+        self.t += 1
+        last = self.places = self.places + np.float32(0.01 * (actions - 1))[:, None]
+        ends = np.full(self.num_envs, self.t == 50)
+        infos = {"final_obs": last} if ends[0] else {}
+        return self.reset()[0] if ends[0] else last, -abs(last[:, 0]), ends, ends & False, infos
+
+
+class OneDrift(gym.Env):
+    observation_space, action_space = Drift.single_observation_space, Drift.single_action_space
+
+    def __init__(self, config=None):
+        self.reset()
+
+    def reset(self, *, seed=None, options=None):
+        self.t, self.place = 0, np.zeros(4, np.float32)
+        return (self.place, {}) if FIVE_VALUES else self.place
+
+    def step(self, action):
+        self.t += 1
+        self.place = self.place + np.float32(0.01 * (action - 1))
+        return self.place, -abs(float(self.place[0])), *[self.t == 50, False][: 1 + FIVE_VALUES], {}
+
+
+def batched(stack):
+    steps = 25 * COPIES
+    configs = [shim_config(env, stack, steps) for env in (OneDrift, lambda config: Drift())]
+    with contextlib.ExitStack() as built:
+        plain = native.ppo(OneDrift, stack, multi=False, fragment=25, batch=steps, envs=COPIES)
+        algos = [built.enter_context(plain)]
+        for config in configs:
+            config.env_runners(rollout_fragment_length=25, num_envs_per_env_runner=COPIES)
+            algos.append(built.enter_context(native.stopping(config.build_algo())))
+        seconds, singles, whole = compare(*(native.sampler(x).sample for x in algos), rounds=6)
+    print(
+        f"{COPIES} single envs: plain {seconds / steps * 1e6:.0f} us a step; rlshim's config "
+        f"{singles:.2f}; as one simulator {whole:.1f}"
+    )
+
+
 def iteration(stack):
     """RLlib's own PPO is the yardstick, so that the ratios of two commits can be compared."""
     env, found = idle_env(rlshim.MultiAgentEnv, 8, (8,), keyed=False), []
@@ -132,5 +187,5 @@ def import_time():
 
 
 if __name__ == "__main__":
-    run_each(small, images, crowd, iteration, acting)
+    run_each(small, images, crowd, batched, iteration, acting)
     import_time()

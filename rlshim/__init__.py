@@ -14,6 +14,7 @@ _NAMES = {
     "_checkpoints.portable": ("export_weights", "import_weights"),
     "_config.algorithm_config": (
         *("AlgorithmConfig", "APPOConfig", "DQNConfig", "IMPALAConfig", "PPOConfig", "SACConfig"),
+        *("BCConfig", "MARWILConfig"),
     ),
     "_env.adapt": ("adapt", "register_env"),
     "_env.base": ("Env", "MultiAgentEnv"),
@@ -26,6 +27,7 @@ _NAMES = {
     "_metrics.callbacks": ("Callbacks", "Episode"),
     "_metrics.metrics": ("Metrics", "metrics"),
     "_models.network": ("Network",),
+    "_offline.scripted": ("record",),
     "_old_api.algorithms": (
         *("APPO", "APPOTrainer", "DQN", "DQNTrainer", "PPO", "PPOTrainer", "SAC", "SACTrainer"),
         *("IMPALA", "Impala", "ImpalaConfig", "ImpalaTrainer"),

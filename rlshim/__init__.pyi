@@ -9,8 +9,10 @@ from rlshim._checkpoints.portable import export_weights as export_weights
 from rlshim._checkpoints.portable import import_weights as import_weights
 from rlshim._config.algorithm_config import AlgorithmConfig as AlgorithmConfig
 from rlshim._config.algorithm_config import APPOConfig as APPOConfig
+from rlshim._config.algorithm_config import BCConfig as BCConfig
 from rlshim._config.algorithm_config import DQNConfig as DQNConfig
 from rlshim._config.algorithm_config import IMPALAConfig as IMPALAConfig
+from rlshim._config.algorithm_config import MARWILConfig as MARWILConfig
 from rlshim._config.algorithm_config import PPOConfig as PPOConfig
 from rlshim._config.algorithm_config import SACConfig as SACConfig
 from rlshim._env.adapt import adapt as adapt
@@ -28,6 +30,7 @@ from rlshim._metrics.callbacks import Episode as Episode
 from rlshim._metrics.metrics import Metrics as Metrics
 from rlshim._metrics.metrics import metrics as metrics
 from rlshim._models.network import Network as Network
+from rlshim._offline.scripted import record as record
 from rlshim._old_api.algorithms import APPO as APPO
 from rlshim._old_api.algorithms import DQN as DQN
 from rlshim._old_api.algorithms import IMPALA as IMPALA

@@ -39,6 +39,10 @@ class CheckpointError(RlshimError):
     """A checkpoint or weights file is missing, damaged, or does not fit the algorithm."""
 
 
+class DataError(RlshimError):
+    """A recording is missing, damaged, or does not fit the config."""
+
+
 class ToolingError(RlshimError):
     """An interpreter, a lock or an installation for a Ray release cannot be had."""
 

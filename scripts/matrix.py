@@ -33,7 +33,9 @@ FEATURES = {
         "gpu",
     ),
     "Value targets": ("targets", "updates"),
-    "Any space": ("any_space", "reported_faults"),
+    "Any space": ("any_space", "varying_spaces", "reported_faults"),
+    "Batched, respawning": ("batched", "respawning"),
+    "Datasets": ("recording", "datasets"),
     "Masks, networks": ("masks", "networks", "default_network", "rllibs_models"),
     "Self-play": ("league",),
     "Checkpoints": (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import pickle
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, Callable
 
 from ray import cloudpickle
 
+from rlshim._algorithm.spec import adapter_config_of
 from rlshim._checkpoints.extras import (
     Extras,
     extra_files,
@@ -28,9 +30,10 @@ from rlshim._policies.mapping import PolicyMapping
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.choice import stack_of
-from rlshim._stacks.state import algorithm_state
+from rlshim._stacks.runners import on_all_runners
+from rlshim._stacks.state import algorithm_state, runner_state
 from rlshim._stacks.threads import end_threads
-from rlshim._types import Algorithm, Json
+from rlshim._types import Algorithm, EnvRunner, Json
 
 _KEY = "rlshim"  # in the algorithm's state
 
@@ -125,7 +128,13 @@ def _export(
 
 def _clean_up(own: Any) -> None:
     threads = stack_of(own.__self__).learner.threads(own.__self__)
-    try:
-        own()
-    finally:
-        end_threads(threads)
+    with contextlib.ExitStack() as last:
+        last.callback(end_threads, threads)
+        last.callback(own)
+        config = adapter_config_of(own.__self__)
+        if config and (config.output or (config.evaluation or config).output):
+            on_all_runners(own.__self__, _finish_recordings)  # RLlib does not wait for theirs
+
+
+def _finish_recordings(runner: EnvRunner) -> None:
+    runner_state(runner).finish_recordings()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -147,6 +147,20 @@ def _scaled(emitted: Space, spec: CodecSpec, limits: ActionLimits) -> tuple[Spac
         if scaled == emitted
         else (scaled, _affine(emitted.shape, middle, reach, spec))
     )
+
+
+def unsquashed(action: Any, spaces: Any, *, inverse: bool = False) -> Any:
+    """What `normalize_actions` does, to one action or a batch. `spaces` are nested like it."""
+    if isinstance(spaces, dict):
+        return {key: unsquashed(action[key], x, inverse=inverse) for key, x in spaces.items()}
+    if isinstance(spaces, tuple):
+        return tuple(unsquashed(*pair, inverse=inverse) for pair in zip(action, spaces))
+    if kind_of(spaces) != "Box" or spaces.dtype.kind != "f" or not spaces.is_bounded():
+        return action
+    span = spaces.high - spaces.low
+    if inverse:
+        return (action - spaces.low) * 2.0 / np.where(span > 0, span, 1) - 1.0
+    return spaces.low + (action + 1.0) * span / 2.0  # the codec clips
 
 
 def _beyond(limits: ActionLimits, space: Space, why: str) -> SpaceError:

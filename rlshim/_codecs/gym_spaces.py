@@ -10,7 +10,7 @@ from typing import Any, Hashable
 import numpy as np
 
 from rlshim._codecs.backports import best_class, gym
-from rlshim._codecs.specs import VARYING, children_of, kind_of, parts_of
+from rlshim._codecs.specs import VARYING, CodecSpec, bounds_of, children_of, kind_of, parts_of
 from rlshim._codecs.varying_spaces import rebuilt
 from rlshim._releases.profile import installed_profile
 from rlshim._types import Space
@@ -66,6 +66,24 @@ def convert(space: Space, path: str = "space") -> Space:
         f"{gym.__name__}, the library that this Ray uses. Build it from rlshim.spaces, or drop "
         "that entry with gymnasium.wrappers.FilterObservation."
     )
+
+
+def space_of(spec: CodecSpec) -> Space:
+    """The other way than `spec_of`."""
+    if "parts" in spec:
+        parts = {key: space_of(part) for key, part in spec["parts"]}
+        whole = dict_of(parts) if spec["kind"] == "dict" else Tuple(list(parts.values()))
+        whole.__dict__.update({"pads": spec["pads"]} if "pads" in spec else {})
+        return whole
+    shape = spec["shape"]
+    if spec["type"] == "Discrete":
+        return Discrete(spec["choices"][0], start=spec["start"][0])
+    if spec["type"] == "MultiDiscrete":
+        sizes, start = (np.resize(spec[name], shape) for name in ("choices", "start"))
+        return MultiDiscrete(sizes, spec["dtype"], start=start)
+    if spec["type"] == "MultiBinary":
+        return MultiBinary(shape[0] if len(shape) == 1 else shape)
+    return Box(*bounds_of(spec, spec["dtype"]), dtype=spec["dtype"])
 
 
 def fingerprint(space: Space) -> Hashable:

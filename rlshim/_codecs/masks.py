@@ -7,7 +7,15 @@ from typing import Any, Iterator
 
 import numpy as np
 
-from rlshim._codecs.specs import KeyPath, Layout, MaskPart, SpaceMismatch, with_value
+from rlshim._codecs.specs import (
+    CodecSpec,
+    KeyPath,
+    Layout,
+    MaskPart,
+    SpaceMismatch,
+    leaf_specs,
+    with_value,
+)
 from rlshim._types import Array
 
 
@@ -19,6 +27,18 @@ def flat_mask(given: Any, layout: Layout) -> Array:
     if mask.dtype.kind not in "biuf" or not mask.min() >= 0:
         raise SpaceMismatch("1 for each allowed action and 0 for the others", f"{given!r:.80}")
     return mask
+
+
+def end_to_end(given: Any, actions: CodecSpec) -> Array:
+    """The form that needs no structure: 0 or 1 for each value of each choice, in the space's order."""
+    sizes = [size for leaf in leaf_specs(actions) for size in leaf.get("choices", ())]
+    if given is None or not sizes:
+        return np.ones(sum(sizes), np.int8)
+    whole = None if isinstance(given, Mapping) else _joined(given)
+    if whole is not None and ("parts" not in actions or whole.size == sum(sizes)):
+        return np.int8(whole > 0)
+    own = given if isinstance(given, Mapping) else dict(enumerate(given))
+    return np.concatenate([end_to_end(own.get(key), part) for key, part in actions["parts"]])
 
 
 def allows_an_action(mask: Array, choices: tuple[int, ...]) -> bool:

@@ -189,3 +189,17 @@ class SACConfig(AlgorithmConfig):
 
     def __init__(self) -> None:
         super().__init__("SAC")
+
+
+class BCConfig(AlgorithmConfig):
+    """The `AlgorithmConfig` of behaviour cloning."""
+
+    def __init__(self) -> None:
+        super().__init__("BC")
+
+
+class MARWILConfig(AlgorithmConfig):
+    """The `AlgorithmConfig` of MARWIL."""
+
+    def __init__(self) -> None:
+        super().__init__("MARWIL")

@@ -15,16 +15,21 @@ from ray import tune
 
 from rlshim._algorithm.lifecycle import dispatcher_class
 from rlshim._algorithm.spec import NEVER, algorithm_spec, has_episode_hooks
+from rlshim._batched.settings import refuse_sampler_settings, with_copies
 from rlshim._codecs.observations import zero_based
 from rlshim._codecs.specs import ROLES, Layout, kind_of
 from rlshim._config.env_entry import creator_for, entry_class
 from rlshim._config.probe import has_stated_spaces, padding_of, probe_env, without_env
 from rlshim._config.translation import PLANNED_SETTINGS, translate
 from rlshim._env.declarations import EnvInfo
-from rlshim._models.choosing import why_not_default
+from rlshim._models.choosing import is_left_to_rllib, why_not_default
 from rlshim._models.masking import is_left_to_us, mask_key_of, with_mask
 from rlshim._models.planning import is_for_rllib, plan_model
 from rlshim._models.spec import ModelRequest
+from rlshim._offline.dataset import Dataset, refuse_own_files, spaces_from_files
+from rlshim._offline.file_format import pyarrow
+from rlshim._offline.recording import recorded_spec
+from rlshim._offline.settings import dataset_paths, given_paths
 from rlshim._policies.encoding import TrainingAdapterConfig, needs_of
 from rlshim._policies.mapping import PolicyMapping
 from rlshim._policies.requests import (
@@ -36,14 +41,14 @@ from rlshim._policies.requests import (
 from rlshim._releases import settings as table
 from rlshim._releases.rllib_names import algorithm_class
 from rlshim._releases.settings import MULTI_AGENT_KEYS, native_key
-from rlshim._releases.support import MAIN_ALGORITHMS
+from rlshim._releases.support import CLONING, MAIN_ALGORITHMS
 from rlshim._settings import names
 from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
 from rlshim._settings.defaults import common_defaults
 from rlshim._stacks.choice import STACKS, choose_stack
 from rlshim._stacks.interface import PolicyPlan
 from rlshim._types import RLlibConfig, Settings, Space
-from rlshim.errors import RlshimError
+from rlshim.errors import RlshimError, UnsupportedError
 
 _MAY_DIFFER_IN_EVALUATION = ("env", "horizon", "policy_mapping_fn")
 
@@ -87,6 +92,11 @@ class Build:
 def plan_build(algorithm: str, given: Settings, inherited: Collection[str]) -> BuildPlan:
     settings, added = {"framework": "torch", **given}, {}
     context = BuildContext(algorithm, choose_stack(algorithm, settings).name)
+    paths = dataset_paths(settings, algorithm)
+    if not paths:
+        refuse_own_files(given_paths(settings), context)
+    elif settings.get("env") is None and not has_stated_spaces(settings):
+        settings.update(spaces_from_files(paths, settings))
     if settings.get("env") is None and has_stated_spaces(settings):
         settings.update(without_env(settings))
         added["num_env_runners"] = "there is no env to sample"
@@ -94,6 +104,11 @@ def plan_build(algorithm: str, given: Settings, inherited: Collection[str]) -> B
     settings = names.merged(defaults, settings)
     env = probe_env(settings, context)
     context = context._replace(multi_agent=env.multi_agent)
+    if paths:
+        refuse_sampler_settings(settings, context, "recorded data")
+    elif env.copies:
+        settings = with_copies(settings, context, env.copies)
+        added["num_envs_per_env_runner"] = "the env steps that many copies at once"
     if inherited:
         settings = without(settings, left_behind(settings, inherited, context))
     return add_required_settings(
@@ -133,6 +148,7 @@ def plan_policies(settings: Settings, context: BuildContext, env: EnvInfo) -> Bu
         spaces_are_policies=spaces_are_policies,
         bystanders=tuple(bystanders),
         spaces_only=env.description() if env.is_elsewhere else None,
+        recorded_mask_key=settings.get("action_mask_key", "action_mask"),
     )
     models = {
         x: ModelRequest(x, own[x], bare.own_spaces[x], bare.needs[x], *bare.codecs_of(x))
@@ -173,13 +189,20 @@ def plan_policies(settings: Settings, context: BuildContext, env: EnvInfo) -> Bu
 
 def add_required_settings(plan: BuildPlan) -> BuildPlan:
     settings, added, stack = dict(plan.settings), dict(plan.added), STACKS[plan.context.stack]
+    reads_data = bool(dataset_paths(settings, plan.context.algorithm))
     is_described = any(map(settings.get, ("evaluation_config", "evaluation_duration")))
+    is_described |= reads_data and "num_env_runners" not in added
     if is_described and not any(
         map(settings.get, ("evaluation_interval", "evaluation_num_env_runners"))
     ):
         settings["evaluation_interval"] = NEVER
-        added["evaluation_interval"] = "algo.evaluate() would otherwise play the training env"
+        added["evaluation_interval"] = "algo.evaluate() would otherwise sample as training does"
     recurrent = any(_is_recurrent(plan, policy_id) for policy_id in plan.policies)
+    if recurrent and reads_data:
+        raise UnsupportedError(
+            f"{plan.context} trains on shuffled rows of a dataset, which a recurrent policy cannot "
+            "learn from. Remove its memory, or put the history into the observation."
+        )
     if any(_replays_memory(policy) for policy in plan.policies.values()):
         stack.config.check_recurrent_replay(settings, plan.context)
     for name, value, why in list(
@@ -225,6 +248,7 @@ def to_native(plan: BuildPlan) -> Build:
         for name, policy in plan.policies.items()
     }
     adapter_config = _with_adapter_settings(plan.adapter_config, common, in_evaluation, evaluation)
+    _check_data(adapter_config, plan)
     evaluation_keys = _evaluation_keys(common, in_evaluation, evaluation, adapter_config)
     options = {name: x.optimizer_options for name, x in by_policy.items() if x.optimizer_options}
     spec = algorithm_spec(settings, context, adapter_config)
@@ -249,9 +273,19 @@ def to_native(plan: BuildPlan) -> Build:
     for each in (common, in_evaluation, *by_policy.values()):
         said.update(each.warnings)
     config = rllib_config(context, keys, settings.get("native_options") or {})
-    if context.algorithm in MAIN_ALGORITHMS and settings["framework"] == "torch":
+    is_cloning = context.algorithm in CLONING and not is_left_to_rllib(settings, context.algorithm)
+    if (context.algorithm in MAIN_ALGORITHMS or is_cloning) and settings["framework"] == "torch":
         stack.config.add_mixins(config, context)
     return Build(dataclasses.replace(plan, policies=policies, warnings=said), config)
+
+
+def _check_data(config: TrainingAdapterConfig, plan: BuildPlan) -> None:
+    if config.output or (config.evaluation or config).output:
+        pyarrow()
+        for _, role, space, _ in plan.spaces():
+            recorded_spec(role, space)
+    if config.dataset:
+        Dataset(config.dataset, config).check()
 
 
 def rllib_config(context: BuildContext, keys: Settings, unchecked: Settings) -> RLlibConfig:
@@ -288,6 +322,8 @@ def _with_adapter_settings(
     differences = dict(in_evaluation.for_adapter) if evaluation else {}
     if "horizon" in evaluation:
         differences["max_steps"] = evaluation["horizon"]
+    if config.output and "output" not in evaluation:
+        differences["output"] = None
     if not differences:
         return config
     return dataclasses.replace(config, evaluation=dataclasses.replace(config, **differences))

@@ -16,8 +16,10 @@ from rlshim._env.adapt import adapter_of, create, own_context
 from rlshim._env.autowrap.callers import find_runner
 from rlshim._env.declarations import SpacesOnlyEnv, makes_no_env
 from rlshim._env.single_agent import SingleAgentAdapter
+from rlshim._offline.sampler import DatasetSampler
 from rlshim._policies.encoding import TrainingAdapterConfig
 from rlshim._settings.saved import class_in_text, was_code
+from rlshim._stacks.state import runner_state
 from rlshim._stored import stored
 from rlshim._types import AnyEnv, Settings
 from rlshim.errors import ConfigError
@@ -31,13 +33,16 @@ class EnvEntry:
 
     @classmethod
     def lower(cls) -> str:
-        """RLlib's recording runner takes the env for a name, and calls its folder by this."""
+        """RLlib's own recording runner takes the env for a name, and calls its folder by this."""
         return cls.__name__.lower()
 
     def __new__(cls, env_config: Any = None) -> Any:
         # In format 1, a function `make` returns the same pair.
         creator, adapter_config = cls.make() if hasattr(cls, "make") else cls.source
         handle = find_runner()
+        spare = runner_state(handle and handle.runner).spare_envs
+        if spare:
+            return spare.pop()
         if handle and handle.evaluates:
             adapter_config = adapter_config.evaluation or adapter_config
         is_main = not (handle and (handle.worker_index or handle.evaluates))
@@ -46,6 +51,12 @@ class EnvEntry:
             spaces = adapter_config.first_policys_env()
         elif is_main and not getattr(env_config, "worker_index", 0):
             spaces = adapter_config.spaces_only
+        if handle and adapter_config.dataset and not handle.evaluates:
+            unplayed = SpacesOnlyEnv(adapter_config.first_policys_env())
+            adapter = adapter_of(unplayed, adapter_config, adapter_config.multi_agent)
+            sampler = DatasetSampler(adapter_config, handle, adapter._extras)
+            handle.stack.sampling.serve(handle.runner, sampler)
+            return adapter
         if spaces:
             return adapter_of(SpacesOnlyEnv(spaces), adapter_config, adapter_config.multi_agent)
         env = create(creator, own_context({} if env_config is None else env_config))

@@ -11,6 +11,7 @@ import ray
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
 
+from rlshim._batched.copies import CopyAdapter
 from rlshim._codecs.backports import gym
 from rlshim._codecs.specs import ROLES, flat_state, kind_of
 from rlshim._config.env_entry import creator_for
@@ -91,6 +92,7 @@ def _probe(padding: AdapterConfig, env: AnyEnv) -> EnvInfo:
             first_agents=frozenset(observations),
             keys_spaces=multi_agent and adapter._agent_spaces.keys_spaces,
             is_elsewhere=isinstance(adapter.env, SpacesOnlyEnv),
+            copies=adapter._env_api.batch.size if isinstance(adapter, CopyAdapter) else 0,
         )
     finally:
         adapter.close()

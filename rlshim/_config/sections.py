@@ -222,7 +222,7 @@ class Sections:
     def offline_data(
         self: Self, *, input_: object = UNSET, output: str | None = UNSET, **settings: Any
     ) -> Self:
-        """Reading and writing samples."""
+        """`output` records transitions in a folder, and `input_` trains from such folders or files."""
         return self._set(locals())
 
     def python_environment(

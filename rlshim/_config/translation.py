@@ -13,10 +13,11 @@ import numpy as np
 
 from rlshim._helpers import Refusals, did_you_mean
 from rlshim._models.choosing import defaults_of_both_stacks, users_network, why_not_default
+from rlshim._offline.settings import translate_data
 from rlshim._releases import audit
 from rlshim._releases import settings as table
 from rlshim._releases.settings import MODEL, Is, setting_named, settings_that_are
-from rlshim._releases.support import MAIN_ALGORITHMS
+from rlshim._releases.support import CLONING, MAIN_ALGORITHMS
 from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
 from rlshim._settings.names import (
     HOOK_FUNCTIONS,
@@ -47,6 +48,7 @@ def translate(settings: Settings, context: BuildContext) -> NativeConfig:
     steps: dict[str, Callable[[NativeConfig], None]] = {
         "the learners": functools.partial(_learners, stack=stack),
         "the batch": _sampling,
+        "offline_data": translate_data,
         "SAC's rates": settle_sac_rates,
         "exploration_config": check_exploration,
         "the schedules": _schedules,
@@ -102,8 +104,6 @@ def _is_read(name: str, value: object, context: BuildContext) -> bool:
 def _warn_if_dead(native: NativeConfig, name: str, value: Any) -> None:
     context = native.context
     if name in native.given and native.is_audited and context.is_dead(name):
-        if name == "output" and value:  # the recording would be lost
-            raise context.ignores(name, value, context.way_out(name))
         if not (same(value, context.default(name)) or was_default(context.algorithm, name, value)):
             native.warn(name, value, context.way_out(name))
 
@@ -149,7 +149,7 @@ def _sampling(native: NativeConfig) -> None:
                 f"{learners} learner(s). Keep one."
             )
         pending["train_batch_size"] = each * learners
-    on_policy = context.algorithm == "PPO"
+    on_policy = context.algorithm in ("PPO", *CLONING)
     is_automatic = pending.get("rollout_fragment_length", on_policy and "auto") == "auto"
     is_async = context.algorithm in ("APPO", "IMPALA")  # some releases read it as a number
     if is_automatic and (

@@ -7,9 +7,12 @@ import re
 from collections.abc import Mapping
 from typing import Any, Callable
 
+from rlshim._batched.copies import CopyAdapter
+from rlshim._batched.sampler import serve
 from rlshim._env.adapter import Adapter
 from rlshim._env.adapter_config import AdapterConfig
 from rlshim._env.autowrap.callers import find_runner
+from rlshim._env.batched_apis import FirstCopyApi
 from rlshim._env.env_apis import MultiAgentApi
 from rlshim._env.multi_agent import MultiAgentAdapter
 from rlshim._env.recognition import env_api_of
@@ -86,7 +89,12 @@ def adapter_of(
     env_api, config = env_api_of(env, multi_agent), config or AdapterConfig()
     if isinstance(env_api, MultiAgentApi):
         return MultiAgentAdapter(env_api, config, find_runner())
-    return SingleAgentAdapter(env_api, config, find_runner())
+    handle = find_runner()
+    if not isinstance(env_api, FirstCopyApi):
+        return SingleAgentAdapter(env_api, config, handle)
+    if handle and config.keeps_totals:
+        return serve(env_api, config, handle)
+    return CopyAdapter(env_api, config, handle)
 
 
 def create(creator: Callable[..., AnyEnv], env_config: Settings) -> AnyEnv:

@@ -18,9 +18,10 @@ from rlshim._env.autowrap.callers import find_runner
 from rlshim._env.buffer import as_reward
 from rlshim._env.env_apis import EnvApi
 from rlshim._helpers import Forwarding, warn
+from rlshim._offline.recording import Recording
 from rlshim._stacks.choice import RunnerHandle
 from rlshim._stacks.state import runner_state
-from rlshim._types import AgentID, AnyEnv, Array, ByAgent, Filter, Settings
+from rlshim._types import AgentID, AnyEnv, Array, ByAgent, Filter, Settings, Space
 from rlshim.errors import DataLossWarning, EnvError, RlshimError
 
 
@@ -29,6 +30,8 @@ class Adapter(Forwarding):
 
     env: AnyEnv
     _env_api: EnvApi
+    _has_agents = False
+    _is_first_copy = True  # the adapters of a batched simulator all have the same `env`
     _skip_env_checking = True  # RLlib's checker rejects valid envs and plays illegal moves
 
     def __init__(
@@ -49,6 +52,7 @@ class Adapter(Forwarding):
         self._extras = Extras(self) if adapter_config.layouts else None
         self._runners_seed: int | None = None
         self._before_reset: Callable[[], None] | None = None
+        self._recording: Recording | None = None  # of the episode under way
 
     def _forwards(self, name: str) -> bool:
         return super()._forwards(name) and name != "env"
@@ -75,6 +79,10 @@ class Adapter(Forwarding):
         """The agents that took part in that episode."""
         return list(totals.acted)
 
+    def player_of(self, agent: AgentID) -> tuple[str, bool, list[Space]]:
+        """The agent's policy in this episode, whether that is scripted, and the agent's spaces."""
+        raise NotImplementedError
+
     def has_ended(self, agent: AgentID) -> bool:
         """Before the episode has."""
         return False
@@ -94,7 +102,14 @@ class Adapter(Forwarding):
     def render(self, *args: Any, **kwargs: object) -> Any:
         return self.env.render(*args, **kwargs)
 
+    def _start_recording(self, is_wanted: bool = True) -> None:
+        if self._adapter_config.output:
+            if self._recording:
+                self._recording.abandon()
+            self._recording = Recording(self) if is_wanted else None
+
     def close(self) -> None:
+        self._runner_state.finish_recordings()
         if hasattr(self.env, "close"):
             self.env.close()
 
@@ -253,6 +268,9 @@ class Extras:
         if layout.previous_action or layout.previous_reward:
             before = self._actions.get(agent), self._earned.get(agent, 0.0)
             encoded[layout.previous] = previous_entries(layout, *before)
+        self.keep_signs(codec, observation, encoded)
+
+    def keep_signs(self, codec: PackedCodec, observation: Any, encoded: Array) -> None:
         handle = self._adapter._handle
         if self._adapter._adapter_config.is_filtered and handle:
             vector = encoded if isinstance(encoded, np.ndarray) else codec.flat.convert(observation)

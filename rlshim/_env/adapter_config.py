@@ -14,6 +14,7 @@ from rlshim._env.buffer import as_reward
 from rlshim._stacks.choice import RunnerHandle
 from rlshim._types import ALL, COMMON, AgentID, ByAgent, Space, Step
 
+LOG_FOLDER = "logdir"  # as `output`
 ScriptedPolicy = Callable[[Any], Any]  # from one observation to one action
 
 
@@ -47,6 +48,11 @@ class AdapterConfig:
     scripted_policies: Mapping[str, ScriptedPolicy] = dataclasses.field(default_factory=dict)
     pads: bool = False  # observations of varying size
     max_sizes: Any = None
+    # Where transitions are recorded, in files of which size, and with which entry of the infos.
+    output: str | None = None
+    output_max_rows_per_file: int | None = None
+    output_max_file_size: int | None = None
+    recorded_mask_key: str | None = None
     has_groups = False  # whose codecs differ
     keeps_totals = False  # for callbacks and `metrics`
 

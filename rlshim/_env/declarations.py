@@ -282,6 +282,7 @@ class EnvInfo:
     is_elsewhere: bool  # the main process has no env
     first_agents: frozenset[AgentID] = frozenset()  # those that the first step observes
     keys_spaces: bool = False
+    copies: int = 0  # that it steps at once, if it is a batched simulator
 
     def space(self, role: str, agent: AgentID) -> Space:
         if isinstance(self.spaces[agent][role], SpaceError):

@@ -8,7 +8,7 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
 from ray.util import log_once
 
 from rlshim._codecs.observations import PackedCodec
-from rlshim._codecs.specs import SpaceMismatch
+from rlshim._codecs.specs import ROLES, SpaceMismatch
 from rlshim._env.adapter import Adapter
 from rlshim._env.adapter_config import AdapterConfig, EpisodeTotals, ScriptedAgents
 from rlshim._env.buffer import PATIENCE, Problem, TransitionBuffer
@@ -26,7 +26,7 @@ from rlshim._env.multi_agent_spaces import MultiAgentSpaces
 from rlshim._env.team_reward import TeamReward, with_shares
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.choice import RunnerHandle, caller_of_to_base_env
-from rlshim._types import ALL, COMMON, AgentID, ByAgent, Step
+from rlshim._types import ALL, COMMON, AgentID, ByAgent, Space, Step
 from rlshim.errors import EnvError
 
 MOST_UNSEEN = 1000  # episodes in a row that scripted policies may play alone
@@ -34,6 +34,8 @@ MOST_UNSEEN = 1000  # episodes in a row that scripted policies may play alone
 
 class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
     """It has no `_agent_ids`: that is the only way to keep the new stack's checker off an env."""
+
+    _has_agents = True
 
     def __init__(
         self, env_api: MultiAgentApi, adapter_config: AdapterConfig, handle: RunnerHandle | None
@@ -88,6 +90,7 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         self._scripted = (
             ScriptedAgents(assignment) if self._adapter_config.scripted_policies else None
         )
+        self._start_recording()
         self._record(buffer, (observations, {}, {}, {}, infos))
         self._play_until_asked(buffer)
         return buffer
@@ -95,9 +98,9 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
     def _on_unseen_episode(self) -> None:
         """Scripted policies have played it to its end."""
         handle = self._handle
-        for callbacks in handle.stack.runner.callbacks_in(handle.runner) if handle else ():
-            if hasattr(callbacks, "rlshim_recorder"):
-                callbacks.rlshim_recorder.on_unseen_episode(self, handle and handle.runner)
+        recorder = handle and handle.stack.runner.recorder_in(handle.runner)
+        if handle and recorder:
+            recorder.on_unseen_episode(self, handle.runner)
 
     def step(self, action_dict: ByAgent) -> Any:  # its parameter has RLlib's name
         return super().step(action_dict)
@@ -119,6 +122,14 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         """Those that acted, and declared ones that were rewarded or shown the end without acting."""
         idle = dict.fromkeys([*totals.returns, *totals.seen_at_end])
         return [*totals.acted, *(a for a in idle if a not in totals.acted and self._is_known(a))]
+
+    def player_of(self, agent: AgentID) -> tuple[str, bool, list[Space]]:
+        assignment: Any = self._totals.assignment
+        policy_id = assignment.policy_of(agent)
+        if assignment.scripted_policy_for(agent):
+            return policy_id, True, [self._agent_spaces.space(role, agent) for role in ROLES]
+        group = assignment.model_of(agent)
+        return policy_id, False, [self.own_space(role, agent, group) for role in ROLES]
 
     def has_ended(self, agent: AgentID) -> bool:
         return self._buffer is not None and self._lives.of(agent) in self._buffer.ended
@@ -153,6 +164,8 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         if self._lives.present:
             actions = {env_id(agent): action for agent, action in actions.items()}
         acting = dict(actions)  # an env may empty the dict that it is given
+        if self._recording:
+            self._recording.note_actions({self._lives.of(a): x for a, x in actions.items()})
         step = self._env_api.step(actions)
         time_is_up |= buffer.step + 1 == self._adapter_config.max_steps
         if time_is_up:
@@ -185,6 +198,8 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         buffer.record(
             self._scripted.take_out(step) if self._scripted else step, time_is_up=time_is_up
         )
+        if self._recording:
+            self._recording.note(step, buffer)
         for agent in map(env_id, buffer.asked) if extras and extras.without_actions else ():
             if extras and agent in extras.without_actions:
                 raise extras.error(agent, buffer.step, "allows nothing, though it is asked to act")

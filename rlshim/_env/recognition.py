@@ -11,6 +11,7 @@ import numpy as np
 from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
 
 from rlshim._codecs.specs import ROLES, kind_of, parts_of
+from rlshim._env.batched_apis import FirstCopyApi, batched_api_of
 from rlshim._env.declarations import declared
 from rlshim._env.env_apis import AecApi, MultiAgentApi, ParallelApi, SingleAgentApi
 from rlshim._releases.rllib_names import TIME_LIMIT
@@ -106,6 +107,9 @@ def env_api_of(
 
     `seed` is for that step, of which some envs keep a trace in their next episode.
     """
+    batch = None if isinstance(env, type) else batched_api_of(env)
+    if batch:
+        return FirstCopyApi(batch)
     if isinstance(env, type) or not (hasattr(env, "reset") and hasattr(env, "step")):
         raise EnvError(
             f"{env!r} is not an env instance with reset() and step(). To hand RLlib a class or a "

@@ -10,6 +10,7 @@ from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 
 from rlshim._algorithm.spec import adapter_config_of, template_of
 from rlshim._checkpoints.snapshot import Filters
+from rlshim._codecs.actions import unsquashed
 from rlshim._codecs.conversions import Codec
 from rlshim._codecs.gym_spaces import convert
 from rlshim._codecs.masks import made_legal
@@ -114,7 +115,7 @@ class LivePolicy:
         try:
             actions = self.inference.decide(encoded, agents, memories, explore)
             if self.unsquashes:
-                actions = [_unsquash(action, self._bounds) for action in actions]
+                actions = [unsquashed(action, self._bounds) for action in actions]
             for memory, action in zip(memories, actions):
                 memory["played"] = action
             actions = [self.actions.convert(action) for action in actions]
@@ -170,16 +171,6 @@ class LivePolicy:
 def _plain_codecs(inference: Inference) -> tuple[Codec, Codec]:
     spaces = convert(inference.observation_space), convert(inference.action_space)
     return plain_codec(spaces[0]), plain_codec(spaces[1], action=True)
-
-
-def _unsquash(action: Any, spaces: Any) -> object:
-    if isinstance(spaces, dict):
-        return {key: _unsquash(action[key], part) for key, part in spaces.items()}
-    if isinstance(spaces, tuple):
-        return tuple(map(_unsquash, action, spaces))
-    if kind_of(spaces) != "Box" or spaces.dtype.kind != "f" or not spaces.is_bounded():
-        return action
-    return spaces.low + (action + 1.0) * (spaces.high - spaces.low) / 2.0  # the codec clips
 
 
 def _codecs_from_env(algo: Algorithm, inference: Inference, policy_id: str) -> tuple[Codec, Codec]:

@@ -33,6 +33,7 @@ class EpisodeRecorder:
         self._users = UsersHooks(spec)
         self._episodes: dict[int, Episode] = {}  # by the env's index
         self._created: dict[int, Episode] = {}
+        self.follows_steps = self._users.has("on_episode_step")
 
     def logger(self, keywords: Settings) -> Logger:
         return Logger(
@@ -42,7 +43,7 @@ class EpisodeRecorder:
     def on_environment_created(self, **keywords: Any) -> None:
         made = [keywords["sub_environment"]] if "sub_environment" in keywords else None
         for adapter in made or self._stack.runner.envs_of(runner_in(keywords)):
-            if not isinstance(adapter.env, SpacesOnlyEnv):
+            if adapter._is_first_copy and not isinstance(adapter.env, SpacesOnlyEnv):
                 self._pass_on("on_environment_created", {**keywords, "env": adapter.env})
 
     def on_episode_created(self, **keywords: Any) -> None:
@@ -59,9 +60,26 @@ class EpisodeRecorder:
             self.record_whole(adapter, {"env_runner": runner, "env_index": index})
 
     def record_whole(self, adapter: Adapter, keywords: Settings) -> None:
-        whole, keywords = Episode(uuid.uuid4().hex, adapter), {**keywords, "episode": None}
+        keywords = {**keywords, "episode": None}
+        self._end(self.start_own(uuid.uuid4().hex, adapter, keywords), keywords)
+
+    def start_own(self, id_: str, adapter: Adapter, keywords: Settings) -> Episode:
+        """An episode that rlshim plays, and RLlib does not."""
+        whole = Episode(id_, adapter)
+        self._link_recording(whole, None)
+        self._call("on_episode_created", whole, keywords)
         self._call("on_episode_start", whole, keywords)
-        self._end(whole, keywords)
+        return whole
+
+    def step_own(self, whole: Episode, keywords: Settings) -> None:
+        self._call("on_episode_step", whole, keywords)
+        if whole._totals.is_over:
+            self._end(whole, keywords)
+
+    def _link_recording(self, whole: Episode, native: RLlibEpisode) -> None:
+        if whole._adapter._recording:
+            key_of = functools.partial(self._stack.sampling.agent_key, native)
+            whole._adapter._recording.link(whole.id_, key_of)
 
     def on_episode_start(self, **keywords: Any) -> None:
         index = keywords.get("env_index") or 0
@@ -73,6 +91,7 @@ class EpisodeRecorder:
             whole._hist_data, whole._media = earlier._hist_data, earlier._media
         elif self._users.has("on_episode_created"):  # this release has no such hook
             self._call("on_episode_created", whole, keywords)
+        self._link_recording(whole, keywords["episode"])
         whole._adapter.before_next_reset(functools.partial(self._end_early, whole, keywords))
         self._call("on_episode_start", whole, keywords)
 
@@ -100,6 +119,10 @@ class EpisodeRecorder:
         for episode_id, policies in self._stack.league.policies_that_played(keywords["samples"]):
             if episode_id in under_way:
                 under_way[episode_id]._policies.update(policies)
+        runner = runner_in(keywords)
+        if runner_state(runner).writer:
+            found = self._stack.sampling.log_probabilities(keywords["samples"])
+            runner_state(runner).writer.end_sample(found, len(self._stack.runner.envs_of(runner)))
         if self.spec.adapter_config.clip_rewards:
             self._stack.runner.clip_rewards(
                 keywords["samples"], self.spec.adapter_config.clip_rewards

@@ -188,7 +188,7 @@ class ResultRecorder(EpisodeRecorder):
             return RunnerStats()
         self.raise_failure()
         channel, left = None if evaluation else self._channel, []
-        take = functools.partial(_take_stats, channel, self._failure_key)
+        take = functools.partial(_take_stats, channel, self._failure_key, algorithm.logdir)
         parts = on_runners(algorithm, take, evaluation=evaluation)
         for key in sorted(store._internal_kv_list(channel)) if channel else ():
             left.append(pickle.loads(store._internal_kv_get(key)))
@@ -196,8 +196,13 @@ class ResultRecorder(EpisodeRecorder):
         return sum([*left, *parts], RunnerStats())
 
 
-def _take_stats(channel: str | None, failure_key: str | None, runner: EnvRunner) -> RunnerStats:
+def _take_stats(
+    channel: str | None, failure_key: str | None, log_folder: str, runner: EnvRunner
+) -> RunnerStats:
     state = runner_state(runner)
     if getattr(runner, "worker_index", None):
         state.channel, state.failure_key = channel, failure_key
+    if state.writer:
+        state.writer.log_folder = log_folder
+        state.writer.write()
     return state.take_stats()

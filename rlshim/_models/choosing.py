@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from rlshim._checkpoints.descriptions import activation_name
+from rlshim._offline.settings import uses_rllibs_reader
 from rlshim._releases.settings import MODEL, NETWORK_DEFAULTS, RLLIBS_MODEL, setting_named
-from rlshim._releases.support import stacks_of
+from rlshim._releases.support import CLONING, stacks_of
 from rlshim._settings.context import PROFILE, BuildContext
 from rlshim._settings.names import is_neutral, was_default
 from rlshim._stacks.choice import STACKS
 from rlshim._types import Settings
 
-ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN")
+ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", *CLONING)
 ACTIVATION_NAMES = ("linear", "tanh", "relu", "leakyrelu", "elu", "sigmoid", "silu")
 # Each of these is a model of the user's, changes what a model gets, or reaches into RLlib's.
 _FOR_ANOTHER_MODEL = """network rl_module_spec env_to_module_connector observation_fn noisy
@@ -24,10 +25,17 @@ def defaults_of_both_stacks(context: BuildContext) -> Settings:
     }
 
 
+def is_left_to_rllib(settings: Settings, algorithm: str) -> bool:
+    """RLlib's own reader gives such a model its values, past rlshim's codecs."""
+    return algorithm in CLONING and uses_rllibs_reader(settings, algorithm)
+
+
 def why_not_default(settings: Settings, context: BuildContext) -> str | None:
     """What the default network does not cover. Any model key that it does not know counts."""
     if context.algorithm not in ALGORITHMS:
         return context.algorithm
+    if is_left_to_rllib(settings, context.algorithm):
+        return "input_"
     model, others = settings.get("model_config") or {}, defaults_of_both_stacks(context)
     found = [name for name in _FOR_ANOTHER_MODEL if settings.get(name)]
     found += [name for name in settings.get("native_options") or () if "model" in name]

@@ -12,9 +12,10 @@ from rlshim._codecs.conversions import Codec
 from rlshim._codecs.observations import PackedCodec, flat_codec, plain_codec
 from rlshim._codecs.specs import ROLES, kind_of
 from rlshim._env.adapter_config import AdapterConfig
-from rlshim._models.choosing import users_network, why_not_default
+from rlshim._models.choosing import is_left_to_rllib, users_network, why_not_default
 from rlshim._models.spec import ModelNeeds
 from rlshim._policies.mapping import EpisodeAssignment, PolicyMapping
+from rlshim._releases.support import CLONING
 from rlshim._settings.context import BuildContext
 from rlshim._stacks.choice import STACKS, RunnerHandle
 from rlshim._stacks.interface import PolicyRequest
@@ -22,7 +23,7 @@ from rlshim._stored import StoredRecord, stored
 from rlshim._types import AgentID, Json, Settings, Space
 
 _LIMITS: dict[str, dict[str, bool]] = {
-    **{name: {} for name in ("PPO", "APPO", "IMPALA")},
+    **{name: {} for name in ("PPO", "APPO", "IMPALA", *CLONING)},
     "DQN": {"multi_discrete": False, "box": False, "nested": False},
     "SAC": {"multi_discrete": False, "nested": False},
 }
@@ -44,7 +45,8 @@ def needs_of(
     limits = ActionLimits(
         str(context), **_LIMITS.get(context.algorithm, {}), scales=scales, rescales=rescales
     )
-    if request.policy_class or context.algorithm not in _LIMITS:
+    is_known = context.algorithm in _LIMITS and not is_left_to_rllib(settings, context.algorithm)
+    if request.policy_class or not is_known:
         return ModelNeeds("own", False, limits if rescales and not request.policy_class else None)
     needs = STACKS[context.stack].model.model_needs(settings, policy_id, limits, context)
     if not why_not_default(settings, context):
@@ -83,6 +85,8 @@ class TrainingAdapterConfig(AdapterConfig, StoredRecord):
     spaces_are_policies: bool = False  # each agent has those of its policy, whatever the env says
     bystanders: tuple[AgentID, ...] = ()  # the env lists them, and no policy plays them
     spaces_only: Settings | None = None  # describes an env that the main process cannot make
+    dataset: tuple[str, ...] = ()  # the paths that training reads, in place of an env
+    actions_are_normalized: bool | None = None  # there, in RLlib's files, if the user has said so
     evaluation: TrainingAdapterConfig | None = None  # where it differs
     keeps_totals = True
 

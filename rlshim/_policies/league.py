@@ -137,7 +137,8 @@ def call_on_envs(stack_name: str, function: Callable[[Any], Any], runner: EnvRun
         runner, native_key(PROFILE, peers)
     ):
         return []
-    envs = [env.env if isinstance(env, Adapter) else env for env in stack.runner.envs_of(runner)]
+    held = (env for env in stack.runner.envs_of(runner) if getattr(env, "_is_first_copy", True))
+    envs = [env.env if isinstance(env, Adapter) else env for env in held]
     return [function(env) for env in envs if not isinstance(env, SpacesOnlyEnv)]
 
 

@@ -69,6 +69,8 @@ RUNNER_MODULES = {
     "new": ("ray.rllib.env.multi_agent_env_runner", "ray.rllib.env.single_agent_env_runner"),
 }
 
+SAMPLING_LOOPS = ("_sample", "_sample_timesteps", "_sample_episodes")  # of an EnvRunner
+KL_LOSS = "mean_kl_loss"  # among the metrics of a PPO Learner
 ENV_SPACES_KEYS = ("__env__", "__env_single__")  # of the `spaces` that a connector factory gets
 # Where Tune's schedulers, searchers, Stoppers and checkpoint configs keep the name of a metric.
 METRIC_FIELDS = (
@@ -93,7 +95,7 @@ MULTI_AGENT_ENV_ATTRIBUTES = (
 
 # By how the name of a Policy or Learner class starts, before "Torch" or "TF".
 ALGORITHM_OF_CLASS = {
-    **{name: name for name in ("PPO", "APPO", "IMPALA", "DQN", "SAC")},
+    **{name: name for name in ("PPO", "APPO", "IMPALA", "DQN", "SAC", "MARWIL")},
     **{"AsyncPPO": "APPO", "VTrace": "IMPALA", "Impala": "IMPALA", "DQNRainbow": "DQN"},
 }
 _HOOKS = """on_episode_created on_episode_start on_episode_step on_episode_end on_sample_end

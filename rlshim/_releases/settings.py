@@ -123,7 +123,7 @@ SETTINGS = {
     "dataset_num_iters_per_eval_runner": Setting(
         aliases=("dataset_num_iters_per_offline_eval_runner",)
     ),
-    "dataset_num_iters_per_learner": Setting(WHOLE),
+    "dataset_num_iters_per_learner": Setting(WHOLE, Is.EVERYWHERE),
     "decay": Setting(neutral=(0.99,), stack="old", remedy="It is for RMSProp, and APPO uses Adam"),
     "delay_between_env_runner_restarts_s": Setting(
         keys={"-2.12": "delay_between_worker_restarts_s"}
@@ -383,7 +383,7 @@ SETTINGS = {
     "optimizer.eps": Setting(REAL),
     "optimizer.weight_decay": Setting(REAL),
     "output_config": Setting(traits=Is.SOMETIMES_ABSENT, neutral=({},)),
-    "output_max_rows_per_file": Setting(WHOLE),
+    "output_max_rows_per_file": Setting(WHOLE, Is.EVERYWHERE),
     "placement_strategy": Setting(choices=("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")),
     "policies": Setting(traits=Is.IN_MULTIAGENT | Is.PLANNED),
     "policies_to_train": Setting(OBJECT, Is.IN_MULTIAGENT),
@@ -551,6 +551,7 @@ _REPLAY_DEFAULTS = {
 # settings that overrule it.
 COMMON_DEFAULTS: dict[str, dict[str, tuple[object, tuple[str, ...]]]] = {
     "PPO": {"rollout_fragment_length": ("auto", ())},
+    **{name: {"rollout_fragment_length": ("auto", ())} for name in ("BC", "MARWIL")},
     "APPO": {"circular_buffer_num_batches": (8, ()), "target_network_update_freq": (2, ())},
     "DQN": {
         **_REPLAY_DEFAULTS,
@@ -591,6 +592,15 @@ RESOURCE_SETTINGS = (
     num_gpus_per_learner evaluation_interval evaluation_num_env_runners num_aggregation_workers
     num_aggregator_actors_per_learner framework _fake_gpus""".split(),
 )
+# RLlib's own writer and readers have these. rlshim's need only the sizes of the files.
+OUTPUT_SETTINGS = """output_max_file_size output_max_rows_per_file output_compress_columns
+    output_write_episodes output_write_remaining_data""".split()
+READER_TUNING = """input_read_method input_read_method_kwargs input_read_episodes input_evaluation
+    input_read_sample_batches input_read_batch_size input_compress_columns input_spaces_jsonable
+    map_batches_kwargs iter_batches_kwargs materialize_data materialize_mapped_data
+    prelearner_module_synch_period shuffle_buffer_size postprocess_inputs""".split()
+OWN_READER_SETTINGS = """offline_data_class prelearner_class prelearner_buffer_class input_filesystem
+    input_read_schema off_policy_estimation_methods offline_evaluation_interval""".split()
 EPSILON_GREEDY = {"initial_epsilon": 1.0, "final_epsilon": 0.02, "epsilon_timesteps": 10000}
 BUFFER_PRIORITIES = {"alpha": 0.6, "beta": 0.4, "prioritized_replay_eps": 1e-6}
 # Further keywords of RLlib's own buffers, by the stack whose buffers take them.

@@ -51,6 +51,7 @@ ALGORITHMS = {
     **{name: Availability(span) for span, names in _RETIRED.items() for name in names.split()},
 }
 MAIN_ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC")
+CLONING = ("BC", "MARWIL")
 FEATURES = ("old_stack", "new_stack", *_FEATURES, *ALGORITHMS)
 
 

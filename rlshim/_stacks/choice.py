@@ -17,21 +17,38 @@ from rlshim._stacks.new.config import NewConfig
 from rlshim._stacks.new.learner import NewLearner
 from rlshim._stacks.new.model import NewModel
 from rlshim._stacks.new.runner import NEW_RUNNER, NewLeague
+from rlshim._stacks.new.sampling import NewSampling
 from rlshim._stacks.old.checkpoint import OldCheckpoint
 from rlshim._stacks.old.config import OldConfig
 from rlshim._stacks.old.learner import OldLearner
 from rlshim._stacks.old.model import OldModel
 from rlshim._stacks.old.runner import OLD_RUNNER, OldLeague
+from rlshim._stacks.old.sampling import OldSampling
 from rlshim._stacks.state import runner_state
 from rlshim._types import Algorithm, EnvRunner, RLlibEpisode
 from rlshim.errors import UnsupportedError
 
 STACKS = {
     "old": Stack(
-        "old", OldConfig(), OldModel(), OLD_RUNNER, OldLeague(), OldLearner(), OldCheckpoint(), True
+        "old",
+        OldConfig(),
+        OldModel(),
+        OLD_RUNNER,
+        OldSampling(),
+        OldLeague(),
+        OldLearner(),
+        OldCheckpoint(),
+        True,
     ),
     "new": Stack(
-        "new", NewConfig(), NewModel(), NEW_RUNNER, NewLeague(), NewLearner(), NewCheckpoint()
+        "new",
+        NewConfig(),
+        NewModel(),
+        NEW_RUNNER,
+        NewSampling(),
+        NewLeague(),
+        NewLearner(),
+        NewCheckpoint(),
     ),
 }
 _SEEDS_PER_WORKER, _SEEDS_OF_TRAINING = 1000, 10**6  # RLlib's own spacing, where it has one

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 import threading
 from pathlib import Path
 from typing import (
@@ -9,12 +11,16 @@ from typing import (
     Callable,
     Collection,
     Hashable,
+    Iterable,
     Iterator,
+    List,
     Mapping,
     NamedTuple,
     Protocol,
     TypeVar,
 )
+
+import numpy as np
 
 from rlshim._checkpoints.files import Contents
 from rlshim._codecs.actions import ActionLimits
@@ -25,6 +31,7 @@ from rlshim._types import (
     AgentID,
     Algorithm,
     AnyEnv,
+    Array,
     Batch,
     EnvRunner,
     Filter,
@@ -81,6 +88,41 @@ class Row(NamedTuple):
     agent: Hashable
     reward: float
     ends: bool
+
+
+@dataclasses.dataclass(eq=False)
+class Piece:
+    """Consecutive transitions of one agent, as its model sees and emits them."""
+
+    episode: int
+    policy_id: str
+    start: int  # the steps of its episode before it
+    observations: list[Any]  # one more than there are transitions
+    infos: list[Json]  # likewise
+    rewards: list[float]
+    actions: Any = None  # these are arrays with a row for each transition, nested as needed
+    outputs: Settings = dataclasses.field(default_factory=dict)
+    states: list[Any] = dataclasses.field(default_factory=lambda: [(), ()])  # before, and after
+    terminated: bool = False
+    truncated: bool = False
+    goes_on: bool = False  # in a later piece
+    whole: Any = None  # the `Episode` that was played, if it ends here
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+
+# From the steps or else the episodes that are wanted, and whether to explore.
+PieceSource = Callable[[Any, Any, bool], List[Piece]]
+
+
+class Decision(NamedTuple):
+    """For a batch of observations."""
+
+    actions: Any
+    outputs: Settings  # what else the model gives for training
+    states: Any
+    for_env: list[Any]  # each action, unsquashed
 
 
 class PolicyPlan(NamedTuple):
@@ -219,6 +261,11 @@ class RunnerApi(Protocol):
 
     def callbacks_in(self, runner: EnvRunner) -> list[Any]: ...
 
+    def recorder_in(self, runner: EnvRunner) -> Any:
+        """The callback of rlshim's configs, or None."""
+        found = (getattr(each, "rlshim_recorder", None) for each in self.callbacks_in(runner))
+        return next(filter(None, found), None)
+
     def spaces(self, runner: EnvRunner, policy_id: str) -> tuple[Space, Space, bool]:
         """Observation and action space before RLlib's flattening, and whether that sorts keys."""
 
@@ -240,6 +287,33 @@ class RunnerApi(Protocol):
 
     def sample_rows(self, runner: EnvRunner) -> Iterator[Row]:
         """Sample one batch, as training does."""
+
+
+class SamplingApi(Protocol):
+    """For what an env runner's own loop cannot sample: batched simulators and recorded data."""
+
+    def serve(self, runner: EnvRunner, source: PieceSource) -> None:
+        """While its env is made. From then on, it samples from this source."""
+
+    def envs_wanted(self, runner: EnvRunner) -> int: ...
+
+    def model(self, runner: EnvRunner, policy_id: str) -> RunnerModel:
+        """It serves for one sample."""
+
+    def log_probabilities(self, samples: Batch) -> Iterator[tuple[str, AgentID, Array]]:
+        """Those of a sample's actions, in order, by episode id and `agent_key`."""
+
+    def agent_key(self, episode: RLlibEpisode, agent: AgentID) -> AgentID: ...
+
+
+class RunnerModel(Protocol):
+    def prepare(self, observation: Any, update: bool) -> Any:
+        """From the adapter's observation to the model's. `update` lets a filter learn from it."""
+
+    def initial_state(self) -> Any:
+        """Nested arrays. It is empty unless the model is recurrent."""
+
+    def decide(self, observations: list[Any], states: Any, explore: bool) -> Decision: ...
 
 
 class LeagueApi(Protocol):
@@ -372,6 +446,7 @@ class Inference(Protocol):
     action_space: Space
     remembers: bool
     epsilon: float | None = None  # how often it explores, if it is epsilon-greedy
+    _logps: Any = 0.0
 
     def filters(self) -> Mapping[str | None, Filter]: ...
 
@@ -383,6 +458,10 @@ class Inference(Protocol):
     ) -> list[Any]:
         """One action for each observation."""
 
+    def latest_logps(self) -> Iterable[float]:
+        """Of what `decide` has just chosen: 0 if greedily, and NaN if by Q values."""
+        return itertools.cycle(np.ravel(self._logps))
+
     def outputs(self, observation: Any, agent: AgentID, memory: Memory) -> tuple[Any, Any]:
         """The network's outputs and its value for one observation, each None if it has none."""
 
@@ -392,6 +471,7 @@ class Stack(NamedTuple):
     config: ConfigApi
     model: ModelApi
     runner: RunnerApi
+    sampling: SamplingApi
     league: LeagueApi
     learner: LearnerApi
     checkpoint: CheckpointApi

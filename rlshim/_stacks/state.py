@@ -58,12 +58,27 @@ class RunnerState:
     buffers: dict[int, TransitionBuffer] = field(default_factory=dict)  # of its envs' episodes
     guests: dict[AgentID, None] = field(default_factory=dict)  # undeclared agents, oldest first
     agents_join_late: bool = False
+    source: Callable[..., list[Any]] | None = None  # of pieces, in place of its own sampling
+    spare_envs: list[AnyEnv] = field(default_factory=list)  # a simulator's further copies
+    writer: Any = None  # of its recordings
     _clock_start: int = 0
     _runners: int = 1
 
     def count_step(self, agents: int) -> None:
         self.stats.steps += 1
         self.stats.agent_steps += agents
+
+    def sample(self, steps: int | None, episodes: int | None, explore: bool) -> list[Any]:
+        assert self.source is not None
+        try:
+            return self.source(steps, episodes, explore)
+        except RlshimError as error:
+            self.note_failure(error)
+            raise
+
+    def finish_recordings(self) -> None:
+        if self.writer:
+            self.writer.write(is_last=True)
 
     def take_stats(self) -> RunnerStats:
         self._clock_start = self._now()

@@ -105,7 +105,7 @@ TAUGHT = [
     "README.md",
     *(
         f"docs/{name}.md"
-        for name in "checkpoints envs networks self-play spaces training tune tutorial upgrading".split()
+        for name in "checkpoints data envs networks self-play spaces training tune tutorial upgrading".split()
     ),
 ]
 

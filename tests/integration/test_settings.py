@@ -225,13 +225,10 @@ def test_short_fragments_serve_a_slow_env_and_an_empty_iteration_is_reported():
         algo.train()
 
 
-def test_recording_keeps_rllibs_own_runner(tmp_path):
-    config = tiny(Walk, "new", output=str(tmp_path))
-    if native.RAY < (2, 35):
-        with pytest.raises(ConfigError, match="would ignore output"):
-            config.to_native()
-    else:
-        assert "Offline" in getattr(config.to_native().env_runner_cls, "__name__", "Offline")
+def test_recording_in_rllibs_format_keeps_rllibs_own_runner(tmp_path):
+    config = tiny(Walk, "new", native_options={"output": str(tmp_path)}).to_native()
+    assert config.output == str(tmp_path)
+    assert "FullBatch" not in getattr(config.env_runner_cls, "__name__", "")
 
 
 def test_edits_in_place_take_effect(stack):

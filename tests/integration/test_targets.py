@@ -53,25 +53,29 @@ def taught(algo, config, stack, steps=80):
     raise AssertionError("it does not learn")
 
 
-def assert_true_targets(config, stack, oracle, algo=None, *, is_complete=True):
+def assert_true_targets(config, stack, oracle, algo=None, *, is_complete=True, under_way=1):
     """Returns the steps that the targets span."""
     if algo is None:
         with built(config) as algo:
-            return assert_true_targets(config, stack, oracle, algo, is_complete=is_complete)
+            return assert_true_targets(
+                config, stack, oracle, algo, is_complete=is_complete, under_way=under_way
+            )
     rows = [row for update in taught(algo, config, stack) for row in oracle.check(update)]
     learnt = {row for row, _ in rows}
     assert len(learnt) > 20
     if is_complete:
-        assert not left_out(learnt, oracle, config.algorithm in REPLAYING), "rows are left out"
+        assert not left_out(learnt, oracle, config.algorithm in REPLAYING, under_way), (
+            "rows are left out"
+        )
     return [steps for _, steps in rows]
 
 
-def left_out(learnt, oracle, replays):
+def left_out(learnt, oracle, replays, under_way):
     """Of each env's episodes, the first and the last few may be under way or seldom drawn."""
     missing = set()
     for env in {row[0] // EPISODES_PER_ENV for row in learnt}:
         episodes = sorted({row[0] for row in learnt if row[0] // EPISODES_PER_ENV == env})
-        for episode in episodes[:2] if replays else episodes[1:-1]:
+        for episode in episodes[:2] if replays else episodes[1:-under_way]:
             missing |= oracle.rows_of(episode) - learnt
     return missing
 

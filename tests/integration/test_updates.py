@@ -196,3 +196,35 @@ def test_a_config_attribute_is_the_value_that_is_trained_with(algorithm, stack):
             is_separate = any(".critic." in x for x in names)
             if stack == "old" or configs.learner_of(algo):
                 assert config.model_config["vf_share_layers"] != is_separate
+
+
+UPDATES = []
+
+
+class Startled(rlshim.Network):
+    """It is far from its former self in the first minibatch, and in no other."""
+
+    def __init__(self, observation_space, num_outputs):
+        super().__init__()
+        self.unused = torch.nn.Parameter(torch.zeros(()))
+
+    def forward(self, obs):
+        zeros = 0 * self.unused + 0 * obs[:, 0]
+        return torch.stack([zeros + math.log(4) * (len(obs) > 1 and not UPDATES), zeros], -1), zeros
+
+
+def test_the_kl_coefficient_follows_the_mean_of_an_updates_minibatches(stack):
+    UPDATES.clear()
+    first = math.log(0.5 / 0.8) / 2 + math.log(0.5 / 0.2) / 2
+    config = tiny(Walk, stack, network=Startled, num_epochs=5, kl_coeff=0.2, kl_target=first / 6)
+    with built(config) as algo:
+        model = configs.network(algo, stack, "default_policy")
+        (weight,) = [x for name, x in model.named_parameters() if name.endswith("unused")]
+        weight.register_hook(UPDATES.append)
+        algo.train()
+        if stack == "old":
+            coefficient = algo.get_policy().kl_coeff
+        else:
+            coefficient = configs.learner_of(algo).curr_kl_coeffs_per_module["default_policy"]
+    assert 5 <= len(UPDATES) <= 8
+    assert float(coefficient) == pytest.approx(0.2)  # the last minibatch would halve it

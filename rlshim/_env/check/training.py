@@ -11,6 +11,7 @@ from typing import Any, Iterable, Iterator
 import ray
 from ray.rllib.env.env_context import EnvContext
 
+from rlshim._batched.copies import CopyAdapter
 from rlshim._codecs.specs import ROLES
 from rlshim._config.algorithm_config import AlgorithmConfig, PPOConfig
 from rlshim._config.env_entry import creator_for
@@ -45,7 +46,9 @@ def check_training(
     played: dict[str, tuple[Episode, dict[Any, float]]] = {}
 
     def on_episode_end(episode: Episode) -> None:
-        played[episode.id_] = episode, episode._adapter._env_api.earned or {}
+        is_copy = isinstance(episode._adapter, CopyAdapter)
+        earned = episode.agent_returns if is_copy else episode._adapter._env_api.earned
+        played[episode.id_] = episode, earned or {}
 
     config = (config or _tiny_ppo(env, env_config)).copy().environment(env)
     if env_config is not None:
@@ -72,6 +75,8 @@ def _tiny_ppo(env: AnyEnv, env_config: Settings | None) -> AlgorithmConfig:
     )
     adapter = adapt(create(creator_for(env), EnvContext(env_config or {}, 0, num_workers=0)))
     try:
+        if isinstance(adapter, CopyAdapter):
+            config.training(train_batch_size=74 * adapter._env_api.batch.size)
         if isinstance(adapter, MultiAgentAdapter):
             kinds: dict[Any, str] = {}
             policy_of = {}
@@ -112,6 +117,8 @@ def _compare(algo: Algorithm, played: dict[str, tuple[Episode, dict[Any, float]]
             [row.ends for row in rows] == [False] * (len(rows) - 1) + [True]
             for rows in trajectories
         )
+        if episode._totals.has_respawns:  # the env's accounts are by agent, and not by life
+            earned, kept = ([tuple(map(sum, zip(*side)))] for side in (earned, kept))  # type: ignore[list-item]
         agree = len(earned) == len(kept) and all(
             mine[0] == theirs[0] and math.isclose(mine[1], theirs[1], rel_tol=1e-4, abs_tol=1e-3)
             for mine, theirs in zip(earned, kept)

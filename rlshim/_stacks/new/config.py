@@ -12,6 +12,7 @@ from rlshim._releases import settings as table
 from rlshim._releases.profile import Profile
 from rlshim._releases.rllib_names import ENV_SPACES_KEYS
 from rlshim._releases.settings import STACK_FLAGS, is_stock_buffer
+from rlshim._releases.support import CLONING
 from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
 from rlshim._stacks.interface import BufferRequest, ConfigApi
 from rlshim._stacks.mixing import with_mixin
@@ -125,15 +126,16 @@ def _set_sampling(native: NativeConfig) -> None:
         learners = max(pending.get("num_learners", 0), 1)
         pending["train_batch_size_per_learner"] = pending["train_batch_size"] // learners
     pending.pop("simple_optimizer", None)  # a Learner has one way to step, whatever this says
-    records = pending.get("output") and not context.is_dead("output")  # by a runner of RLlib's
+    records = "output" in (native.given.get("native_options") or {})  # by a runner of RLlib's
     if context.algorithm == "PPO" and not PROFILE.samples_repeatedly:
         from rlshim._stacks.new import full_batch_runners as runners
 
         multi, single = runners.FullBatchMultiAgentRunner, runners.FullBatchSingleAgentRunner
-        if not context.multi_agent:
-            pending.setdefault("env_runner_cls", runners.recording_runner() if records else single)
-        elif not records:
-            pending.setdefault("env_runner_cls", multi)
+        if not records:
+            pending.setdefault("env_runner_cls", multi if context.multi_agent else single)
+    if context.algorithm in CLONING and "input_" not in pending:  # it samples, as PPO does
+        native.keys["dataset_num_iters_per_learner"] = 1
+        native.keys.update({"_is_online": True} if context.has("_is_online") else {})
     if pending.get("evaluation_interval") and PROFILE.evaluates_only_async:
         native.keys["enable_async_evaluation"] = True
     _set_connectors(native)

@@ -65,10 +65,3 @@ class FullBatchMultiAgentRunner(_FullBatch, MultiAgentEnvRunner):
 @stored
 class FullBatchSingleAgentRunner(_FullBatch, SingleAgentEnvRunner):
     pass
-
-
-def recording_runner() -> type:
-    """In place of the one that RLlib chooses for `output`."""
-    from ray.rllib.offline.offline_env_runner import OfflineSingleAgentEnvRunner as Recording
-
-    return type(Recording.__name__, (FullBatchSingleAgentRunner, Recording), {})

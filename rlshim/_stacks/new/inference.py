@@ -132,6 +132,7 @@ class ModuleInference(Inference):
                 output = module.forward_exploration(batch, t=EXPLORATION_IS_OVER)
             else:
                 output = module.forward_inference(batch)
+            self._logps = np.nan if explore or self.epsilon is not None else 0.0
             actions = output["actions"] if "actions" in output else self._draw(output, explore)
         if self.is_recurrent:
             for row, memory in enumerate(memories):
@@ -154,14 +155,17 @@ class ModuleInference(Inference):
         if self.is_recurrent:
             logits = logits[:, 0]
         if explore:
-            return self._module.get_exploration_action_dist_cls().from_logits(logits).sample()
+            distribution = self._module.get_exploration_action_dist_cls().from_logits(logits)
+            actions = distribution.sample()
+            self._logps = distribution.logp(actions).cpu().numpy()
+            return actions
         # Building a distribution costs as much as the model.
         name = self._distribution.__name__
         if name == "TorchCategorical":
             return logits.cpu().numpy().argmax(-1)
         if name == "TorchDiagGaussian":
             return logits.cpu().numpy()[:, : logits.shape[-1] // 2]
-        return _mode(self._distribution.from_logits(logits))
+        return mode_of(self._distribution.from_logits(logits))
 
 
 def _stack_frames(count: int, observation: Any, agent: AgentID, memory: Memory) -> object:
@@ -170,11 +174,11 @@ def _stack_frames(count: int, observation: Any, agent: AgentID, memory: Memory) 
     return np.concatenate(memory["frames"], -1)
 
 
-def _mode(distribution: Any) -> Any:
+def mode_of(distribution: Any) -> Any:
     """Not `to_deterministic` throughout: for MultiDiscrete, some releases transpose the batch."""
     if hasattr(distribution, "_cats"):
-        return torch.stack([_mode(part) for part in distribution._cats], -1)
+        return torch.stack([mode_of(part) for part in distribution._cats], -1)
     if hasattr(distribution, "_flat_child_distributions"):
-        modes = [_mode(part) for part in distribution._flat_child_distributions]
+        modes = [mode_of(part) for part in distribution._flat_child_distributions]
         return tree.unflatten_as(distribution._original_struct, modes)
     return distribution.to_deterministic().sample()

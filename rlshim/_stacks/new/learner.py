@@ -7,19 +7,20 @@ import threading
 from collections import defaultdict
 from typing import Any, Callable, Collection, TypeVar
 
-from rlshim._helpers import replaced
+from rlshim._helpers import replaced, wrap_method
 from rlshim._releases.rllib_names import (
     LAST_TARGET_UPDATE,
     LIFETIME_STEPS,
     SAMPLING,
     STEPS,
+    algorithm_class,
     member_name,
     rllib_class,
 )
 from rlshim._releases.settings import is_stock_buffer
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.interface import Inference, LearnerApi
-from rlshim._stacks.mixing import add_mixin, mend_optimizer
+from rlshim._stacks.mixing import add_mixin, algorithm_of, mend_optimizer
 from rlshim._stacks.new.agent_ids import prune_metrics
 from rlshim._stacks.new.learner_thread import between_updates
 from rlshim._stacks.new.q_module import RecurrentQMixin, add_q_mixin
@@ -97,6 +98,8 @@ class NewLearner(LearnerApi):
     def prepare(self, algo: Algorithm) -> None:
         each_learner(algo, add_missing_mixin)
         on_all_runners(algo, stop_training_mode)
+        if algorithm_of(algo.config.learner_class) == "MARWIL" and algo.offline_data is None:
+            wrap_method(algo, "training_step", _sample_and_learn)
         self._prepare_exploration(algo, self.steps_sampled(algo) or 0)
         if PROFILE.schedules_get_agent_steps:
             algo.learner_group.additional_update = functools.partial(_update_schedules, algo)
@@ -166,6 +169,10 @@ class NewLearner(LearnerApi):
             counts = [{LIFETIME_STEPS: r[LIFETIME_STEPS]} for r in reports if LIFETIME_STEPS in r]
             getattr(log, member_name(PROFILE, "aggregate_metrics"))(counts, key=key[0])
             log.log_value(key, saved - log.peek(key), reduce="sum")
+
+
+def _sample_and_learn(own: Any) -> object:
+    return algorithm_class("PPO").training_step(own.__self__)
 
 
 def _with_target_times(function: Callable[[str, object], _Result], learner: Learner) -> _Result:

@@ -23,7 +23,7 @@ from rlshim._helpers import replaced
 from rlshim._learning import targets
 from rlshim._learning.memory import note_first_numbers
 from rlshim._models.network import SHARE_OF_ENTROPY, reachable_entropy
-from rlshim._releases.rllib_names import ALL_POLICIES, TOTAL_LOSS
+from rlshim._releases.rllib_names import ALL_POLICIES, KL_LOSS, TOTAL_LOSS
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.new.learner_thread import lock_updates, wait_outside_steps
 from rlshim._stacks.new.runner import modules_in
@@ -46,7 +46,7 @@ class LearnerMixin(TorchLearner):
         """Also for a learner that got this mixin after its build."""
         overrides = self.config.algorithm_config_overrides_per_module.values()
         differ = any({"gamma", "lambda_"} & own.keys() for own in overrides)  # RLlib's has one pair
-        if self.rlshim_algorithm == "PPO" and (PROFILE.gae_skips_bootstrap or differ):
+        if self.rlshim_algorithm in ("PPO", "MARWIL") and (PROFILE.gae_skips_bootstrap or differ):
             replace_gae_connector(self._learner_connector, self.config)
         if not callable(self.config.policies_to_train):
             self.keep_frozen_modules_still()
@@ -73,6 +73,8 @@ class LearnerMixin(TorchLearner):
 
     def _set_slicing_by_batch_id(self, batch: Batch, *, value: bool) -> object:
         """Every update passes here with `value` set, before its batch is split."""
+        if value:
+            self._divergences: dict[str, list[float]] = {}
         if value and self.rlshim_algorithm in ("APPO", "IMPALA"):
             self._vtrace = VTraceInputs(batch.policy_batches, self.rlshim_algorithm)
         for rows in batch.policy_batches.values() if PROFILE.sequence_slices_lose_infos else ():
@@ -92,7 +94,16 @@ class LearnerMixin(TorchLearner):
                 )
         changes = self._vtrace.columns(self.module, **arguments) if self._vtrace else {}
         with replaced(arguments["batch"], **changes):
-            return super().compute_loss_for_module(**arguments)
+            loss = super().compute_loss_for_module(**arguments)
+        if self.rlshim_algorithm == "PPO" and {"metrics", "_divergences"} <= self.__dict__.keys():
+            self._report_mean_divergence(arguments["module_id"])
+        return loss
+
+    def _report_mean_divergence(self, module_id: str) -> None:
+        """The KL coefficient follows this figure, for which RLlib takes the last minibatch's."""
+        key, so_far = (module_id, KL_LOSS), self._divergences.setdefault(module_id, [])
+        so_far.append(float(self.metrics.peek(key, default=0)))
+        self.metrics.log_value(key, sum(so_far) / len(so_far), window=1)
 
     def _get_target_entropy(self, module_id: str) -> float:
         """SAC's own choice is below 0, which no policy for Discrete actions can reach."""

@@ -17,8 +17,9 @@ from rlshim._models.images import is_image, shaping_keys
 from rlshim._models.spec import ModelNeeds
 from rlshim._releases import audit
 from rlshim._releases.profile import Profile
-from rlshim._releases.rllib_names import member_name, rllib_class
+from rlshim._releases.rllib_names import algorithm_class, member_name, rllib_class
 from rlshim._releases.settings import OLD_MODEL_KEYS, native_key
+from rlshim._releases.support import CLONING
 from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
 from rlshim._settings.names import older_model_keys, todays_model_keys, was_default
 from rlshim._stacks.interface import ModelApi, PolicyPlan, PolicyRequest
@@ -91,6 +92,9 @@ def _own_spec(given: object, policy: PolicyPlan, context: BuildContext) -> objec
             else "actor_critic"
         )
         stock = rllib_class(f"{kind}_catalog")
+        if context.algorithm in CLONING:  # BC's own has no place for a critic
+            ppo = algorithm_class("PPO").get_default_config()
+            spec.module_class = ppo.get_default_rl_module_spec().module_class
         spec.catalog_class = type(
             stock.__name__, (WrappedCatalog, stock), {"model_spec": policy.model_spec}
         )

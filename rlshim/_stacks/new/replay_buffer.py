@@ -128,9 +128,9 @@ class TransitionReplayBuffer(PrioritizedEpisodeReplayBuffer):
             end, last_rows = self._unfinished.pop(episode.id_, (None, {}))
             if end != start:  # a piece in between was lost with its env runner's answer
                 last_rows = {}
-            for agent, part in ({None: episode} if parts is None else parts).items():
+            for agent, part in ({episode.agent_id: episode} if parts is None else parts).items():
                 if len(part):
-                    policy_id = None if parts is None else episode.module_for(agent)
+                    policy_id = part.module_id if parts is None else episode.module_for(agent)
                     last_rows[agent] = self._add_rows(policy_id, agent, part, last_rows.get(agent))
             self._num_timesteps_added += len(episode)
             if not episode.is_done:

@@ -67,8 +67,10 @@ class PolicyInference(Inference):
         if self._is_plain and not explore:
             with policy._lock:  # the learner thread of APPO and IMPALA uses the same model
                 actions, states = _greedy(policy, batch, states)
+            self._logps = 0.0
         else:
-            actions, states, _ = self._compute(policy, batch, states, memories, explore)
+            actions, states, extras = self._compute(policy, batch, states, memories, explore)
+            self._logps = np.nan if "q_values" in extras else extras.get("action_logp", np.nan)
         actions = list(actions) if isinstance(actions, (np.ndarray, list)) else unbatch(actions)
         for row, memory in enumerate(memories if self.is_recurrent else ()):
             memory.update(state=[np.asarray(state[row]) for state in states], action=actions[row])

@@ -127,7 +127,8 @@ class PolicyMixin:
 
     def _bootstrapping(self) -> contextlib.AbstractContextManager[None]:
         """Without GAE, RLlib takes 0 for the value of a last observation."""
-        if self.config.get("use_gae", True) or not self.config["use_critic"]:
+        is_true = self.config.get("use_gae", True) or not self.config.get("use_critic")
+        if is_true and self.rlshim_algorithm != "MARWIL":
             return contextlib.nullcontext()
         return replaced(vars(self), _value=self._value_of)
 

@@ -1,0 +1,1 @@
+"""Simulators that step many copies of an env in one call."""

@@ -1,0 +1,1 @@
+"""Recorded transitions: writing them, and training from them."""

@@ -1,0 +1,182 @@
+"""Training from recordings: rlshim's own, and those that RLlib wrote."""
+
+import base64
+import json
+import pickle
+import tracemalloc
+from pathlib import Path
+
+import lz4.frame
+import numpy as np
+import pyarrow
+import pyarrow.parquet as parquet
+import pytest
+from ray.rllib.env.env_context import EnvContext
+
+import rlshim
+from rlshim import metrics, spaces
+from rlshim._offline import sampler
+from rlshim.errors import DataError, UnsupportedError
+from tests.integration.test_targets import assert_true_targets, with_fixed_critic
+from tests.support import native, oracle
+from tests.support.configs import built, tiny
+from tests.support.experts import LENGTH, Dial, Duet, best_of_duet, best_setting
+from tests.support.fixed_critic import Alone, Crowd
+from tests.support.target_oracle import Oracle
+
+pytestmark = pytest.mark.usefixtures("local_ray")
+STORED = sorted((Path(__file__).parents[1] / "fixtures" / "recordings").iterdir())
+
+
+def cloning(env, stack, data, algorithm="BC", **settings):
+    config = tiny(env, stack, algorithm, input_=data, lr=0.02, rollout_fragment_length="auto")
+    config.training(train_batch_size=50).offline_data(dataset_num_iters_per_learner=100)
+    return config.update_from_dict(settings)
+
+
+@pytest.fixture(scope="module")
+def dials(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dials")
+    rlshim.record(Dial, best_setting, folder, episodes=20)
+    return folder
+
+
+@pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
+def test_an_expert_that_another_release_recorded_is_cloned(folder, stack):
+    recorded = 4.6 if folder.name.startswith("d3820e1") else LENGTH  # a trained PPO, or the best
+    with built(cloning(Dial, stack, folder)) as algo:
+        assert metrics(algo.train()).env_steps_this_iter == 5000
+        assert rlshim.evaluate(algo).episode_return_mean > 0.9 * recorded
+
+
+@pytest.mark.parametrize("algorithm", ["BC", "MARWIL"])
+def test_two_policies_are_cloned_and_start_a_ppo_run(algorithm, stack, tmp_path):
+    rlshim.record(Duet, best_of_duet, tmp_path / "data", episodes=20)
+    policies = {"policies": {"picker", "tuner"}, "policy_mapping_fn": lambda agent: agent}
+    config = cloning(Duet, stack, tmp_path / "data", algorithm, **policies)
+    with built(config.evaluation(evaluation_duration=3)) as algo:
+        assert [metrics(algo.train()) for _ in range(2)][-1].losses.keys() == {"picker", "tuner"}
+        assert metrics(algo.evaluate()).episodes_this_iter == 3
+        rlshim.export_weights(algo, tmp_path / "weights")
+    with built(tiny(Duet, stack, **policies)) as algo:
+        rlshim.import_weights(algo, tmp_path / "weights")
+        algo.train()
+        assert min(rlshim.evaluate(algo).policy_return_mean.values()) > 0.9 * LENGTH
+
+
+@pytest.mark.boundary
+def test_with_no_env_and_a_filter_and_after_a_restore(stack, dials, tmp_path):
+    config = cloning(None, stack, f"{dials}/*/*.parquet", observation_filter="MeanStdFilter")
+    with built(config) as algo:
+        algo.train()
+        path = rlshim.save(algo, tmp_path)
+    with native.stopping(rlshim.from_checkpoint(path)) as algo:
+        assert metrics(algo.train()).env_steps_lifetime == 10000
+        seen = {"sign": 2, "time": np.float32([0.2])}
+        assert rlshim.Actor(algo).act(seen) == pytest.approx([8], abs=0.3)
+
+
+@pytest.mark.boundary
+def test_a_remote_runner_reads_too(stack, dials):
+    with built(cloning(Dial, stack, dials, num_env_runners=1)) as algo:
+        algo.train()
+        assert rlshim.evaluate(algo).episode_return_mean > 0.9 * LENGTH
+
+
+@pytest.mark.parametrize("env", [Alone, Crowd])
+@pytest.mark.parametrize("algorithm", ["MARWIL", "DQN"])
+def test_targets_follow_the_rule(algorithm, env, stack, tmp_path):
+    rlshim.record(lambda config: env(EnvContext({}, 0)), lambda observation: 1, tmp_path, 12)
+    config = with_fixed_critic(env, stack, algorithm, input_=tmp_path)
+    rule = Oracle(env.AGENTS, longest=1 if algorithm == "DQN" else 99)
+    assert_true_targets(config, stack, rule, is_complete=False)
+
+
+def test_each_row_comes_once_in_each_pass(stack, tmp_path):
+    rlshim.record(lambda config: Alone(EnvContext({}, 0)), lambda observation: 1, tmp_path, 30)
+    stored = sorted(map(tuple, parquet.read_table(tmp_path)["obs"].to_pylist()))
+    sampled = {}
+    with built(cloning(Alone, stack, tmp_path, train_batch_size=len(stored))) as algo:
+        for _ in range(2):
+            oracle.sample(algo, stack, sampled)
+    rows = [row.obs for piece in sampled.values() for own in piece.values() for row in own]
+    assert sorted(rows) == sorted(stored * 2)
+    assert rows[: len(stored)] not in (stored, rows[len(stored) :])
+
+
+class Wide(Dial):
+    observation_space = spaces.Box(0.0, 1.0, (4096,))
+
+    def observe(self):
+        self.sign = 0
+        return self.chance.random(4096, np.float32)
+
+
+@pytest.mark.boundary
+def test_memory_stays_flat_at_ten_times_the_data(stack, tmp_path, monkeypatch):
+    monkeypatch.setattr(sampler, "_POOL_BYTES", 2**20)
+    peaks = []
+    for episodes in (30, 300):
+        rlshim.record(Wide, lambda seen: [5.0], tmp_path / str(episodes), episodes)
+        with built(cloning(Wide, stack, tmp_path / str(episodes))) as algo:
+            tracemalloc.start()
+            for _ in range(30):
+                native.sampler(algo).sample()
+                peaks.append(tracemalloc.get_traced_memory()[0] + pyarrow.total_allocated_bytes())
+            tracemalloc.stop()
+    assert max(peaks[30:]) < 1.5 * max(peaks[:30])
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("a pickle of the data was run",)
+
+
+def damaged_files(dials):
+    (whole,) = dials.rglob("*.parquet")
+    line = next((STORED[0].parent / "plain-ray1.13.0").glob("*.json")).read_bytes()
+    trap = base64.b64encode(lz4.frame.compress(pickle.dumps(Trap()))).decode()
+    foreign = pyarrow.BufferOutputStream()
+    parquet.write_table(pyarrow.table({"price": [1.0]}), foreign)
+    return {
+        "cut.parquet": whole.read_bytes()[:-100],
+        "foreign.parquet": foreign.getvalue().to_pybytes(),
+        "cut.json": line[:-100],
+        "params.json": b'{"lr": 0.1}\n',
+        "trap.json": json.dumps({**json.loads(line.splitlines()[0]), "obs": trap}).encode(),
+    }
+
+
+def test_an_error_names_the_file_that_is_cut_off_or_foreign(stack, dials, tmp_path):
+    for name, data in damaged_files(dials).items():
+        (tmp_path / name).write_bytes(data)
+        with pytest.raises(DataError, match=f"{name} is cut off, or is no recording"):
+            cloning(Dial, stack, [dials, tmp_path / name]).to_native()
+    with pytest.raises(DataError, match="absent holds no recording"):
+        cloning(Dial, stack, tmp_path / "absent").to_native()
+
+
+def test_an_error_names_the_file_of_other_spaces(stack, dials):
+    class Wider(Dial):
+        action_space = spaces.Box(0.0, 20.0, (1,))
+
+    with pytest.raises(DataError, match=r"parquet is for other spaces: its action is .*10.*20"):
+        cloning(Wider, stack, dials).to_native()
+    for folder in STORED:
+        with pytest.raises(DataError, match=f"{folder.name}.* is for other spaces"):
+            cloning(Wide, stack, folder).to_native()
+
+
+def test_what_would_learn_from_the_wrong_rows_is_refused(stack, dials, tmp_path):
+    with pytest.raises(UnsupportedError, match="recurrent"):
+        cloning(Dial, stack, dials, model_config={"use_lstm": True}).to_native()
+    with pytest.raises(DataError, match="native_options"):
+        tiny(Dial, stack, input_=dials).to_native()
+    config = tiny(Crowd, stack, policies={"novice": None, "expert": lambda observation: 1})
+    with built(
+        config.multi_agent(policy_mapping_fn=lambda a: "expert" if a == "0" else "novice")
+    ) as algo:
+        rlshim.evaluate(algo, 2, output=tmp_path)
+    with pytest.raises(DataError, match="the folder of each policy"):
+        cloning(Crowd, stack, tmp_path).to_native()
+    cloning(Crowd, stack, tmp_path / "expert").to_native()
