@@ -198,6 +198,8 @@ def add_required_settings(plan: BuildPlan) -> BuildPlan:
         settings["evaluation_interval"] = NEVER
         added["evaluation_interval"] = "algo.evaluate() would otherwise sample as training does"
     recurrent = any(_is_recurrent(plan, policy_id) for policy_id in plan.policies)
+    if reads_data:
+        settings["batch_mode"] = "truncate_episodes"
     if recurrent and reads_data:
         raise UnsupportedError(
             f"{plan.context} trains on shuffled rows of a dataset, which a recurrent policy cannot "

@@ -48,6 +48,7 @@ class Adapter(Forwarding):
             function(self.env)
         self._next_seed: int | None = None
         self._was_reset = self._is_building = False
+        self._first_error: RlshimError | None = None
         self._warned: set[str] = set()
         self._extras = Extras(self) if adapter_config.layouts else None
         self._runners_seed: int | None = None
@@ -114,9 +115,14 @@ class Adapter(Forwarding):
             self.env.close()
 
     def reset(self, *, seed: int | None = None, options: object = None) -> Any:
+        if self._first_error:
+            raise self._first_error
+        is_first = not self._was_reset
         try:
             return self._reset(seed, options)
         except RlshimError as error:
+            if is_first and self._handle:  # some releases take it for a sign of gym's old API
+                self._first_error = error
             self._runner_state.note_failure(error)
             raise
 

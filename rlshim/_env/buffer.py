@@ -67,6 +67,7 @@ class TransitionBuffer:
         self.step = -1  # the reset is step 0
         self.emitted = 0
         self.over = self.was_cut = False
+        self.overrules_env = False  # all agents have ended, and the env says that it goes on
         self.ended_an_agent = self.ended_an_idle_agent = False  # in the last emitted step
         self.only_newcomers = False  # the last emitted step closed no transition
         self.asked: ByAgent = {}  # observations that wait for an action
@@ -119,6 +120,7 @@ class TransitionBuffer:
                     silent = ALL not in (truncateds if truncated else terminateds)
                     everyone = self.possible_agents and self.possible_agents <= self.ended
                     self.over = bool(silent or everyone)
+                    self.overrules_env = self.over and not silent
         if self.over:
             self._report_unclaimed()
 

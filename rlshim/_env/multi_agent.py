@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 from typing import Any, Callable
 
 from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
@@ -29,6 +31,7 @@ from rlshim._stacks.choice import RunnerHandle, caller_of_to_base_env
 from rlshim._types import ALL, COMMON, AgentID, ByAgent, Space, Step
 from rlshim.errors import EnvError
 
+LONGEST_WAIT = 100  # steps, for a first comeback after all agents have ended
 MOST_UNSEEN = 1000  # episodes in a row that scripted policies may play alone
 
 
@@ -47,6 +50,8 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         self._reassigned: set[AgentID] = set()
         self._team_reward = TeamReward(self._report)
         self._respawns = getattr(self.env, "respawns", False) is True
+        self._may_respawn = adapter_config.keeps_totals
+        self._ahead: list[Step] = []  # that the env has played, and that are yet to be recorded
         log_once("ma_env_super_ctor_called")  # spends the checker's complaint about `_agent_ids`
 
     def to_base_env(self, *args: Any, **kwargs: object) -> object:
@@ -81,7 +86,7 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         self._buffer = buffer = TransitionBuffer(
             self._encode, self._report, possible_agents=everyone, holds=holds
         )
-        self._lives = Lives()
+        self._lives, self._ahead = Lives(), []
         self._runner_state.buffers[id(self)] = buffer
         observations, infos = self._env_api.reset(seed, options)
         assignment = self._adapter_config.new_assignment(self._handle)
@@ -166,7 +171,7 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         acting = dict(actions)  # an env may empty the dict that it is given
         if self._recording:
             self._recording.note_actions({self._lives.of(a): x for a, x in actions.items()})
-        step = self._env_api.step(actions)
+        step = self._ahead.pop(0) if self._ahead else self._env_api.step(actions)
         time_is_up |= buffer.step + 1 == self._adapter_config.max_steps
         if time_is_up:
             step = self._env_api.cut_short(step)
@@ -188,6 +193,25 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
                     self._totals.seen_at_end = list(step[0])
             except SpaceMismatch as mismatch:  # the transition buffer does not see scripted agents
                 raise self._mismatch(mismatch, "reward", f"Step {buffer.step}") from None
+        if buffer.overrules_env and self._may_respawn and not self._scripted:
+            self._wait_for_a_comeback(buffer)
+        if buffer.overrules_env and self._recording:
+            self._recording.note(({}, {}, {}, {ALL: True}, {}))
+
+    def _wait_for_a_comeback(self, buffer: TransitionBuffer) -> None:
+        """Only further steps tell an env whose agents respawn from one that forgets "__all__"."""
+        earned, lives = copy.copy(self._env_api.earned), copy.deepcopy(self._lives)
+        with contextlib.suppress(Exception):  # it may refuse to step on
+            for _ in range(LONGEST_WAIT):
+                self._ahead.append(step := copy.deepcopy(self._env_api.step({})))
+                if lives.returning(step, buffer.ended):
+                    buffer.over = buffer.overrules_env = False
+                    buffer.possible_agents, self._respawns = frozenset(), True
+                    return
+                if step[2].get(ALL) or step[3].get(ALL):
+                    break
+        self._may_respawn = 1 < len(self._ahead) < LONGEST_WAIT  # its time may only have run out
+        self._ahead, self._env_api.earned = [], earned
 
     def _record(self, buffer: TransitionBuffer, step: Step, time_is_up: bool = False) -> None:
         extras = self._extras

@@ -77,7 +77,7 @@ class Recording:
 
     def note(self, step: Step, rllibs: TransitionBuffer | None = None) -> None:
         buffer, self._infos = self._buffer, step[4]
-        buffer.record(step, time_is_up=bool(rllibs and rllibs.over))
+        buffer.record(step, time_is_up=bool(rllibs and rllibs.over and not rllibs.overrules_env))
         if rllibs:
             buffer.holds, buffer.final = rllibs.holds, buffer.final | rllibs.final
         if not (buffer.asked or buffer.over):

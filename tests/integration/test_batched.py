@@ -66,7 +66,7 @@ class Lengths(rlshim.Callbacks):
         episode.log("length", episode.length)
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough
 def test_with_a_remote_runner_a_filter_and_evaluation_after_a_restore(stack, tmp_path):
     config = tiny(SameStep, stack, num_env_runners=1, observation_filter="MeanStdFilter", **FITTING)
     config.callbacks(Lengths).evaluation(evaluation_interval=1, evaluation_duration=4)

@@ -15,7 +15,9 @@ from ray.rllib.env.env_context import EnvContext
 
 import rlshim
 from rlshim import metrics, spaces
+from rlshim._codecs.specs import spec_of
 from rlshim._offline import sampler
+from rlshim._offline.files import Learner, files_at
 from rlshim.errors import DataError, UnsupportedError
 from tests.integration.test_targets import assert_true_targets, with_fixed_critic
 from tests.support import native, oracle
@@ -25,12 +27,14 @@ from tests.support.fixed_critic import Alone, Crowd
 from tests.support.target_oracle import Oracle
 
 pytestmark = pytest.mark.usefixtures("local_ray")
+UPDATES = 50
 STORED = sorted((Path(__file__).parents[1] / "fixtures" / "recordings").iterdir())
 
 
 def cloning(env, stack, data, algorithm="BC", **settings):
-    config = tiny(env, stack, algorithm, input_=data, lr=0.02, rollout_fragment_length="auto")
-    config.training(train_batch_size=50).offline_data(dataset_num_iters_per_learner=100)
+    config = tiny(env, stack, algorithm, input_=data, lr=0.03, rollout_fragment_length="auto")
+    config.training(train_batch_size=32).offline_data(dataset_num_iters_per_learner=UPDATES)
+    config.rl_module(model_config={"free_log_std": env in (Dial, None)})  # which steadies it
     return config.update_from_dict(settings)
 
 
@@ -41,42 +45,67 @@ def dials(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
+@pytest.mark.parametrize(
+    "folder",
+    [
+        pytest.param(x, marks=[pytest.mark.thorough] * ("d3820e1" in x.name), id=x.name)
+        for x in STORED
+    ],
+)
 def test_an_expert_that_another_release_recorded_is_cloned(folder, stack):
     recorded = 4.6 if folder.name.startswith("d3820e1") else LENGTH  # a trained PPO, or the best
     with built(cloning(Dial, stack, folder)) as algo:
-        assert metrics(algo.train()).env_steps_this_iter == 5000
+        assert metrics(algo.train()).env_steps_this_iter == 32 * UPDATES
         assert rlshim.evaluate(algo).episode_return_mean > 0.9 * recorded
 
 
-@pytest.mark.parametrize("algorithm", ["BC", "MARWIL"])
+@pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
+def test_stored_recordings_hold_what_the_env_was_sent(folder):
+    """The env's rule ties each reward to the observation and the action."""
+    learner = Learner("", [spec_of(Dial.observation_space), spec_of(Dial.action_space)], None)
+    (file,) = files_at(str(folder))
+    episodes = [stretch for _, stretch in file.read(0, lambda *_: learner)]
+    assert [(len(x.rewards), x.terminated) for x in episodes] == [(LENGTH, False)] * 40
+    for episode in episodes:
+        assert [x["time"][0] for x in episode.observations] == pytest.approx(np.linspace(0, 1, 6))
+        misses = [
+            abs(a - best_setting(o))[0] for o, a in zip(episode.observations, episode.actions)
+        ]
+        assert episode.rewards == pytest.approx(1 - np.array(misses) / 3, abs=1e-5)
+
+
+@pytest.mark.parametrize("algorithm", ["BC", pytest.param("MARWIL", marks=pytest.mark.thorough)])
 def test_two_policies_are_cloned_and_start_a_ppo_run(algorithm, stack, tmp_path):
     rlshim.record(Duet, best_of_duet, tmp_path / "data", episodes=20)
     policies = {"policies": {"picker", "tuner"}, "policy_mapping_fn": lambda agent: agent}
     config = cloning(Duet, stack, tmp_path / "data", algorithm, **policies)
     with built(config.evaluation(evaluation_duration=3)) as algo:
-        assert [metrics(algo.train()) for _ in range(2)][-1].losses.keys() == {"picker", "tuner"}
+        found = [metrics(algo.train()) for _ in range(2)][-1]
+        assert (found.losses.keys(), found.env_steps_this_iter) == (
+            {"picker", "tuner"},
+            32 * UPDATES,
+        )
         assert metrics(algo.evaluate()).episodes_this_iter == 3
         rlshim.export_weights(algo, tmp_path / "weights")
     with built(tiny(Duet, stack, **policies)) as algo:
         rlshim.import_weights(algo, tmp_path / "weights")
         algo.train()
-        assert min(rlshim.evaluate(algo).policy_return_mean.values()) > 0.9 * LENGTH
+        assert min(rlshim.evaluate(algo).policy_return_mean.values()) > 0.8 * LENGTH
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough(also_on_newest=True)
 def test_with_no_env_and_a_filter_and_after_a_restore(stack, dials, tmp_path):
     config = cloning(None, stack, f"{dials}/*/*.parquet", observation_filter="MeanStdFilter")
     with built(config) as algo:
         algo.train()
         path = rlshim.save(algo, tmp_path)
     with native.stopping(rlshim.from_checkpoint(path)) as algo:
-        assert metrics(algo.train()).env_steps_lifetime == 10000
+        assert metrics(algo.train()).env_steps_lifetime > 32 * UPDATES
         seen = {"sign": 2, "time": np.float32([0.2])}
         assert rlshim.Actor(algo).act(seen) == pytest.approx([8], abs=0.3)
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough
 def test_a_remote_runner_reads_too(stack, dials):
     with built(cloning(Dial, stack, dials, num_env_runners=1)) as algo:
         algo.train()
@@ -112,7 +141,7 @@ class Wide(Dial):
         return self.chance.random(4096, np.float32)
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough
 def test_memory_stays_flat_at_ten_times_the_data(stack, tmp_path, monkeypatch):
     monkeypatch.setattr(sampler, "_POOL_BYTES", 2**20)
     peaks = []

@@ -82,7 +82,7 @@ def test_the_rows_on_disk_are_what_the_env_did(env, stack, tmp_path):
         assert len(finished) == steps
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough(also_on_newest=True)
 def test_with_a_remote_runner_several_envs_and_a_scripted_policy(stack, tmp_path):
     policies = {"main": None, "by rule": lambda observation: int(observation[2]) % 2}
     config = unlearning(Crowd, stack, num_env_runners=1, policies=policies)

@@ -14,6 +14,7 @@ from tests.integration.test_targets import (
 )
 from tests.support import native, oracle
 from tests.support.configs import built, tiny
+from tests.support.envs import Pair, point
 from tests.support.fixed_critic import CountingCritic
 from tests.support.simulators import Returning, assert_whole_life
 from tests.support.target_oracle import Oracle
@@ -49,6 +50,25 @@ def test_each_life_starts_with_a_fresh_memory(stack):
     config = with_fixed_critic(Returning, stack, "PPO", network=CountingCritic, lambda_=0.6)
     config.rl_module(model_config={"max_seq_len": 4})
     assert_true_targets(config, stack, Oracle(1, memory=True, lambda_=0.6), under_way=3)
+
+
+@pytest.mark.parametrize("wait", [1, 4, None])
+def test_an_episode_outlasts_the_death_of_all_agents_only_if_one_comes_back(wait, stack):
+    class Phoenix(Pair):
+        possible_agents = ids = ["a"]
+
+        def step(self, actions):
+            self.t += 1
+            is_seen = self.t == 1 or (wait and self.t >= 1 + wait)
+            flags = {"a": self.t in (1, 7)} if is_seen else {}
+            seen, rewards = {"a": point(0)} if is_seen else {}, dict.fromkeys(actions, 1.0)
+            return seen, rewards, {**flags, "__all__": self.t == 7 and bool(wait)}, {}, {}
+
+    with built(tiny(Phoenix, stack)) as algo:
+        found = metrics(algo.train())
+    assert (found.episode_len_mean, found.episode_return_mean) == (
+        (7, 7 - wait) if wait else (1, 1)
+    )
 
 
 def test_callbacks_and_metrics_see_the_envs_ids(stack):

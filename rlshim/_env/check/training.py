@@ -118,7 +118,7 @@ def _compare(algo: Algorithm, played: dict[str, tuple[Episode, dict[Any, float]]
             for rows in trajectories
         )
         if episode._totals.has_respawns:  # the env's accounts are by agent, and not by life
-            earned, kept = ([tuple(map(sum, zip(*side)))] for side in (earned, kept))  # type: ignore[list-item]
+            earned, kept = ([tuple(map(sum, zip(*side)))] for side in (earned, kept))  # type: ignore[assignment]
         agree = len(earned) == len(kept) and all(
             mine[0] == theirs[0] and math.isclose(mine[1], theirs[1], rel_tol=1e-4, abs_tol=1e-3)
             for mine, theirs in zip(earned, kept)

@@ -24,6 +24,8 @@ class OldConfig(ConfigApi):
             config.api_stack(**dict.fromkeys(STACK_FLAGS, False))
         elif PROFILE.hybrid_by_default:
             config.rl_module(_enable_rl_module_api=False).training(_enable_learner_api=False)
+        elif context.algorithm == "BC" and context.has("_enable_new_api_stack"):
+            config.experimental(_enable_new_api_stack=False)
 
     def required_settings(
         self, settings: Settings, context: BuildContext, *, all_start: bool, recurrent: bool

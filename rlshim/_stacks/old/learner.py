@@ -8,7 +8,8 @@ import threading
 import weakref
 from typing import Any, Callable, TypeVar
 
-from rlshim._releases.rllib_names import STEPS
+from rlshim._helpers import wrap_method
+from rlshim._releases.rllib_names import AGENT_STEPS, STEPS
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.interface import Inference, LearnerApi
 from rlshim._stacks.mixing import add_mixin, algorithm_of, mend_optimizer
@@ -66,6 +67,8 @@ class OldLearner(LearnerApi):
 
     def prepare(self, algo: Algorithm) -> None:
         on_runners(algo, _add_missing_mixins)
+        if any(algorithm_of(type(algo.get_policy(x))) == "MARWIL" for x in self.policy_ids(algo)):
+            wrap_method(algo, "_training_step_old_api_stack", _learn_from_one_sample)
         self.before_restore(algo)  # in case RLlib's own restore() is called
         self._set_clocks(algo, _count_steps(algo))
         for policy in map(algo.get_policy, self.policy_ids(algo)):
@@ -146,6 +149,21 @@ class _ByEnvSteps:
 
     def value(self, t: int) -> float:
         return self._schedule.value(_count_steps(self._algo))
+
+
+def _learn_from_one_sample(own: Any) -> object:
+    """RLlib's own step fails on the batch of an env runner."""
+    from ray.rllib.execution import rollout_ops, train_ops
+
+    algo, group = own.__self__, runner_group(own.__self__)
+    batch = rollout_ops.synchronous_parallel_sample(worker_set=group).as_multi_agent()
+    for counter, steps in (STEPS, batch.env_steps()), (AGENT_STEPS, batch.agent_steps()):
+        algo._counters[counter] += steps
+    is_simple = algo.config.simple_optimizer
+    learn = train_ops.train_one_step if is_simple else train_ops.multi_gpu_train_one_step
+    results = learn(algo, batch)
+    group.sync_weights(global_vars={"timestep": algo._counters[STEPS]})
+    return results
 
 
 def _count_steps(algo: Algorithm) -> int:

@@ -114,7 +114,8 @@ class _Sampler:
             if piece.whole is not None:
                 self._metrics.append(_metrics_of(piece.whole))
         joined = {name: _concatenated(own) for name, own in batches.items()}
-        return MultiAgentBatch.wrap_as_needed(joined, sum(map(len, pieces)))
+        whole = MultiAgentBatch if PROFILE.five_value_step else MultiAgentBatch.wrap_as_needed
+        return whole(joined, sum(map(len, pieces)))  # as the release's own sampler gives it
 
     def get_metrics(self) -> list[RolloutMetrics]:
         taken, self._metrics = self._metrics, []
