@@ -62,8 +62,10 @@ def translate_data(native: NativeConfig) -> None:
     pending, algorithm = native.pending, native.context.algorithm
     output = pending.pop("output", None)
     if output:
-        if pending.get("remote_worker_envs"):
-            raise native.context.ignores("output", output, "Turn remote_worker_envs off")
+        is_async = "async" in str(pending.get("gym_env_vectorize_mode")).lower()
+        if is_async or pending.get("remote_worker_envs"):
+            remedy = "It needs envs in the env runner's own process; use more env runners"
+            raise native.context.ignores("output", output, remedy)
         output = output if output == LOG_FOLDER else absolute(output)
         sizes = {name: pending.get(name) for name in OUTPUT_SETTINGS if "_max_" in name}
         native.for_adapter.update(sizes, output=output)

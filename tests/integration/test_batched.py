@@ -20,11 +20,13 @@ from tests.support.fixed_critic import CountingCritic
 from tests.support.simulators import (
     COPIES,
     SIMULATORS,
+    AsGymnasium,
     Disabled,
     NextStep,
     RLlibsFourValues,
     SameStep,
     assert_whole_life,
+    copies_of,
 )
 from tests.support.target_oracle import Oracle
 
@@ -32,8 +34,23 @@ pytestmark = pytest.mark.usefixtures("local_ray")
 FITTING = {"rollout_fragment_length": 8, "train_batch_size": 8 * COPIES}
 
 
+def librarys_own(mode):
+    """gymnasium's own, which has had other rules in other releases."""
+
+    def make(config):
+        vector = pytest.importorskip("gymnasium.vector", reason="not run: it needs gymnasium")
+        if mode and not hasattr(vector, "AutoresetMode"):
+            pytest.skip("not run: this gymnasium has one autoreset mode")
+        makers = [lambda env=env: AsGymnasium(env) for env in copies_of(config)]
+        return vector.SyncVectorEnv(makers, **{"autoreset_mode": mode} if mode else {})
+
+    return pytest.param(make, id=f"gymnasium {mode}")
+
+
 @pytest.mark.parametrize("horizon", [None, 3])
-@pytest.mark.parametrize("simulator", SIMULATORS)
+@pytest.mark.parametrize(
+    "simulator", [*SIMULATORS, *map(librarys_own, (None, "SameStep", "Disabled"))]
+)
 def test_each_episode_is_sampled_whole_and_none_spans_a_reset(simulator, horizon, stack):
     sampled = {}
     with built(tiny(simulator, stack, horizon=horizon, **FITTING)) as algo:

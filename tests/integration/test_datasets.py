@@ -61,11 +61,22 @@ def test_an_expert_that_another_release_recorded_is_cloned(folder, stack):
 
 @pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
 def test_stored_recordings_hold_what_the_env_was_sent(folder):
+    assert_episodes_of_dial(folder, 40)
+
+
+def test_so_does_what_this_releases_json_writer_wrote(tmp_path):
+    config = tiny(Dial, "old", native_options={"output": str(tmp_path)}, network="rllib")
+    with built(config.env_runners(batch_mode="complete_episodes")) as algo:
+        algo.train()
+    assert_episodes_of_dial(tmp_path, 4)
+
+
+def assert_episodes_of_dial(folder, count):
     """The env's rule ties each reward to the observation and the action."""
     learner = Learner("", [spec_of(Dial.observation_space), spec_of(Dial.action_space)], None)
     (file,) = files_at(str(folder))
     episodes = [stretch for _, stretch in file.read(0, lambda *_: learner)]
-    assert [(len(x.rewards), x.terminated) for x in episodes] == [(LENGTH, False)] * 40
+    assert [(len(x.rewards), x.terminated) for x in episodes] == [(LENGTH, False)] * count
     for episode in episodes:
         assert [x["time"][0] for x in episode.observations] == pytest.approx(np.linspace(0, 1, 6))
         misses = [
@@ -119,6 +130,13 @@ def test_targets_follow_the_rule(algorithm, env, stack, tmp_path):
     config = with_fixed_critic(env, stack, algorithm, input_=tmp_path)
     rule = Oracle(env.AGENTS, longest=1 if algorithm == "DQN" else 99)
     assert_true_targets(config, stack, rule, is_complete=False)
+
+
+def test_rllibs_own_model_is_cloned_too(stack, dials):
+    with built(cloning(Dial, stack, dials, network="rllib", model={"free_log_std": False})) as algo:
+        before = rlshim.evaluate(algo).episode_return_mean
+        algo.train()
+        assert rlshim.evaluate(algo).episode_return_mean > max(before, 0.7 * LENGTH)
 
 
 def test_each_row_comes_once_in_each_pass(stack, tmp_path):

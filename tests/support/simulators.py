@@ -93,6 +93,16 @@ class Disabled(NextStep):
         return super().step(actions)
 
 
+class AsGymnasium:
+    metadata, render_mode = {}, None
+
+    def __init__(self, env):
+        from gymnasium import spaces
+
+        self.reset, self.step, self.close, self.unwrapped = env.reset, env.step, env.close, self
+        self.observation_space, self.action_space = spaces.Box(0, 1e6, (3,)), spaces.Discrete(2)
+
+
 SIMULATORS = [RLlibsFiveValues, RLlibsFourValues, NextStep, SameStep, Disabled]
 
 

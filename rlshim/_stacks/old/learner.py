@@ -67,7 +67,8 @@ class OldLearner(LearnerApi):
 
     def prepare(self, algo: Algorithm) -> None:
         on_runners(algo, _add_missing_mixins)
-        if any(algorithm_of(type(algo.get_policy(x))) == "MARWIL" for x in self.policy_ids(algo)):
+        classes = {algorithm_of(type(algo.get_policy(name))) for name in self.policy_ids(algo)}
+        if "MARWIL" in classes and algo.config["input"] == "sampler":
             wrap_method(algo, "_training_step_old_api_stack", _learn_from_one_sample)
         self.before_restore(algo)  # in case RLlib's own restore() is called
         self._set_clocks(algo, _count_steps(algo))

@@ -107,7 +107,8 @@ class PolicyMixin:
         if not self._is_built:
             return postprocess()
         flags = sample_batch[_TERMINATEDS]
-        if not PROFILE.five_value_step and flags[-1] and sample_batch["infos"][-1].get(TIME_LIMIT):
+        is_told = not PROFILE.five_value_step and flags[-1] and "infos" in sample_batch
+        if is_told and sample_batch["infos"][-1].get(TIME_LIMIT):
             sample_batch[_TERMINATEDS] = np.zeros_like(flags)
         if self.rlshim_algorithm in ("DQN", "SAC"):
             return self._with_n_step_flags(postprocess())
