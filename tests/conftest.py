@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from rlshim._cli import records
-from rlshim._releases.table import BOUNDARIES, NEWEST
+from rlshim._releases.table import NEWEST
 from scripts.digest import source_digest
 from tests.support.speed import quick_stack_inspection
 
@@ -51,5 +51,5 @@ def pytest_runtest_setup(item):
 
     if thorough and not (thorough.kwargs.get("also_on_newest") and NEWEST.minor <= RAY):
         pytest.skip("not run: it is slow, so the label `thorough` runs it")
-    if boundary and (RAY not in BOUNDARIES or sys.version_info < (3, 9)):
-        pytest.skip("not run: it is slow, so only the `ci` releases run it")
+    if boundary and (RAY not in ((1, 13), (2, 40), NEWEST.minor) or sys.version_info < (3, 9)):
+        pytest.skip("not run: it is slow, so only 1.13, 2.40 and the newest run it")

@@ -43,6 +43,7 @@ def translate(settings: Settings, context: BuildContext) -> NativeConfig:
     native, stack = NativeConfig(rest, context), STACKS[context.stack]
     native.has_default_network = not why_not_default(settings, context)
     native.has_network = native.has_default_network or bool(users_network(settings))
+    native.unchecked = settings.get("native_options") or {}
     native.pending.pop("network", None)
     refusals = Refusals()
     steps: dict[str, Callable[[NativeConfig], None]] = {

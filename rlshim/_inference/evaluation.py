@@ -71,7 +71,7 @@ def evaluate(
             _show_progress(0, episodes)
             match.game.play(episodes, seed)
     if film:
-        film.write(match.game.env)
+        film.write(match.env)
     stats = runner_state(match).stats
     section = summarise(stats.episodes, episodes, stats.logged)
     return metrics(
@@ -129,6 +129,7 @@ class _Match(Watcher):
         )
         made = create(creator, EnvContext(given, worker_index=0, num_workers=0))
         self.game = Game(made, rules, league.mapping is not None, self._actions, self)
+        self.env = self.game.env
         self._under_way: dict[int, Episode] = {}
         self._recorder, self._actors = EpisodeRecorder(spec), {}  # type: ignore[var-annotated]
         self._keywords = {"env_runner": self, "episode": None}

@@ -69,7 +69,7 @@ def translate_data(native: NativeConfig) -> None:
         output = output if output == LOG_FOLDER else absolute(output)
         sizes = {name: pending.get(name) for name in OUTPUT_SETTINGS if "_max_" in name}
         native.for_adapter.update(sizes, output=output)
-    if "output" not in (native.given.get("native_options") or {}):
+    if "output" not in native.unchecked:
         for name in OUTPUT_SETTINGS:
             pending.pop(name, None)
     if uses_rllibs_reader(native.given, algorithm):

@@ -75,6 +75,7 @@ class NativeConfig:
         self.context = context
         self.given = settings
         self.has_network = self.has_default_network = False  # in place of RLlib's model
+        self.unchecked: Settings = {}  # the user's `native_options`
         self.pending = dict(settings)
         self.keys: Settings = {}
         self.for_adapter: Settings = {}  # the settings that rlshim's adapter carries out

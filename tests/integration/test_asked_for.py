@@ -121,6 +121,7 @@ def ids_held(root):
     return len(found)
 
 
+@pytest.mark.boundary
 def test_memory_stays_flat_over_ever_new_agent_ids(stack):
     config = tiny(Traffic, stack, observation_filter="MeanStdFilter", train_batch_size=60)
     with built(config.reporting(metrics_num_episodes_for_smoothing=5)) as algo:

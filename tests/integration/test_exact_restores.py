@@ -84,7 +84,7 @@ def test_all_that_is_held_comes_back_and_learns_on_alike(algorithm, stack, tmp_p
             holdings.assert_same(first, second)
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough(also_on_newest=True)
 def test_going_back_to_an_earlier_checkpoint_with_a_remote_runner(stack, tmp_path):
     with built(config_of("PPO", stack).env_runners(num_env_runners=1)) as algo:
         algo.train()

@@ -25,7 +25,7 @@ def example(name):
     return runpy.run_path(str(ROOT / "examples" / name))
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough(also_on_newest=True)
 def test_quickstart_learns(capsys):
     example("quickstart.py")["main"]()
     returns = [
@@ -52,7 +52,7 @@ def test_connect_four_beats_a_random_player_with_no_illegal_move(capsys):
     assert float(figures[-1][0]) >= 0.8
 
 
-@pytest.mark.thorough(also_on_newest=True)
+@pytest.mark.thorough
 def test_self_play_learns_to_beat_the_expert(tmp_path, capsys):
     video = tmp_path / "nim.gif" if find_spec("imageio") else None
     example("self_play.py")["main"](video=video)

@@ -141,6 +141,7 @@ def test_a_recurrent_policy_remembers_between_turns(model, stack):
         pytest.param(SecretInState, Plain, marks=pytest.mark.thorough),
     ],
 )
+@pytest.mark.boundary
 def test_a_central_critic_predicts_what_only_the_whole_state_tells(env, network, stack):
     config = tiny(
         env,

@@ -49,8 +49,9 @@ def assert_true_lives(rows, agents):
 
 
 def assert_true_logps(rows, algo):
+    actor = rlshim.Actor(algo, rows[0]["policy_id"])
     for row in rows:
-        chances = rlshim.Actor(algo, row["policy_id"]).predict(np.float32(row["obs"])).probabilities
+        chances = actor.predict(np.float32(row["obs"])).probabilities
         assert row["action_logp"] == pytest.approx(np.log(chances[row["actions"]]), abs=1e-4)
 
 

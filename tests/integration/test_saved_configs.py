@@ -23,6 +23,7 @@ ALGORITHMS = ["PPO", "DQN", "SAC", "APPO", "IMPALA"]
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.boundary
 def test_whole_configs_of_each_release_load_without_a_word(algorithm, stack):
     configs.need(algorithm, stack)
     assert len(SAVED) == 7

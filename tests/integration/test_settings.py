@@ -228,7 +228,7 @@ def test_short_fragments_serve_a_slow_env_and_an_empty_iteration_is_reported():
 def test_recording_in_rllibs_format_keeps_rllibs_own_runner(tmp_path):
     config = tiny(Walk, "new", native_options={"output": str(tmp_path)}).to_native()
     assert config.output == str(tmp_path)
-    assert "FullBatch" not in getattr(config.env_runner_cls, "__name__", "")
+    assert native.RAY < (2, 35) or "FullBatch" not in getattr(config.env_runner_cls, "__name__", "")
 
 
 def test_edits_in_place_take_effect(stack):

@@ -88,6 +88,7 @@ def test_a_network_gets_the_items_and_their_mask(kind, stack, tmp_path):
     assert {name: SEEN[-1][name][0].tolist() for name in expected} == expected
 
 
+@pytest.mark.boundary
 def test_the_default_network_learns_from_the_mask_and_acts_without_ray(stack, tmp_path):
     config = tiny(Counting, stack, max_sizes={"things": 3}, lr=0.03, num_epochs=5)
     with built(config.training(train_batch_size=60, minibatch_size=60)) as algo:

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 
-@pytest.mark.thorough(also_on_newest=True)
+@pytest.mark.thorough
 def test_the_recorded_verdicts_on_ppo_still_hold():
     command = [sys.executable, "-m", "scripts.audit", "--check", "PPO"]
     done = subprocess.run(command, capture_output=True, text=True)

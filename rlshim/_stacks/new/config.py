@@ -126,7 +126,7 @@ def _set_sampling(native: NativeConfig) -> None:
         learners = max(pending.get("num_learners", 0), 1)
         pending["train_batch_size_per_learner"] = pending["train_batch_size"] // learners
     pending.pop("simple_optimizer", None)  # a Learner has one way to step, whatever this says
-    records = "output" in (native.given.get("native_options") or {})  # by a runner of RLlib's
+    records = "output" in native.unchecked and not context.is_dead("output")  # by RLlib's runner
     if context.algorithm == "PPO" and not PROFILE.samples_repeatedly:
         from rlshim._stacks.new import full_batch_runners as runners
 

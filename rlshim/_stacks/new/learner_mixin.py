@@ -73,8 +73,7 @@ class LearnerMixin(TorchLearner):
 
     def _set_slicing_by_batch_id(self, batch: Batch, *, value: bool) -> object:
         """Every update passes here with `value` set, before its batch is split."""
-        if value:
-            self._divergences: dict[str, list[float]] = {}
+        self._divergences: dict[str, list[float]] = {}
         if value and self.rlshim_algorithm in ("APPO", "IMPALA"):
             self._vtrace = VTraceInputs(batch.policy_batches, self.rlshim_algorithm)
         for rows in batch.policy_batches.values() if PROFILE.sequence_slices_lose_infos else ():
@@ -102,7 +101,7 @@ class LearnerMixin(TorchLearner):
     def _report_mean_divergence(self, module_id: str) -> None:
         """The KL coefficient follows this figure, for which RLlib takes the last minibatch's."""
         key, so_far = (module_id, KL_LOSS), self._divergences.setdefault(module_id, [])
-        so_far.append(float(self.metrics.peek(key, default=0)))
+        so_far.append(torch.as_tensor(self.metrics.peek(key, default=0.0)).item())
         self.metrics.log_value(key, sum(so_far) / len(so_far), window=1)
 
     def _get_target_entropy(self, module_id: str) -> float:
