@@ -23,6 +23,10 @@ class CopyAdapter(SingleAgentAdapter):
 
     _env_api: FirstCopyApi
 
+    def _forwards(self, name: str) -> bool:
+        """Some releases would take the simulator's spaces for the adapter's."""
+        return super()._forwards(name) and not name.startswith(("single_", "num_envs"))
+
     def _reset(self, seed: int | None, options: object) -> object:
         blank = self.observation_space.sample()  # some env runners try a reset as they are built
         return (blank, {}) if FIVE_VALUES else blank
@@ -89,14 +93,14 @@ class Copies:
 
     def step(self, player: Player, *, goes_on: bool) -> None:
         adapters, actions, cut = self.adapters, self._actions, []
-        for index, action in enumerate(player.decide()):
-            if index in self._under_way:
-                actions[index] = adapters[index].decode(action)
+        chosen, watched = player.decide(), self._watched
+        for index in self._under_way:
+            actions[index] = adapters[index].decode(chosen[index])
         for index, outcome in enumerate(self._api.step(actions)):
             if outcome is None:
                 continue
             shown = adapters[index].observe(actions[index], outcome)
-            player.observe(index, shown, index in self._watched)
+            player.observe(index, shown, index in watched)
             if outcome[2] or outcome[3]:
                 self._under_way.discard(index)
                 self._watched.discard(index)

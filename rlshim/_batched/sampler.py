@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import tree
+from ray.rllib.utils.spaces.space_utils import unbatch
 
 from rlshim._batched.copies import Copies, CopyAdapter
 from rlshim._env.adapter_config import AdapterConfig
@@ -78,7 +79,10 @@ class BatchedSampler:
         decision = self._model.decide(self._seen, self._states, self._explore)
         self._history.append((decision.actions, decision.outputs, self._states, decision.states))
         self._states = tree.map_structure(np.array, decision.states)  # `begin` writes into them
-        return decision.for_env
+        actions = decision.for_env
+        if not isinstance(actions, np.ndarray):
+            return unbatch(actions)
+        return actions.tolist() if actions.ndim == 1 else list(actions)  # NumPy's scalars are slow
 
     def observe(self, index: int, outcome: Outcome, is_watched: bool) -> None:
         observation, reward, terminated, truncated, info = outcome
@@ -108,9 +112,18 @@ class BatchedSampler:
                 start, seen, info = piece.start + len(piece), piece.observations, piece.infos
                 piece = Piece(piece.episode, DEFAULT_POLICY, start, seen[-1:], info[-1:], [])
             self._pieces[index] = piece, 0
-        shape = self._history[0]
         columns = [np.stack(steps, 1) for steps in zip(*map(tree.flatten, self._history))]
+        columns = tree.unflatten_as(self._history[0], columns)
         for index, piece, first in self._ended:
-            own = [column[index, first : first + len(piece)] for column in columns]
-            piece.actions, piece.outputs, *piece.states = tree.unflatten_as(shape, own)
+            own = _part(columns, (index, slice(first, first + len(piece))))
+            piece.actions, piece.outputs, *piece.states = own
         return [piece for _, piece, _ in self._ended]
+
+
+def _part(columns: Any, rows: tuple[int, slice]) -> Any:
+    """`tree` would take as long as the simulator's steps."""
+    if isinstance(columns, np.ndarray):
+        return columns[rows]
+    if isinstance(columns, dict):
+        return {key: _part(column, rows) for key, column in columns.items()}
+    return type(columns)([_part(column, rows) for column in columns])

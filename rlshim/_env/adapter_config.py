@@ -12,7 +12,7 @@ from rlshim._codecs.padded_spaces import padded_space
 from rlshim._codecs.specs import ROLES, Layout
 from rlshim._env.buffer import as_reward
 from rlshim._stacks.choice import RunnerHandle
-from rlshim._types import ALL, COMMON, AgentID, ByAgent, Space, Step
+from rlshim._types import ALL, COMMON, ONLY_AGENT, AgentID, ByAgent, Space, Step
 
 LOG_FOLDER = "logdir"  # as `output`
 ScriptedPolicy = Callable[[Any], Any]  # from one observation to one action
@@ -93,10 +93,16 @@ class EpisodeTotals:
         self.infos = dict(infos)  # the latest of each agent
         self.latest: tuple[ByAgent, ByAgent, ByAgent] = {}, {}, {}  # observations, actions, rewards
         self.acted: dict[AgentID, int] = {}  # how often
+        self.shown: Any = None  # a lone agent's latest observation, encoded
 
     def note_latest(self, observations: ByAgent, actions: ByAgent, rewards: ByAgent) -> None:
         for own, new in zip(self.latest, (observations, actions, rewards)):
             own.update(new)
+
+    def add_alone(self, reward: float, info: object) -> None:
+        self.length = self.acted[ONLY_AGENT] = self.length + 1
+        self.infos[ONLY_AGENT] = info
+        self.returns[ONLY_AGENT] = self.returns.get(ONLY_AGENT, 0.0) + reward
 
     def add(self, acting: Iterable[AgentID], rewards: ByAgent, infos: ByAgent) -> None:
         self.length += 1

@@ -10,7 +10,7 @@ from rlshim._codecs.backports import gym
 from rlshim._codecs.gym_spaces import convert
 from rlshim._codecs.observations import PackedCodec
 from rlshim._codecs.specs import ROLES, SpaceMismatch
-from rlshim._env.adapter import Adapter
+from rlshim._env.adapter import Adapter, Extras
 from rlshim._env.adapter_config import AdapterConfig, EpisodeTotals
 from rlshim._env.buffer import as_reward
 from rlshim._env.declarations import declared
@@ -36,7 +36,6 @@ class SingleAgentAdapter(Adapter, gym.Env):
         self._observations, self._actions = (
             adapter_config.codec(role, space, group) for role, space in zip(ROLES, self._own_spaces)
         )
-        self._steps = 0
         self.spec = getattr(self.env, "spec", None)  # RLlib recognises Atari games by it
 
     @property
@@ -72,20 +71,23 @@ class SingleAgentAdapter(Adapter, gym.Env):
 
     def begin(self, observation: Any, info: Json, *, records: bool = True) -> object:
         """An episode, from what the env's reset has returned."""
-        self._steps, self._totals = 0, EpisodeTotals({ONLY_AGENT: info})
+        self._totals = EpisodeTotals({ONLY_AGENT: info})
         self._totals.note_latest({ONLY_AGENT: observation}, {}, {})
         if self._extras:
             self._extras.start_episode()
         shown = self._show(observation, info)
-        self._check_mask()
+        if self._extras:
+            self._check_mask(self._extras)
         self._start_recording(records)
         if self._recording:
             self._recording.note(({ONLY_AGENT: observation}, {}, {}, {}, {ONLY_AGENT: info}))
         return shown
 
     def decode(self, given: Any) -> Any:
-        self._steps += 1
-        action = self._translate(self._actions.convert, given, "action")
+        try:
+            action = self._actions.convert(given)
+        except SpaceMismatch as mismatch:
+            raise self._error(mismatch, given, "action", self._totals.length + 1) from None
         if self._extras:
             self._extras.note_action(ONLY_AGENT, given)
             action = self._extras.legal(ONLY_AGENT, action)
@@ -96,20 +98,25 @@ class SingleAgentAdapter(Adapter, gym.Env):
     def observe(self, action: Any, outcome: tuple[Any, ...]) -> tuple[Any, float, bool, bool, Json]:
         """From what the env's step has returned."""
         observation, reward, terminated, truncated, info = outcome
-        reward, config = self._translate(as_reward, reward, "reward"), self._adapter_config
-        if self._extras:
-            self._extras.note_rewards({ONLY_AGENT: reward})
+        config, totals, extras = self._adapter_config, self._totals, self._extras
+        try:
+            reward = as_reward(reward)
+        except SpaceMismatch as mismatch:
+            raise self._error(mismatch, reward, "reward", totals.length + 1) from None
+        totals.add_alone(reward, info)
+        if extras:
+            extras.note_rewards({ONLY_AGENT: reward})
         if config.keeps_latest:
-            self._totals.note_latest(
+            totals.note_latest(
                 {ONLY_AGENT: observation}, {ONLY_AGENT: action}, {ONLY_AGENT: reward}
             )
         ends_unseen = observation is None and (terminated or truncated)
-        shown = self._shown if ends_unseen else self._show(observation, info)
-        self._totals.add((ONLY_AGENT,), {ONLY_AGENT: reward}, {ONLY_AGENT: info})
-        truncated = (truncated or self._steps == config.max_steps) and not terminated
-        self._totals.is_over = terminated or truncated
+        shown = totals.shown if ends_unseen else self._show(observation, info)
+        truncated = (truncated or totals.length == config.max_steps) and not terminated
+        totals.is_over = terminated or truncated
         self._runner_state.count_step(1)
-        self._check_mask()
+        if extras:
+            self._check_mask(extras)
         if self._recording:
             flags: tuple[ByAgent, ByAgent] = {ALL: terminated}, {ALL: truncated}
             self._recording.note(
@@ -123,32 +130,31 @@ class SingleAgentAdapter(Adapter, gym.Env):
         return {ONLY_AGENT: observation}, {ONLY_AGENT: info}
 
     def _show(self, observation: Any, info: object) -> object:
-        codec = self._observations
-        self._shown = self._translate(codec.convert, observation, "observation")
+        codec, totals = self._observations, self._totals
+        try:
+            totals.shown = codec.convert(observation)
+        except SpaceMismatch as mismatch:
+            raise self._error(mismatch, observation, "observation", totals.length) from None
         if self._extras and isinstance(codec, PackedCodec):
             self._extras.look_at({}, {ONLY_AGENT: info})
-            self._extras.complete(ONLY_AGENT, codec, observation, self._shown, self._steps)
-        return self._shown
+            self._extras.complete(ONLY_AGENT, codec, observation, totals.shown, totals.length)
+        return totals.shown
 
-    def _check_mask(self) -> None:
-        if self._extras and self._extras.without_actions and not self._totals.is_over:
-            raise self._extras.error(
-                ONLY_AGENT, self._steps, "allows nothing, though it is asked to act"
+    def _check_mask(self, extras: Extras) -> None:
+        if extras.without_actions and not self._totals.is_over:
+            fault = "allows nothing, though it is asked to act"
+            raise extras.error(ONLY_AGENT, self._totals.length, fault)
+
+    def _error(self, mismatch: SpaceMismatch, value: object, role: str, step: int) -> EnvError:
+        error = self._mismatch(mismatch, role, f"Step {step}")
+        if isinstance(getattr(self.env, "unwrapped", None), RLlibMultiAgentEnv):
+            return EnvError(
+                f"{error} This env runner takes any gym wrapper for a single-agent env. If it has "
+                "several agents, register it with rlshim.register_env."
             )
-
-    def _translate(self, translate: Any, value: object, role: str) -> Any:
-        try:
-            return translate(value)
-        except SpaceMismatch as mismatch:
-            error = self._mismatch(mismatch, role, f"Step {self._steps}")
-            if isinstance(getattr(self.env, "unwrapped", None), RLlibMultiAgentEnv):
-                error = EnvError(
-                    f"{error} This env runner takes any gym wrapper for a single-agent env. If it has "
-                    "several agents, register it with rlshim.register_env."
-                )
-            elif role == "reward" and hasattr(value, "__len__"):
-                error = EnvError(
-                    f"{error} If that is one reward for each agent, say so: give RLlib "
-                    "`lambda config: rlshim.adapt(YourEnv(), multi_agent=True)`."
-                )
-            raise error from None
+        if role == "reward" and hasattr(value, "__len__"):
+            return EnvError(
+                f"{error} If that is one reward for each agent, say so: give RLlib "
+                "`lambda config: rlshim.adapt(YourEnv(), multi_agent=True)`."
+            )
+        return error

@@ -6,7 +6,6 @@ import contextlib
 import glob
 import io
 import json
-import pickle
 from pathlib import Path
 from typing import IO, Any, Callable, Iterator, NamedTuple, Sequence
 
@@ -29,7 +28,6 @@ from rlshim.errors import DataError, RlshimError
 
 _SUFFIXES = (".parquet", ".json", ".jsonl")
 _BLOCK_BYTES = 2**20
-_DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError, EOFError)
 _NO_BOUND = 1e30  # gym wrote that as the largest float32
 
 
@@ -74,7 +72,7 @@ class DataFile:
             ) from None
         except RlshimError:
             raise
-        except (*_DAMAGE, pickle.UnpicklingError) as error:
+        except Exception as error:  # each library has its own
             raise DataError(
                 f"{self.place} is cut off, or is no recording of rlshim's or RLlib's "
                 f"({type(error).__name__}: {error!s:.150}). Leave the file out."

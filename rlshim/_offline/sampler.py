@@ -139,7 +139,7 @@ def _cut(piece: Piece, start: int, stop: int) -> Piece:
         piece,
         episode=uuid.uuid4().int >> 66,
         observations=piece.observations[start : stop + 1],
-        infos=[{}] * (len(rewards) + 1),
+        infos=[{} for _ in range(len(rewards) + 1)],
         rewards=rewards,
         actions=tree.map_structure(lambda column: column[start:stop], piece.actions),
         terminated=terminated,

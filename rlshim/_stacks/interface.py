@@ -122,7 +122,7 @@ class Decision(NamedTuple):
     actions: Any
     outputs: Settings  # what else the model gives for training
     states: Any
-    for_env: list[Any]  # each action, unsquashed
+    for_env: Any  # the actions, unsquashed
 
 
 class PolicyPlan(NamedTuple):

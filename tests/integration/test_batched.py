@@ -5,7 +5,7 @@ import pytest
 from ray.rllib.env.env_context import EnvContext
 
 import rlshim
-from rlshim import metrics
+from rlshim import metrics, spaces
 from rlshim._env.check.training import check_training
 from rlshim.errors import ConfigError, EnvError
 from tests.integration.test_targets import (
@@ -15,7 +15,7 @@ from tests.integration.test_targets import (
     with_fixed_critic,
 )
 from tests.support import native, oracle, target_oracle
-from tests.support.configs import built, tiny
+from tests.support.configs import built, need, tiny
 from tests.support.fixed_critic import CountingCritic
 from tests.support.simulators import (
     COPIES,
@@ -146,3 +146,30 @@ def test_what_cannot_be_right_is_refused(stack):
 def test_the_checks_take_a_simulator(stack):
     assert rlshim.check_env(lambda: NextStep(EnvContext({}, 0))).errors == []
     assert check_training(SameStep, None, stack) >= 3
+
+
+class Cards:
+    """Each copy has a Dict to see, a Tuple to play, and in its info a card that is forbidden."""
+
+    num_envs, metadata = COPIES, {"autoreset_mode": "SameStep"}
+    single_observation_space = spaces.Dict(
+        {"card": spaces.Discrete(3), "x": spaces.Box(0, 1, (2,))}
+    )
+    single_action_space = spaces.Tuple([spaces.Discrete(3), spaces.Box(2.0, 3.0, (1,))])
+
+    def reset(self, *, seed=None, options=None):
+        self.cards = np.random.randint(3, size=COPIES)
+        masks = np.int8(np.arange(3) != self.cards[:, None])
+        return {"card": self.cards, "x": np.zeros((COPIES, 2))}, {"action_mask": masks}
+
+    def step(self, actions):
+        assert (actions[0] != self.cards).all() and (abs(actions[1] - 2.5) <= 0.5).all()
+        seen, infos = self.reset()
+        return seen, np.ones(COPIES), np.random.rand(COPIES) < 0.3, np.zeros(COPIES, bool), infos
+
+
+def test_nested_spaces_and_masks(stack):
+    need("mixed_actions", stack)
+    with built(tiny(lambda config: Cards(), stack, **FITTING)) as algo:
+        for found in metrics(algo.train()), rlshim.evaluate(algo, 5, explore=True):
+            assert found.episode_return_mean == pytest.approx(found.episode_len_mean)

@@ -139,6 +139,17 @@ def test_rllibs_own_model_is_cloned_too(stack, dials):
         assert rlshim.evaluate(algo).episode_return_mean > max(before, 0.7 * LENGTH)
 
 
+def test_sac_gets_actions_as_its_model_emits_them(stack, dials):
+    with built(tiny(Dial, stack, "SAC", input_=dials)) as algo:
+        assert metrics(algo.train()).losses
+        sample = native.sampler(algo).sample()
+    if stack == "new":
+        actions = np.concatenate([piece.get_actions() for piece in sample])
+    else:
+        actions = sample.as_multi_agent().policy_batches["default_policy"]["actions"]
+    assert {round(float(x), 3) for x in actions.ravel()} <= {-0.6, 0, 0.6}
+
+
 def test_each_row_comes_once_in_each_pass(stack, tmp_path):
     rlshim.record(lambda config: Alone(EnvContext({}, 0)), lambda observation: 1, tmp_path, 30)
     stored = sorted(map(tuple, parquet.read_table(tmp_path)["obs"].to_pylist()))

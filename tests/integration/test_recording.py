@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as parquet
@@ -147,3 +148,14 @@ def test_a_recording_that_fails_keeps_its_finished_episodes(tmp_path):
     with pytest.raises(StopIteration):
         rlshim.record(Dial, lambda observation: np.float32([next(calls) % 10]), tmp_path)
     assert [row["actions"] for row in rows_in(tmp_path)] == [[x % 10] for x in range(11)]
+
+
+def test_evaluation_alone_may_be_recorded_in_the_log_folder(stack):
+    config = tiny(Dial, stack).evaluation(
+        evaluation_duration=2, evaluation_config={"output": "logdir"}
+    )
+    with built(config) as algo:
+        algo.train()
+        algo.evaluate()
+        rows = rows_in(Path(algo.logdir))
+    assert [row["t"] for row in rows] == [*range(LENGTH)] * 2

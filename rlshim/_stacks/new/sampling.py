@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Iterator
 
 import numpy as np
@@ -68,7 +69,6 @@ class _Model(RunnerModel):
     def decide(self, observations: list[Any], states: Any, explore: bool) -> Decision:
         import torch
         from ray.rllib.utils.numpy import convert_to_numpy
-        from ray.rllib.utils.spaces.space_utils import unbatch
         from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
         from rlshim._stacks.new.inference import mode_of
@@ -99,8 +99,7 @@ class _Model(RunnerModel):
         actions = for_env = outputs.pop("actions")
         if self._config.normalize_actions:
             for_env = unsquashed(actions, self._bounds)
-        rows = list(for_env) if isinstance(for_env, np.ndarray) else unbatch(for_env)
-        return Decision(actions, outputs, after, rows)
+        return Decision(actions, outputs, after, for_env)
 
 
 def _sample(
@@ -130,7 +129,6 @@ def _sample(
 def _episode(piece: Piece, runner: EnvRunner) -> RLlibEpisode:
     """Its columns are arrays, as they are in an episode that RLlib has finished with."""
     from ray.rllib.env.single_agent_episode import SingleAgentEpisode
-    from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer as Column
 
     name, has_agents = str(piece.episode), piece.policy_id != DEFAULT_POLICY
     episode = SingleAgentEpisode(
@@ -143,15 +141,29 @@ def _episode(piece: Piece, runner: EnvRunner) -> RLlibEpisode:
         multi_agent_episode_id=name if has_agents else None,
     )
     episode.t += len(piece)
-    episode.observations = Column(_stacked(piece.observations))
-    episode.actions, episode.infos = Column(piece.actions), Column(list(piece.infos))
-    episode.rewards = Column(np.array(piece.rewards))
+    episode.observations, episode.infos.data = _column(_stacked(piece.observations)), piece.infos
+    episode.actions, episode.rewards = _column(piece.actions), _column(np.array(piece.rewards))
     outputs = {**piece.outputs, "weights_seq_no": np.full(len(piece), runner._weights_seq_no)}
-    episode.extra_model_outputs.update({key: Column(own) for key, own in outputs.items()})
+    episode.extra_model_outputs.update({key: _column(own) for key, own in outputs.items()})
     if piece.states[0]:  # the learner looks back for the state before the first row
         states = tree.map_structure(lambda a, b: np.concatenate([a[:1], b]), *piece.states)
-        episode.extra_model_outputs["state_out"] = Column(states, lookback=1)
+        episode.extra_model_outputs["state_out"] = _column(states, lookback=1)
     return episode
+
+
+def _column(data: Any, lookback: int = 0) -> Any:
+    """A copy of a blank one, since a simulator's sample has thousands."""
+    blank = _blank_column()
+    column = object.__new__(type(blank))
+    column.__dict__.update(blank.__dict__, data=data, lookback=lookback)
+    return column
+
+
+@functools.lru_cache(maxsize=None)
+def _blank_column() -> Any:
+    from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
+
+    return InfiniteLookbackBuffer(np.zeros(1))
 
 
 def _stacked(rows: list[Any]) -> Any:

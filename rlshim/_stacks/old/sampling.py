@@ -9,7 +9,6 @@ import tree
 from ray.rllib.evaluation.metrics import RolloutMetrics
 from ray.rllib.models import ModelCatalog
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
-from ray.rllib.utils.spaces.space_utils import unbatch
 
 from rlshim._codecs.actions import unsquashed
 from rlshim._releases.rllib_names import TIME_LIMIT
@@ -90,8 +89,7 @@ class _Model(RunnerModel):
         for_env = actions
         if policy.config["normalize_actions"]:
             for_env = unsquashed(actions, policy.action_space_struct)
-        rows = list(for_env) if isinstance(for_env, np.ndarray) else unbatch(for_env)
-        return Decision(actions, outputs, list(states), rows)
+        return Decision(actions, outputs, list(states), for_env)
 
 
 class _Sampler:
