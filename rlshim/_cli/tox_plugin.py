@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from importlib.metadata import Distribution, distributions
+from importlib.metadata import Distribution, distributions, version
 from typing import TYPE_CHECKING, Any, Iterable
 
 from packaging.requirements import Requirement
@@ -24,18 +24,22 @@ from rlshim.errors import RlshimError
 if TYPE_CHECKING:
     from tox.config.sets import EnvConfigSet
 
+_LEAST_TOX = "4.42"
+_TOX_IS_TOO_OLD = Version(version("tox")) < Version(_LEAST_TOX)
 _RAY_FACTOR = re.compile(r"(?:^|-)ray(\d[^-]*)")
 _BUILD_ENV = re.compile(r"\..*-cpython3(\d+)")
 _PYTHON_FACTOR = re.compile(r"(?:^|-)py3\.?(\d+)(?:-|$)")
 
 
-@impl
+@impl(optionalhook=True)  # an older tox has no such hook
 def tox_extend_envs() -> Iterable[str]:
     return [f"ray{release.name}" for release in RELEASES]
 
 
 @impl
 def tox_add_env_config(env_conf: EnvConfigSet) -> None:
+    if _TOX_IS_TOO_OLD:
+        return
     try:
         release = _release_of(env_conf.name)
     except Fail:
@@ -98,6 +102,11 @@ def _release_of(env_name: str) -> Release | None:
     factors = _RAY_FACTOR.findall(env_name)
     if not factors or env_name.startswith("."):  # dotted names build packages
         return None
+    if _TOX_IS_TOO_OLD:
+        raise Fail(
+            f"rlshim installs Ray for {env_name}, and needs tox {_LEAST_TOX} for that; this is "
+            f"{version('tox')}. Run a newer tox under Python 3.10 or later. It can test any Python."
+        )
     if len(factors) > 1:
         raise Fail(f"{env_name} names {len(factors)} Ray releases. Give each its own environment.")
     try:

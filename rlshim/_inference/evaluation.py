@@ -1,18 +1,13 @@
-"""`evaluate`: whole episodes in this process, with the live weights, and their video."""
+"""`evaluate`: whole episodes in this process, with the live weights."""
 
 from __future__ import annotations
 
 import contextlib
-import importlib
 import os
 import sys
-import tempfile
 import uuid
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any, Callable, Mapping
 
-import numpy as np
 import torch
 from ray.rllib.env.env_context import EnvContext
 
@@ -21,9 +16,10 @@ from rlshim._env.adapt import create
 from rlshim._env.adapter import Adapter
 from rlshim._env.adapter_config import LOG_FOLDER
 from rlshim._env.lives import env_id
-from rlshim._helpers import Parameters, isolated_rng
+from rlshim._helpers import isolated_rng
 from rlshim._inference.actor import Actor
 from rlshim._inference.playing import Game, RawValues, Watcher, episode_count
+from rlshim._inference.video import Video
 from rlshim._metrics.callbacks import Episode
 from rlshim._metrics.episodes import EpisodeRecorder
 from rlshim._metrics.metrics import SECTION, Metrics, metrics, summarise
@@ -35,12 +31,9 @@ from rlshim._settings.names import cleaned
 from rlshim._stacks.choice import stack_of
 from rlshim._stacks.runners import local_runner
 from rlshim._stacks.state import runner_state
-from rlshim._types import Algorithm, AnyEnv, ByAgent, EnvRunner, Json
-from rlshim.errors import ConfigError, EnvError
+from rlshim._types import Algorithm, ByAgent, EnvRunner, Json
 
 _BAR = 30
-_PACKAGES = {".gif": ["imageio"], ".mp4": ["imageio", "imageio_ffmpeg"]}
-_FRAMES_A_SECOND = 10
 _KEPT = """scripted_policies max_steps pads max_sizes recorded_mask_key output_max_rows_per_file
     output_max_file_size""".split()
 
@@ -176,39 +169,3 @@ class _Match(Watcher):
             for agent, logp in zip(observations, actor._policy.inference.latest_logps()):
                 self.game.note_logp(agent, logp)
         return actions
-
-
-class Video:
-    def __init__(self, file: str | os.PathLike[str]) -> None:
-        self._file = Path(file).expanduser()
-        self._kind = self._file.suffix.lower()
-        if self._kind not in _PACKAGES:
-            raise ConfigError(f"video is {str(file)!r}. Give a name that ends in .gif or .mp4.")
-        if not all(map(find_spec, _PACKAGES[self._kind])):
-            raise ConfigError('A video needs imageio. Run: pip install "rlshim[video]"')
-        self._frames: list[Any] = []
-
-    def add_frame(self, env: AnyEnv) -> None:
-        takes_mode = "mode" in Parameters(env.render).names  # as in gym
-        frame = env.render(mode="rgb_array") if takes_mode else env.render()
-        if not isinstance(frame, np.ndarray) or frame.ndim not in (2, 3):
-            raise EnvError(
-                f"render() returned {frame!r:.60}, and a video needs an image. Make the env with "
-                'render_mode="rgb_array", as by evaluate(env_config={"render_mode": "rgb_array"}).'
-            )
-        is_fraction = frame.dtype.kind == "f" and frame.max() <= 1
-        self._frames.append((frame * 255 if is_fraction else frame).astype(np.uint8))
-
-    def write(self, env: AnyEnv) -> None:
-        rate = (getattr(env, "metadata", None) or {}).get("render_fps") or _FRAMES_A_SECOND
-        self._file.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self._file.parent) as scratch:
-            partial = Path(scratch, f"video{self._kind}")
-            if self._kind == ".gif":
-                options = {"plugin": "pillow", "duration": 1000 / rate, "loop": 0}
-                importlib.import_module("imageio.v3").imwrite(
-                    partial, np.stack(self._frames), **options
-                )
-            else:
-                importlib.import_module("imageio.v2").mimwrite(partial, self._frames, fps=rate)
-            partial.replace(self._file)  # so that a failure leaves an earlier video whole

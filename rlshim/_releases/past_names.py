@@ -14,6 +14,7 @@ from rlshim._releases.table import NEWEST, Span
 _CLASSES = [*MAIN_ALGORITHMS, "Impala"]
 _SAME = [
     *("MultiAgentEnv", "AlgorithmConfig", "DefaultCallbacks", "MultiCallbacks", "Episode"),
+    *("BCConfig", "MARWILConfig"),
     *(f"{name}{kind}" for name in _CLASSES for kind in ("", "Config")),
     *(f"{name}Trainer" for name in _CLASSES if name != "IMPALA"),
 ]
