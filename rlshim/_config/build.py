@@ -104,6 +104,7 @@ def plan_build(algorithm: str, given: Settings, inherited: Collection[str]) -> B
     settings = names.merged(defaults, settings)
     env = probe_env(settings, context)
     context = context._replace(multi_agent=env.multi_agent)
+    settings = _without_screen_size(settings, env)
     if paths:
         refuse_sampler_settings(settings, context, "recorded data")
     elif env.copies:
@@ -114,6 +115,17 @@ def plan_build(algorithm: str, given: Settings, inherited: Collection[str]) -> B
     return add_required_settings(
         dataclasses.replace(plan_policies(settings, context, env), added=added, defaults=defaults)
     )
+
+
+def _without_screen_size(settings: Settings, env: EnvInfo) -> Settings:
+    """Scripts state `dim` for any image, and RLlib reads it only to shrink an Atari game's screen."""
+    model, seen = (
+        settings.get("model_config") or {},
+        (x["observation"] for x in env.spaces.values()),
+    )
+    if "dim" not in model or model.get("custom_model") or any(map(is_for_rllib, seen)):
+        return settings
+    return without(settings, ["model_config.dim"])
 
 
 def plan_policies(settings: Settings, context: BuildContext, env: EnvInfo) -> BuildPlan:

@@ -109,7 +109,7 @@ BASES = {
         f"{_OLD_STACK}; one that only acts can be a plain function",
     ),
     r"Torch\w*Distribution\w*|ActionDistribution": ("is an action distribution", _OLD_STACK),
-    r"BaseEnv|VectorEnv|ExternalEnv|ExternalMultiAgentEnv": (
+    r"BaseEnv|ExternalEnv|ExternalMultiAgentEnv": (
         "steps its envs itself",
         "Give RLlib one env",
     ),

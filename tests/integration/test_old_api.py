@@ -407,3 +407,8 @@ def test_tune_run_takes_an_old_call(tmp_path):
     analysis = old.tune.run("PPO", config=config, stop={"episodes_total": 8}, verbose=0, **options)
     result = analysis.get_best_trial("episode_reward_mean", "max").last_result
     assert (result["timesteps_total"], len(list(tmp_path.glob("*/*/checkpoint_*")))) == (24, 1)
+
+
+def test_the_size_of_an_atari_screen_is_passed_over_for_other_observations(stack):
+    with built(tiny(Pair, stack, model={"dim": 3})) as algo:
+        assert metrics(algo.train()).episode_return_mean == 6

@@ -39,7 +39,10 @@ def test_a_tox_that_is_too_old_runs_all_but_ray_environments(tmp_path):
     )
     plain, with_ray = (
         subprocess.run(
-            [sys.executable, "-m", "tox", "-e", name], cwd=tmp_path, capture_output=True, text=True
+            [sys.executable, "-m", "tox", "--workdir", tmp_path / "work", "-e", name],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
         )
         for name in ("plain", "ray2.6")
     )
