@@ -213,18 +213,17 @@ class Startled(rlshim.Network):
         return torch.stack([zeros + math.log(4) * (len(obs) > 1 and not UPDATES), zeros], -1), zeros
 
 
-def test_the_kl_coefficient_follows_the_mean_of_an_updates_minibatches(stack):
-    UPDATES.clear()
-    first = math.log(0.5 / 0.8) / 2 + math.log(0.5 / 0.2) / 2
-    config = tiny(Walk, stack, network=Startled, num_epochs=5, kl_coeff=0.2, kl_target=first / 6)
-    with built(config) as algo:
-        model = configs.network(algo, stack, "default_policy")
-        (weight,) = [x for name, x in model.named_parameters() if name.endswith("unused")]
-        weight.register_hook(UPDATES.append)
-        algo.train()
-        if stack == "old":
-            coefficient = algo.get_policy().kl_coeff
-        else:
-            coefficient = configs.learner_of(algo).curr_kl_coeffs_per_module["default_policy"]
-    assert 5 <= len(UPDATES) <= 8
-    assert float(coefficient) == pytest.approx(0.2)  # the last minibatch would halve it
+def test_the_divergence_that_steers_the_kl_coefficient_is_the_mean_of_an_updates_minibatches():
+    with built(tiny(Pair, "new", lr=0.05, num_epochs=4, minibatch_size=10)) as algo:
+        logger, each = configs.learner_of(algo).metrics, []
+        log_dict = logger.log_dict
+
+        def noting(values, *args, **kwargs):
+            each.extend([values["mean_kl_loss"].item()] if "mean_kl_loss" in values else [])
+            return log_dict(values, *args, **kwargs)
+
+        logger.log_dict = noting
+        result = algo.train()
+    assert len(each) >= 8 and each[-1] != pytest.approx(np.mean(each), rel=0.05)
+    reported = (result.get("learners") or result["learner_results"])["shared_policy"]
+    assert reported["mean_kl_loss"] == pytest.approx(np.mean(each), rel=1e-4)

@@ -73,7 +73,8 @@ class LearnerMixin(TorchLearner):
 
     def _set_slicing_by_batch_id(self, batch: Batch, *, value: bool) -> object:
         """Every update passes here with `value` set, before its batch is split."""
-        self._divergences: dict[str, list[float]] = {}
+        if value:
+            self._divergences: dict[str, list[float]] = {}
         if value and self.rlshim_algorithm in ("APPO", "IMPALA"):
             self._vtrace = VTraceInputs(batch.policy_batches, self.rlshim_algorithm)
         for rows in batch.policy_batches.values() if PROFILE.sequence_slices_lose_infos else ():
