@@ -123,7 +123,8 @@ def restorable_path(folder: Path) -> Iterator[str]:
         state = pickle.loads(file.read_bytes())
         worker = pickle.loads(state["worker"])
         for policy in worker["state"].values():
-            for optimizer in policy.get("_optimizer_variables", ()):
+            optimizers = policy.get("_optimizer_variables", ())
+            for optimizer in optimizers if isinstance(optimizers, list) else ():  # torch's
                 for group in optimizer.get("param_groups", ()):
                     for key in [key for key, value in group.items() if value is None]:
                         del group[key]  # torch puts the None back

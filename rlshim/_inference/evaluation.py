@@ -6,9 +6,8 @@ import contextlib
 import os
 import sys
 import uuid
-from typing import Any, Callable, Mapping
+from typing import Any, Callable, Iterator, Mapping
 
-import torch
 from ray.rllib.env.env_context import EnvContext
 
 from rlshim._algorithm.spec import AlgorithmSpec, spec_of_algorithm
@@ -49,16 +48,10 @@ def evaluate(
     video: str | os.PathLike[str] | None = None,
     output: str | os.PathLike[str] | None = None,
 ) -> Metrics:
-    """Play exactly this many episodes on a new env. Training is left as it was.
-
-    `env_config` adds to that of evaluation, and the mapping is by default evaluation's. `video`
-    names a .gif or .mp4 for the frames that the env renders, and `output` a folder for a
-    recording of the transitions.
-    """
+    """Play exactly this many episodes on a new env, and return their `Metrics`. Training is unchanged."""
     episodes, seed = episode_count(episodes), cleaned("seed", seed, 1)
     film = None if video is None else Video(video)
-    with isolated_rng(seed), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(uuid.uuid4().int % 2**32 if seed is None else seed)
+    with isolated_rng(seed), _isolated_torch_rng(algo, seed):
         match = _Match(algo, env_config or {}, policy_mapping_fn, explore, film, output, episodes)
         with contextlib.closing(match.game):
             _show_progress(0, episodes)
@@ -70,6 +63,17 @@ def evaluate(
     return metrics(
         {SECTION: {**section, "env_steps_this_iter": sum(e.length for e in stats.episodes)}}
     )
+
+
+@contextlib.contextmanager
+def _isolated_torch_rng(algo: Algorithm, seed: int | None) -> Iterator[None]:
+    with contextlib.ExitStack() as undone:
+        if algo.config["framework"] == "torch":
+            import torch
+
+            undone.enter_context(torch.random.fork_rng(devices=[]))
+            torch.default_generator.manual_seed(uuid.uuid4().int % 2**32 if seed is None else seed)
+        yield
 
 
 def _show_progress(done: int, total: int) -> None:

@@ -12,6 +12,7 @@ from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
 from rlshim._settings.names import was_default
 from rlshim._stacks.interface import BufferRequest, ConfigApi
 from rlshim._stacks.mixing import algorithm_of, with_mixin
+from rlshim._stacks.old import tensorflow
 from rlshim._types import RLlibConfig, Settings
 from rlshim.errors import UnsupportedError
 
@@ -30,8 +31,10 @@ class OldConfig(ConfigApi):
     def required_settings(
         self, settings: Settings, context: BuildContext, *, all_start: bool, recurrent: bool
     ) -> Iterator[tuple[str, object, str]]:
-        is_ppo = context.algorithm == "PPO" and settings["framework"] == "torch"
-        if is_ppo and recurrent and context.multi_agent and "simple_optimizer" not in settings:
+        is_ppo = context.algorithm == "PPO" and "simple_optimizer" not in settings
+        if settings["framework"] != "torch":
+            yield from tensorflow.required_settings(settings, context)
+        elif is_ppo and recurrent and context.multi_agent:
             yield "simple_optimizer", False, "the simple one drops a policy's last, short minibatch"
 
     def check_recurrent_replay(self, settings: Settings, context: BuildContext) -> None:
@@ -123,7 +126,7 @@ def _set_sampling(native: NativeConfig) -> None:
             raise native.context.ignores("minibatch_size", size, remedy)
         if not native.get("num_env_runners"):  # or some releases sample nothing, in silence
             native.pending["create_env_on_local_worker"] = True
-        if native.context.has("vtrace_drop_last_ts") and native.given["framework"] == "torch":
+        if native.context.has("vtrace_drop_last_ts"):
             native.pending["vtrace_drop_last_ts"] = False
     if PROFILE.replays_in_execution_plan and native.context.algorithm in ("DQN", "SAC"):
         # With no remote runner, it divides by zero.

@@ -13,6 +13,7 @@ from rlshim._releases.rllib_names import AGENT_STEPS, STEPS
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.interface import Inference, LearnerApi
 from rlshim._stacks.mixing import add_mixin, algorithm_of, mend_optimizer
+from rlshim._stacks.old import tensorflow
 from rlshim._stacks.pacing import pace_updates
 from rlshim._stacks.runners import local_runner, on_all_runners, on_runners, runner_group
 from rlshim._stacks.state import runner_state
@@ -188,6 +189,8 @@ def _add_missing_mixins(runner: EnvRunner) -> None:
 
             add_mixin(PolicyMixin, policy)
             policy.finish_build()
+        elif str(policy.config.get("framework")).startswith("tf"):
+            wrap_method(policy, "postprocess_trajectory", tensorflow.postprocess)
 
 
 def _take_filter_changes(runner: EnvRunner) -> Settings:

@@ -16,15 +16,14 @@ from rlshim._helpers import replaced
 from rlshim._learning import targets
 from rlshim._learning.memory import note_first_numbers
 from rlshim._models.network import reachable_entropy
-from rlshim._releases.rllib_names import TIME_LIMIT
 from rlshim._releases.settings import native_key
 from rlshim._settings.context import PROFILE
+from rlshim._stacks.old.time_limits import TERMINATEDS, unflag_time_limit
 from rlshim._stacks.old.wrapped_model import set_head_activations
 from rlshim._stored import stored
 from rlshim._types import Array, Batch, Module, RLlibConfig, Settings, Space
 
 _NEXT_VALUES, _GOES_ON = "values_bootstrapped", "rlshim_goes_on"
-_TERMINATEDS = "terminateds" if PROFILE.five_value_step else "dones"
 
 
 @stored
@@ -106,10 +105,7 @@ class PolicyMixin:
         postprocess = functools.partial(own, sample_batch, *args, **kwargs)
         if not self._is_built:
             return postprocess()
-        flags = sample_batch[_TERMINATEDS]
-        is_told = not PROFILE.five_value_step and flags[-1] and "infos" in sample_batch
-        if is_told and sample_batch["infos"][-1].get(TIME_LIMIT):
-            sample_batch[_TERMINATEDS] = np.zeros_like(flags)
+        flags = unflag_time_limit(sample_batch)
         if self.rlshim_algorithm in ("DQN", "SAC"):
             return self._with_n_step_flags(postprocess())
         # A learner thread may be using this very model, which keeps its last input.
@@ -117,13 +113,13 @@ class PolicyMixin:
             batch = postprocess()
             if self._uses_vtrace:
                 self._add_vtrace_columns(batch)
-        batch[_TERMINATEDS] = flags
+        batch[TERMINATEDS] = flags
         return batch
 
     def _with_n_step_flags(self, batch: SampleBatch) -> SampleBatch:
         n_step, gamma = self.config["n_step"], self.config["gamma"]
         if n_step > 1:
-            batch[_TERMINATEDS] = targets.flags_for_n_step(batch[_TERMINATEDS], n_step, gamma)
+            batch[TERMINATEDS] = targets.flags_for_n_step(batch[TERMINATEDS], n_step, gamma)
         return batch
 
     def _bootstrapping(self) -> contextlib.AbstractContextManager[None]:
@@ -142,7 +138,7 @@ class PolicyMixin:
         batch.set_get_interceptor(None)
         if not PROFILE.vtrace_keeps_next_values:
             last = 0.0
-            if not batch[_TERMINATEDS][-1]:
+            if not batch[TERMINATEDS][-1]:
                 inputs = batch.get_single_step_input_dict(self.model.view_requirements, "last")
                 last = self._value_of(**inputs)
             batch[_NEXT_VALUES] = np.append(batch["vf_preds"][1:], np.float32(last))
@@ -202,7 +198,7 @@ class PolicyMixin:
         rewards, flags = targets.for_vtrace(
             batch["rewards"], batch[_NEXT_VALUES], goes_on.flatten(), self.config["gamma"], lambda_
         )
-        return {"rewards": rewards, _TERMINATEDS: flags}
+        return {"rewards": rewards, TERMINATEDS: flags}
 
     @contextlib.contextmanager
     def _capping_squared_errors(self, batches: list[SampleBatch]) -> Iterator[None]:
