@@ -10,7 +10,7 @@ from rlshim._codecs.conversions import Codec
 from rlshim._codecs.observations import flat_codec, plain_codec
 from rlshim._codecs.padded_spaces import padded_space
 from rlshim._codecs.specs import ROLES, Layout
-from rlshim._env.buffer import as_reward
+from rlshim._env.buffer import are_finite_floats, as_reward
 from rlshim._stacks.choice import RunnerHandle
 from rlshim._types import ALL, COMMON, ONLY_AGENT, AgentID, ByAgent, Space, Step
 
@@ -110,8 +110,9 @@ class EpisodeTotals:
         acted, returns = self.acted, self.returns
         for agent in acting:
             acted[agent] = acted.get(agent, 0) + 1
+        is_checked = are_finite_floats(rewards)
         for agent, reward in rewards.items():
-            returns[agent] = returns.get(agent, 0.0) + as_reward(reward)
+            returns[agent] = returns.get(agent, 0.0) + (reward if is_checked else as_reward(reward))
 
 
 class ScriptedAgents:

@@ -51,6 +51,11 @@ def as_reward(reward: Any) -> float:
     return reward
 
 
+def are_finite_floats(rewards: ByAgent) -> bool:
+    """The usual case, which needs no call of `as_reward` for each agent."""
+    return set(map(type, rewards.values())) <= {float} and math.isfinite(sum(rewards.values()))
+
+
 class TransitionBuffer:
     """While it `holds`, each last transition waits until the episode is over, for late rewards."""
 
@@ -128,11 +133,12 @@ class TransitionBuffer:
         """What RLlib is told now. Call it when an agent is asked or the episode is over."""
         observations, self.asked = self.asked, {}
         owed, living = self._owed, self.living
-        rewards, terminateds, truncateds = {}, {}, {}
-        for agent in observations:
-            # A first observation closes no transition, so an early reward waits for the second.
-            rewards[agent] = owed.pop(agent, 0.0) if agent in living else 0.0
-            terminateds[agent] = truncateds[agent] = False
+        # A first observation closes no transition, so an early reward waits for the second.
+        rewards = {
+            agent: owed.pop(agent, 0.0) if agent in living else 0.0 for agent in observations
+        }
+        terminateds = dict.fromkeys(observations, False)
+        truncateds = terminateds.copy()
         released = self._release() if self.held else {}
         self.only_newcomers = not released and living.keys().isdisjoint(observations)
         living.update(observations)
@@ -146,7 +152,8 @@ class TransitionBuffer:
         # RLlib adds "__all__" to each agent's flags, and only termination stops bootstrapping.
         truncateds[ALL] = self.over and any(truncateds.values())
         terminateds[ALL] = self.over and not truncateds[ALL]
-        infos = {agent: self._infos.pop(agent, {}) for agent in observations}
+        waiting = self._infos
+        infos = {agent: waiting.pop(agent) if agent in waiting else {} for agent in observations}
         if COMMON in self._infos:
             infos[COMMON] = self._infos.pop(COMMON)
         return observations, rewards, terminateds, truncateds, infos
@@ -170,22 +177,29 @@ class TransitionBuffer:
 
     def _record_rewards(self, rewards: ByAgent) -> None:
         self.rewarded.update(rewards)
-        for agent, reward in rewards.items():
-            try:
-                value = as_reward(reward)
-            except SpaceMismatch as mismatch:
-                found = f"the reward is {mismatch.found}"
-                fix = f"Give {mismatch.expected}"
-                self._report(Problem("bad reward", agent, self.step, found, fix, fatal=True))
-                continue
+        owed, living = self._owed, self.living
+        for agent, value in (
+            rewards if are_finite_floats(rewards) else self._checked(rewards)
+        ).items():
             if not value:
                 continue
-            if agent not in self.living and agent not in self.held:
+            if agent not in living and agent not in self.held:
                 if agent in self.ended:
                     self._report_late_reward(agent, value)
                     continue
                 self._first_rewarded.setdefault(agent, self.step)
-            self._owed[agent] = self._owed.get(agent, 0.0) + value
+            owed[agent] = owed[agent] + value if agent in owed else value
+
+    def _checked(self, rewards: ByAgent) -> dict[AgentID, float]:
+        checked = {}
+        for agent, reward in rewards.items():
+            try:
+                checked[agent] = as_reward(reward)
+            except SpaceMismatch as mismatch:
+                found = f"the reward is {mismatch.found}"
+                fix = f"Give {mismatch.expected}"
+                self._report(Problem("bad reward", agent, self.step, found, fix, fatal=True))
+        return checked
 
     def _record_infos(self, infos: ByAgent) -> None:
         for agent, info in infos.items():

@@ -37,6 +37,8 @@ from rlshim._stored import stored
 from rlshim._types import AnyEnv
 from rlshim.errors import EnvError
 
+_READS_OF_A_ROUTINE = 5  # in as many different steps
+
 
 class Detectable(WrittenForRlshim):
     """The members by which RLlib shows that it has taken an env."""
@@ -50,7 +52,8 @@ class Detectable(WrittenForRlshim):
 
     @property
     def unwrapped(self) -> AnyEnv:
-        detect(self, sys._getframe(1))
+        if not _is_routine(self, sys._getframe(1)):
+            detect(self, sys._getframe(1))
         return super().unwrapped  # type: ignore[misc]
 
     @property
@@ -108,6 +111,19 @@ def detect(env: AnyEnv, caller: FrameType, *, is_call: bool = False) -> bool:
             if is_call:
                 _refuse_if_unwrapped(env, handle, frames)
             return False
+    return False
+
+
+def _is_routine(env: AnyEnv, caller: FrameType) -> bool:
+    """Whether the reader is a part of RLlib's sampling loop. Detecting there would cost a tenth of a step."""
+    wrapping = wrapping_of(env)
+    frames = _frames_up_to_rllib(caller) if wrapping else None
+    if not (wrapping and frames):
+        return False
+    moments = wrapping.reads.setdefault(frames[-1].f_code, set())
+    if len(moments) == _READS_OF_A_ROUTINE:
+        return True
+    moments.add(wrapping.calls)
     return False
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, Callable
 
 from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
@@ -44,6 +44,8 @@ class Wrapping:
         release(env)
         self.held, self.handle = held, handle
         self.is_calling, self.is_late = False, is_late
+        self.calls = 0  # of the env runner
+        self.reads: dict[CodeType, set[int]] = {}  # by reader of `unwrapped`, after which calls
         env_api = _env_api_of(held, env if handle.rules.looks_through_wrappers else held)
         self.adapter: Adapter
         attributes: tuple[str, ...] = ENV_ATTRIBUTES
@@ -106,6 +108,7 @@ class _Adapted(_Part):
             if wrapping.is_late:  # no adapter has copied what the wrappers gave at reset
                 wrapping.handle.stack.runner.own_first_observations(wrapping.handle.runner)
             wrapping.is_late = False
+            wrapping.calls += 1
             return wrapping.run(getattr(wrapping.adapter, name), *args, **kwargs)
         return self.call_own(name, *args, **kwargs)
 
