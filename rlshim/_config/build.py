@@ -19,12 +19,18 @@ from rlshim._batched.settings import refuse_sampler_settings, with_copies
 from rlshim._codecs.observations import zero_based
 from rlshim._codecs.specs import ROLES, Layout, kind_of
 from rlshim._config.env_entry import creator_for, entry_class
-from rlshim._config.probe import has_stated_spaces, padding_of, probe_env, without_env
+from rlshim._config.probe import (
+    has_stated_spaces,
+    padding_of,
+    probe_env,
+    stated_spaces,
+    without_env,
+)
 from rlshim._config.translation import PLANNED_SETTINGS, translate
 from rlshim._env.declarations import EnvInfo
 from rlshim._models.choosing import is_left_to_rllib, why_not_default
 from rlshim._models.masking import is_left_to_us, mask_key_of, with_mask
-from rlshim._models.planning import is_for_rllib, plan_model
+from rlshim._models.planning import is_for_rllib, is_screen, plan_model
 from rlshim._models.spec import ModelRequest
 from rlshim._offline.dataset import Dataset, refuse_own_files, spaces_from_files
 from rlshim._offline.file_format import pyarrow
@@ -119,11 +125,11 @@ def plan_build(algorithm: str, given: Settings, inherited: Collection[str]) -> B
 
 def _without_screen_size(settings: Settings, env: EnvInfo) -> Settings:
     """Scripts state `dim` for any image, and RLlib reads it only to shrink an Atari game's screen."""
-    model, seen = (
-        settings.get("model_config") or {},
-        (x["observation"] for x in env.spaces.values()),
-    )
-    if "dim" not in model or model.get("custom_model") or any(map(is_for_rllib, seen)):
+    model = settings.get("model_config") or {}
+    if "dim" not in model or model.get("custom_model"):
+        return settings
+    seen = [own["observation"] for own in env.spaces.values()]
+    if any(map(is_screen, [*seen, *(own[0] for own in stated_spaces(settings).values())])):
         return settings
     return without(settings, ["model_config.dim"])
 

@@ -123,10 +123,10 @@ def _first_step(
 
 
 def has_stated_spaces(settings: Settings) -> bool:
-    return all(None not in spaces for spaces in _stated_spaces(settings).values())
+    return all(None not in spaces for spaces in stated_spaces(settings).values())
 
 
-def _stated_spaces(settings: Settings) -> dict[str | None, list[Any]]:
+def stated_spaces(settings: Settings) -> dict[str | None, list[Any]]:
     """By policy, or under None for a single agent."""
     policies, found = settings.get("policies") or {None: None}, {}
     for name in policies:
@@ -146,7 +146,7 @@ def _stated_spaces(settings: Settings) -> dict[str | None, list[Any]]:
 
 def without_env(settings: Settings) -> Settings:
     """The settings for a config that only restores and acts. Each policy gets an agent of its name."""
-    stated = _stated_spaces(settings)
+    stated = stated_spaces(settings)
     if list(stated) in ([None], [DEFAULT_POLICY]):
         description = dict(zip((f"{role}_space" for role in ROLES), *stated.values()))
     else:

@@ -45,10 +45,14 @@ def can_wrap(request: ModelRequest, context: BuildContext) -> bool:
     return bool(is_ours) and is_torch and context.algorithm in ALGORITHMS
 
 
+def is_screen(space: Space) -> bool:
+    """Of an Atari game. RLlib's preprocessors shrink it."""
+    return kind_of(space) == "Box" and space.shape[:-1] == ATARI_SCREEN
+
+
 def is_for_rllib(space: Space) -> bool:
-    """Whether only RLlib's preprocessors take it. They also shrink the screen of an Atari game."""
-    is_screen = kind_of(space) == "Box" and space.shape[:-1] == ATARI_SCREEN
-    return is_screen or OPAQUE in leaf_specs(spec_of(space))
+    """Whether only RLlib's preprocessors take it."""
+    return is_screen(space) or OPAQUE in leaf_specs(spec_of(space))
 
 
 def plan_model(request: ModelRequest, env: EnvInfo, context: BuildContext) -> ModelSpec | None:

@@ -409,6 +409,13 @@ def test_tune_run_takes_an_old_call(tmp_path):
     assert (result["timesteps_total"], len(list(tmp_path.glob("*/*/checkpoint_*")))) == (24, 1)
 
 
-def test_the_size_of_an_atari_screen_is_passed_over_for_other_observations(stack):
-    with built(tiny(Pair, stack, model={"dim": 3})) as algo:
+class Spaceless(Undeclared):
+    possible_agents = ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("env", "policies"), [(Pair, {"p"}), (Spaceless, {"p": (None, BOX, TWO, {})})]
+)
+def test_the_size_of_an_atari_screen_is_passed_over_for_other_observations(env, policies, stack):
+    with built(tiny(env, stack, model={"dim": 3}, policies=policies)) as algo:
         assert metrics(algo.train()).episode_return_mean == 6
