@@ -7,7 +7,7 @@ shows them to type checkers.
 import importlib
 import sys
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _NAMES = {
     "_checkpoints.native": ("from_checkpoint", "restore", "save"),

@@ -36,6 +36,21 @@ def quick_builds():
         yield
 
 
+@pytest.fixture
+def record_finding():
+    """Adds what a probe found wrong, without rlshim and with it, to this run's record."""
+
+    def record(stack, topic, plain, ours):
+        print(f"{topic} on the {stack} stack: plain RLlib {plain}, rlshim {ours}")
+        if os.environ.get(records.VARIABLE):
+            path = Path(os.environ[records.VARIABLE])
+            found = records.read(path).get("findings", {})
+            found.setdefault(stack, {})[topic] = {"plain": plain, "rlshim": ours}
+            records.update(path, {"findings": found})
+
+    return record
+
+
 def pytest_generate_tests(metafunc):
     if "stack" in metafunc.fixturenames:
         from tests.support.native import STACKS

@@ -31,7 +31,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        label: [across, values, reported, ecosystem, lowest, unpinned]
+        label: [across, values, reported, ecosystem, tensorflow, lowest, unpinned]
     steps:
       - uses: actions/checkout@v4
       - uses: astral-sh/setup-uv@v5

@@ -69,11 +69,7 @@ def import_weights(
     file_or_checkpoint: Any,
     policies: Iterable[str] | Mapping[str, str] | None = None,
 ) -> None:
-    """Load weights into the learner and every env runner: all that was asked for, or nothing.
-
-    `policies` chooses some by name, or as `{name in the file: name in the algorithm}`. Nothing in
-    the file or checkpoint is run.
-    """
+    """Load weights into the learner and every env runner: all or none. Nothing in the source is run."""
     sources = snapshots_of(file_or_checkpoint, policies)
     built = stack_of(algo).learner.policy_ids(algo)
     renames = dict(policies) if isinstance(policies, Mapping) else {name: name for name in sources}

@@ -52,10 +52,7 @@ class AlgorithmConfig(ConfigBase, Sections):
         experiment: str | None = None,
         **settings: Any,
     ) -> Self:
-        """Read a trial's `params.json`, or YAML or JSON in the form of `rllib train`.
-
-        `experiment` chooses among several. `settings` replace those of the file.
-        """
+        """Read a trial's `params.json`, or a file of `rllib train`. `settings` replace the file's."""
         return cls._from_experiment(choose_experiment(path, experiment), settings)
 
     @classmethod
@@ -106,6 +103,7 @@ class AlgorithmConfig(ConfigBase, Sections):
 
     @property
     def total_train_batch_size(self) -> int:
+        """The batch size of all learners together."""
         return total_batch_size(self.algorithm, self._current())
 
     def explain(self) -> Settings:
@@ -137,7 +135,7 @@ class AlgorithmConfig(ConfigBase, Sections):
         logger_creator: Callable[..., object] | None = None,
         use_copy: bool = True,
     ) -> Algorithm:
-        """RLlib's own Algorithm or Trainer. The config is always copied."""
+        """RLlib's own Algorithm or Trainer, from a copy of the config. `build` is its older name."""
         config = self.copy() if env is None else self.copy().environment(env)
         keywords = {"logger_creator": logger_creator} if logger_creator else {}
         if not PROFILE.writes_logs:

@@ -142,6 +142,7 @@ class ConfigBase(Forwarding):
         return name == "multiagent" or name in names.known_names(self.algorithm)
 
     def get(self, spelling: str, default: Any = None) -> Any:
+        """A setting's value, as `config[name]` and `config.name` give it."""
         return self[spelling] if spelling in self else default  # noqa: SIM401
 
     def keys(self) -> list[str]:
@@ -149,9 +150,11 @@ class ConfigBase(Forwarding):
         return sorted(names.known_names(self.algorithm))
 
     def values(self) -> list[Any]:
+        """Their values, in that order."""
         return [self[name] for name in self.keys()]
 
     def items(self) -> list[tuple[str, Any]]:
+        """Pairs of name and value."""
         return list(zip(self.keys(), self.values()))
 
     def __iter__(self) -> Iterator[str]:

@@ -54,7 +54,7 @@ class Sections:
         max_sizes: int | Sequence[int] | Options | None = UNSET,
         **settings: Any,
     ) -> Self:
-        """The env: a class, a function, a registered name or a gym id."""
+        """The env, and what stands between it and the model."""
         return self._set(locals())
 
     def framework(self: Self, framework: str = UNSET, **settings: Any) -> Self:
@@ -87,7 +87,7 @@ class Sections:
         env_to_module_connector: Hook | None = UNSET,
         **settings: Any,
     ) -> Self:
-        """Sampling: how many runners and envs there are, and where batches cut episodes."""
+        """How many env runners sample, and where batches cut episodes. `rollouts` is its older name."""
         return self._set(locals())
 
     def learners(
@@ -140,10 +140,7 @@ class Sections:
         network_config: Options = UNSET,
         **settings: Any,
     ) -> Self:
-        """The model. `model_config`, a dict or a DefaultModelConfig, applies on both stacks.
-
-        So does `network`, a subclass of rlshim.Network, which gets `network_config` as keywords.
-        """
+        """The model, on both API stacks."""
         return self._set(locals())
 
     def multi_agent(
@@ -169,7 +166,7 @@ class Sections:
         evaluation_config: Options | None = UNSET,
         **settings: Any,
     ) -> Self:
-        """Evaluation between iterations. `evaluation_config` holds what differs there."""
+        """Evaluation between iterations."""
         return self._set(locals())
 
     def callbacks(
@@ -222,7 +219,7 @@ class Sections:
     def offline_data(
         self: Self, *, input_: object = UNSET, output: str | None = UNSET, **settings: Any
     ) -> Self:
-        """`output` records transitions in a folder, and `input_` trains from such folders or files."""
+        """Recording transitions, and training from them."""
         return self._set(locals())
 
     def python_environment(

@@ -41,12 +41,8 @@ def adapt(
 ) -> Any:
     """An env that the installed RLlib samples without loss. The original stays at `.env`.
 
-    Takes RLlib's MultiAgentEnv of any era, gym and gymnasium envs, and PettingZoo's Parallel and
-    AEC envs. Adapting twice changes nothing. The flags show RLlib one float32 vector for each
-    observation, and one Discrete, MultiDiscrete or Box for each action.
-
-    A gym env has several agents if it returns a list or a dict of rewards. `multi_agent` says so
-    where its spaces do not hint at it, or denies it.
+    Takes RLlib's MultiAgentEnv of any era, gym and gymnasium envs, and PettingZoo's Parallel and AEC
+    envs. Adapting twice changes nothing.
     """
     if isinstance(env, Adapter):
         if not (flatten_observations or flatten_actions):

@@ -54,10 +54,12 @@ class _EnvBase(Detectable):
         return [seed]
 
     def reset(self, *, seed: int | None = None, options: Settings | None = None) -> Any:
+        """Override it. This one seeds `np_random`, and returns nothing."""
         if seed is not None:
             _EnvBase.seed(self, seed)
 
     def render(self, *args: Any, **kwargs: Any) -> Any:
+        """Override it to return a frame, for `evaluate(video=...)`."""
         return None
 
 
@@ -113,26 +115,33 @@ class MultiAgentEnv(_EnvBase, DetectableWithAgents, RLlibMultiAgentEnv):
         super(RLlibMultiAgentEnv, self).__init__()
 
     def get_agent_ids(self) -> set[AgentID]:
+        """The ids of all declared agents, as a set."""
         return set(likely_agents(self))
 
     def get_observation_space(self, agent_id: AgentID) -> Space:
+        """One agent's, however the env declares it."""
         return _agent_space(self, "observation", agent_id)
 
     def get_action_space(self, agent_id: AgentID) -> Space:
+        """One agent's, however the env declares it."""
         return _agent_space(self, "action", agent_id)
 
     def observation_space_sample(self, agent_ids: Iterable[AgentID] | None = None) -> Any:
+        """A random observation for each agent."""
         agents = likely_agents(self) if agent_ids is None else agent_ids
         return {agent: self.get_observation_space(agent).sample() for agent in agents}
 
     def action_space_sample(self, agent_ids: Iterable[AgentID] | None = None) -> Any:
+        """A random action for each agent."""
         agents = likely_agents(self) if agent_ids is None else agent_ids
         return {agent: self.get_action_space(agent).sample() for agent in agents}
 
     def observation_space_contains(self, x: Mapping[AgentID, Any]) -> bool:
+        """Whether each observation lies in its agent's space."""
         return all(self.get_observation_space(agent).contains(x[agent]) for agent in x)
 
     def action_space_contains(self, x: Mapping[AgentID, Any]) -> bool:
+        """Whether each action lies in its agent's space."""
         return all(self.get_action_space(agent).contains(x[agent]) for agent in x)
 
     def with_agent_groups(

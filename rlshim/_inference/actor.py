@@ -36,7 +36,7 @@ class Actor:
     ) -> Actor:
         """Act from a weights file, with neither Ray nor the env. Nothing in the file is run.
 
-        The default network needs NumPy alone. For a `Network`, pass its class. `seed` is for exploring.
+        The default network needs NumPy alone.
         """
         actor = cls.__new__(cls)
         actor._use(load_policy(file, policy_id, network, seed))
@@ -59,10 +59,7 @@ class Actor:
         reward: float = 0.0,
         action_mask: Any = None,
     ) -> Any:
-        """`action_mask` is needed if the env gives its mask in the info. True allows every action.
-
-        `reward` is the previous one, for an LSTM with `lstm_use_prev_reward`.
-        """
+        """The action for one observation. A mask that the env gives in its info must be passed."""
         if self._greedy and not explore and action_mask is None:
             return self._greedy(obs)
         return self._act([obs], [agent_id], [reward], [action_mask], explore)[0]
@@ -75,7 +72,7 @@ class Actor:
         rewards: Mapping[Hashable, float] | None = None,
         action_masks: Mapping[Hashable, Any] | Iterable[Any] | None = None,
     ) -> Any:
-        """One forward pass for a dict by agent id, or for a list whose positions are the ids."""
+        """The actions for several observations, in one forward pass."""
         rows, masks = _by_id(observations), _by_id(() if action_masks is None else action_masks)
         earned = [(rewards or {}).get(agent, 0.0) for agent in rows]
         own_masks = [masks.get(agent) for agent in rows]

@@ -25,11 +25,9 @@ def export_onnx(
     *,
     agent_id: Hashable = None,
 ) -> str:
-    """Write one policy of an algorithm, a checkpoint or a weights file as ONNX, and return the path.
+    """Write one policy as ONNX, and return the path. A weights file needs no Ray.
 
-    Its filter, mask and recurrent state are inside, and it takes any batch size. A weights file needs
-    no Ray. From a file, a `Network` needs its class as `network`. `agent_id` chooses among the filters
-    of a policy that has one for each agent.
+    Its filter, mask and recurrent state are inside, and it takes any batch size.
     """
     missing = [name for name in ("torch", "onnx") if find_spec(name) is None]
     if missing:

@@ -12,12 +12,7 @@ from rlshim._types import Array
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
-    """What `Actor.predict` returns. A field is None where the policy has no such thing.
-
-    `probabilities` has those of each choice, end to end as a mask has them. `q_values` are DQN's,
-    with minus infinity for what is forbidden, and its `value` is their greatest. `outputs` are the
-    network's own: logits, and for a Box the means and then the logarithms of the deviations.
-    """
+    """What `Actor.predict` returns. A field is None where the policy has no such thing."""
 
     probabilities: Array
     q_values: Array

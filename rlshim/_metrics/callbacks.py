@@ -24,7 +24,8 @@ from rlshim.errors import ConfigError, UnsupportedError
 class Episode(Forwarding):
     """One whole episode so far, as the env played it, wherever RLlib cuts its batches.
 
-    Any other attribute is that of RLlib's own episode, which differs between the stacks.
+    It has `id_`, your `env`, the dict `custom_data` for scratch, and the dict `custom_metrics`, whose
+    entries reach `metrics`. Any other attribute is that of RLlib's own episode, which differs by stack.
     """
 
     _native: Any = None
@@ -54,6 +55,7 @@ class Episode(Forwarding):
 
     @property
     def length(self) -> int:
+        """The env's steps so far, as `len(episode)` gives them."""
         return self._totals.length
 
     @property
@@ -63,6 +65,7 @@ class Episode(Forwarding):
 
     @property
     def agent_returns(self) -> dict[AgentID, float]:
+        """The sum of each agent's rewards, by id."""
         return dict(self._totals.returns)
 
     def policy_of(self, agent: AgentID = None) -> str:
@@ -135,7 +138,7 @@ class Callbacks:
         """In the main process. `metrics(result)` works, and additions to `result` are returned."""
 
     def on_sample_end(self, *, samples: Batch, **kwargs: Any) -> None:
-        """`samples` are RLlib's own: a batch on the old stack, and episodes on the new."""
+        """After an env runner has sampled."""
 
     def on_algorithm_init(self, *, algorithm: Algorithm, **kwargs: Any) -> None:
         """In the main process, like all the hooks below, once the algorithm is built."""

@@ -32,11 +32,7 @@ def record(
     max_sizes: Any = None,
     action_mask_key: str | None = "action_mask",
 ) -> None:
-    """Play episodes with a function from an observation to an action, and record them.
-
-    The function also gets `agent_id` and `info`, if it names them. `env` and the other arguments
-    are as in `environment()`.
-    """
+    """Play episodes with a function from an observation to an action, and record them."""
     parameters = Parameters(policy)
     rules = RawValues(
         mapping=PolicyMapping(None, [POLICY_ID]),

@@ -52,7 +52,7 @@ def add_policy(algo: Algorithm, policy_id: str, *, copy_of: str, trainable: bool
 
 
 def remove_policy(algo: Algorithm, policy_id: str) -> None:
-    """No further episode gets it, and it goes once the episodes that it plays in have ended."""
+    """Remove a policy, once the episodes that it plays in have ended."""
     league = _league_of_agents(algo)
     _require(league, policy_id)
     if league.trained == [policy_id]:
@@ -80,7 +80,7 @@ def remove_policy(algo: Algorithm, policy_id: str) -> None:
 
 
 def set_mapping(algo: Algorithm, fn: Callable[..., str], evaluation: bool = False) -> None:
-    """From each env's next episode on. Evaluation follows training's until it gets its own."""
+    """Change who plays whom, from each env's next episode. Evaluation follows, until it gets its own."""
     league = _league_of_agents(algo)
     if not callable(fn):
         raise ConfigError(
@@ -98,11 +98,7 @@ def for_each_env(
     *,
     keep: bool | str = False,
 ) -> list[_Result]:
-    """Call a function on each of your envs that samples, and return the results.
-
-    A restarted env is new. With `keep`, it too gets this call, as do those of a restored algorithm.
-    The latest kept call counts; give `keep` a name to keep several.
-    """
+    """Call a function on each of your envs that samples, and return the results."""
     stack, spec = stack_of(algo), spec_of_algorithm(algo)
     if evaluation and runner_group(algo, evaluation=True) is None:
         raise ConfigError(

@@ -50,10 +50,7 @@ def tune(
 ) -> Any:
     """Run trials until any `stop` value is reached, and return Tune's ExperimentAnalysis.
 
-    `stop` and `metric` use the names of `metrics`, such as "episode_return_mean", "custom/hits" or
-    "evaluation/episode_return_mean". Search spaces go wherever a value does: in the config, or in
-    `param_space`. `stop` may also be a function of the `Metrics`, or one of Tune's Stoppers. Other
-    keywords are those of `ray.tune.run`, and take the names of `metrics` too.
+    Other keywords are those of `ray.tune.run`, and take the names of `Metrics` too.
     """
     search = Search(config.copy().update_from_dict(param_space or {}))
     example = search.example()

@@ -1,1 +1,1 @@
-"""Finds the settings that RLlib accepts and never reads. `docs/settings.md` has the method."""
+"""Finds the settings that RLlib accepts and never reads. `docs/contributing.md` has the method."""

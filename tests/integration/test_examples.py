@@ -1,9 +1,12 @@
 """The examples, Tune, and the code in the manual."""
 
+import importlib
 import json
 import os
 import re
 import runpy
+import subprocess
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -101,35 +104,36 @@ def examples_in(page):
 
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
-TAUGHT = [
-    "README.md",
-    *(
-        f"docs/{name}.md"
-        for name in "checkpoints data envs networks self-play spaces training tune tutorial upgrading".split()
-    ),
-]
+TAUGHT = [page for page in PAGES if examples_in(page)]
 
 
-def test_the_pages_that_teach_have_examples_and_none_escapes_the_run():
-    assert [page for page in PAGES if examples_in(page)] == TAUGHT
-    assert [page for page in TAUGHT if "```py\n" in (ROOT / page).read_text()] == []
+def test_no_snippet_escapes_the_run():
+    assert len(TAUGHT) == 12
+    assert [page for page in PAGES if "```py\n" in (ROOT / page).read_text()] == []
 
 
 @pytest.mark.thorough(also_on_newest=True)
 @pytest.mark.parametrize("page", TAUGHT)
-def test_the_manuals_code_runs(page, tmp_path, monkeypatch, capsys):
-    """A page's `python` blocks run in order. The README prints a return; the others assert."""
+def test_each_snippet_runs_as_it_stands(page, tmp_path, monkeypatch, capsys):
+    """Each has names of its own. A first line may name its file, or the Ray that it is for."""
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": "manual", "NameTheColour": example("quickstart.py")["NameTheColour"]}
-    names["trial"] = ROOT / "tests/fixtures/saved_configs/PPO_CartPole-v1_00000_0"
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("tests").symlink_to(ROOT / "tests")  # as in a clone
     for block in examples_in(page):
-        exec(compile(block, page, "exec"), names)
-    if "algo" in names:
-        names["algo"].stop()
-    if page == "README.md":
-        assert 0 < float(capsys.readouterr().out.split()[-1]) < 2
-    else:
-        assert "\nassert " in "".join(examples_in(page))
+        file, least = re.match(r"# (\w+\.py)\n", block), re.match(r"# For Ray (\d+)\.(\d+)", block)
+        if least and tuple(map(int, least.groups())) > native.RAY:
+            continue
+        if file:
+            Path(file[1]).write_text(block)
+            importlib.invalidate_caches()
+        if file and file[1].startswith("test_"):
+            variables = {name: x for name, x in os.environ.items() if not name.startswith("RLSHIM")}
+            subprocess.run([sys.executable, "-m", "pytest", file[1]], env=variables, check=True)
+        elif not file:
+            exec(compile(block, page, "exec"), {"__name__": "manual"})
+            shown = re.findall(r"```text\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+            printed = capsys.readouterr().out.splitlines()
+            assert "\nassert " in block or set(shown[0].splitlines()) <= set(printed)
 
 
 def test_the_downstream_example_conforms_and_a_faulty_copy_does_not(assert_conforms):

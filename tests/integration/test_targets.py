@@ -1,18 +1,14 @@
 """What each algorithm teaches a fixed critic, row by row, against the oracle."""
 
 import random
-import re
-from contextlib import nullcontext
 
 import pytest
 
 import rlshim
 from rlshim import metrics
 from rlshim._releases.profile import installed_profile
-from rlshim._stacks.choice import STACKS
 from tests.support import fixed_critic, native
 from tests.support.configs import built, tiny
-from tests.support.envs import Walk
 from tests.support.fixed_critic import EPISODES_PER_ENV, Alone, CountingCritic, Critic, Crowd
 from tests.support.target_oracle import GAMMA, Oracle
 
@@ -87,9 +83,9 @@ def lookahead(algorithm):
     return ({}, {}) if algorithm == "IMPALA" else ({"lambda_": 0.6},) * 2
 
 
-@pytest.mark.parametrize("env", [Alone, Crowd])
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_targets_follow_the_rule(algorithm, env, stack):
+def test_targets_follow_the_rule(algorithm, stack, env=Crowd):
+    """`test_findings.py` has the same for one agent."""
     settings, rule = lookahead(algorithm)
     config = with_fixed_critic(env, stack, algorithm, **settings)
     assert max(assert_true_targets(config, stack, Oracle(env.AGENTS, **rule))) >= 3
@@ -176,28 +172,6 @@ def test_targets_hold_with_a_remote_runner_and_evaluation_after_a_restore(
         path = rlshim.save(algo, tmp_path)
     with native.stopping(rlshim.from_checkpoint(path)) as algo:
         assert_true_targets(config, stack, Oracle(3, **rule), algo, is_complete=False)
-
-
-@pytest.mark.boundary
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_check_env_names_the_algorithms_whose_targets_need_the_cures(algorithm, stack, monkeypatch):
-    settings, rule = lookahead(algorithm)
-    config = with_fixed_critic(Alone, stack, algorithm, **settings)
-    if algorithm in REPLAYING:  # some releases cannot replay uniformly by themselves
-        config.training(prioritized_replay=True, replay_buffer_config={"alpha": 1e-9, "beta": 1e-9})
-        if native.RAY < (2, 0):  # which divides by its number of remote runners
-            config.training(training_intensity=None)
-    monkeypatch.setattr(STACKS[stack].config, "add_mixins", lambda *_: None)
-    for cure in ("prepare", "prepare_replay"):
-        monkeypatch.setattr(STACKS[stack].learner, cure, lambda *_: None)
-    said = rlshim.check_env(Walk).wrong_targets
-    is_named = any(re.search(rf"\b{algorithm}\b.* on the {stack} ", text) for text in said)
-    with (
-        pytest.raises(AssertionError, match="wrong|left out|no transition")
-        if is_named
-        else nullcontext()
-    ):
-        assert_true_targets(config, stack, Oracle(1, **rule))
 
 
 def first_and_others(agent_id):

@@ -188,17 +188,17 @@ def vtrace_keeps_next_values(folder):
 
 @trial(healthy=False, fails_with=WRONG_TARGETS)
 def gae_reads_next_episode(folder):
-    test_targets.test_targets_follow_the_rule("PPO", Alone, "new")
+    test_targets.test_targets_follow_the_rule("PPO", "new", Alone)
 
 
 @trial(healthy=False, fails_with=WRONG_TARGETS)
 def gae_skips_bootstrap(folder):
-    test_targets.test_targets_follow_the_rule("PPO", Alone, "new")
+    test_targets.test_targets_follow_the_rule("PPO", "new", Alone)
 
 
 @trial(healthy=False, fails_with=WRONG_TARGETS)
 def vtrace_discounts_by_lambda(folder):
-    test_targets.test_targets_follow_the_rule("APPO", Alone, "new")
+    test_targets.test_targets_follow_the_rule("APPO", "new", Alone)
 
 
 @trial(healthy=True, fails_with=r"it does not learn|wrong target|learner thread")

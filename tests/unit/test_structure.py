@@ -11,7 +11,7 @@ import graphlib
 import pytest
 
 import rlshim
-from scripts import matrix
+from scripts import findings, matrix
 from scripts.digest import source_digest
 
 ROOT = Path(__file__).parents[2]
@@ -172,6 +172,20 @@ def test_the_compatibility_matrix_is_that_of_its_records():
     assert "passed on 0 of" in matrix.render("another")
 
 
+def test_findings_are_grouped_and_a_fault_of_rlshims_shows():
+    def found(ours):
+        topics = {"transitions": ["a habit"], "targets": [], "restores": ["counters"]}
+        return {"old": {name: {"plain": x, "rlshim": ours} for name, x in topics.items()}}
+
+    probed = {"1.11": found([]), "1.12": found([]), "2.0": found(["PPO"]), "2.1": {"old": {}}}
+    rows = findings.table(probed, briefly=True).splitlines()[2:]
+    assert (
+        rows[0] == "| 1.11-1.12 | old | wrong in 1 of 4 envs | right | lose counters | all right |"
+    )
+    assert len(rows) == 2 and rows[1].startswith("| 2.0 |") and "WRONG" in rows[1]
+    assert findings.coverage(probed).startswith("Not probed: 1.13, 2.1-")
+
+
 def test_the_matrix_has_a_column_for_each_test_file():
     named = [f"test_{name}.py" for names in matrix.FEATURES.values() for name in names]
     assert sorted(named) == sorted(
@@ -194,3 +208,17 @@ def test_the_digest_follows_the_library_its_locks_and_the_tests(tmp_path):
 def test_the_generated_pages_are_current(page):
     expected = runpy.run_path(str(ROOT / "scripts" / "reference.py"))["PAGES"][page]()
     assert (ROOT / "docs" / page).read_text() == expected, "run: tox -e reference"
+
+
+def test_each_link_of_the_manual_leads_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w\- ]", "", title).lower().replace(" ", "-") for title in titles}
+
+    broken = []
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+        for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert not broken

@@ -28,11 +28,9 @@ def check_env(
     action_fn: Callable[..., Any] | None = None,
     ignore: Iterable[str] = (),
 ) -> Report:
-    """Play whole seeded episodes, and raise EnvCheckError with every error that was found.
+    """Play whole seeded episodes, and return a `Report`, or raise EnvCheckError with every error.
 
-    Takes anything that `adapt` takes, or a class or function that makes it. Actions are random and
-    obey an "action_mask" in the observation or the info, unless `action_fn(agent, observation)`
-    chooses them. The report also lists what rlshim repairs. `ignore` waives findings by their kind.
+    Unless `action_fn` chooses them, actions are random and obey an "action_mask".
     """
     if episodes < 1 or max_steps < 1:
         raise ConfigError(f"Got episodes={episodes}, max_steps={max_steps}; both must be positive.")

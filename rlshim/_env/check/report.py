@@ -56,7 +56,10 @@ class Finding:
 
 @dataclass
 class Report:
-    """`errors` would spoil training, `warnings` might, and `repairs` are rlshim's to handle."""
+    """What `check_env` found. Print it to read it.
+
+    A finding has `kind`, `agent`, `episode`, `step`, `path`, `expected`, `found` and `fix`.
+    """
 
     env: str
     episodes: int = 0
