@@ -6,6 +6,7 @@ once. A second plain RLlib takes part too, and its distance from 1 shows the noi
 
 import contextlib
 import gc
+import resource
 import statistics
 import subprocess
 import sys
@@ -30,6 +31,12 @@ def peak_memory(function):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak
+
+
+def page_faults(function):
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+    function()
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
 
 
 def collections(function):
@@ -63,13 +70,14 @@ def sampling(title, stack, agents, shape, steps, rounds):
         algos.append(built.enter_context(native.stopping(configured)))
         samples = [native.sampler(algo).sample for algo in algos]
         seconds, control, by_import, by_config = compare(*samples, rounds=rounds)
+        faults = [page_faults(sample) for sample in samples]
         plain_bytes, shim_bytes = peak_memory(samples[0]), peak_memory(samples[3])
         plain_gc, shim_gc = collections(samples[0]), collections(samples[3])
     print(
         f"{title}: plain {seconds / steps * 1e3:.2f} ms a step; a second plain {control:.3f}, "
         f"import alone {by_import:.3f}, rlshim's config {by_config:.3f}; "
         f"peak memory {plain_bytes / 2**20:.2f} MiB plain, {shim_bytes / 2**20:.2f} MiB rlshim; "
-        f"collections {plain_gc} plain, {shim_gc} rlshim"
+        f"collections {plain_gc} plain, {shim_gc} rlshim; page faults {faults}"
     )
 
 

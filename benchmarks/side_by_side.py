@@ -50,6 +50,17 @@ def idle_env(base, agents, shape, keyed):
     return Idle
 
 
+class Ratio:
+    """Prints as the median over rounds, and the range of their middle half."""
+
+    def __init__(self, by_round):
+        self._quartiles = statistics.quantiles(by_round)
+
+    def __format__(self, spec):
+        low, median, high = (format(each, spec) for each in self._quartiles)
+        return f"{median} ({low}-{high})"
+
+
 def compare(plain, *rivals, rounds):
     """Seconds for one plain call, then each rival's speed over it."""
     functions, timings = [plain, *rivals], []
@@ -65,7 +76,7 @@ def compare(plain, *rivals, rounds):
         timings.append(seconds)
     gc.unfreeze()
     del timings[:WARM_UP]
-    ratios = [statistics.median(t[plain] / t[rival] for t in timings) for rival in rivals]
+    ratios = [Ratio([t[plain] / t[rival] for t in timings]) for rival in rivals]
     return [statistics.median(t[plain] for t in timings), *ratios]
 
 

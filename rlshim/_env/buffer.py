@@ -153,7 +153,9 @@ class TransitionBuffer:
         truncateds[ALL] = self.over and any(truncateds.values())
         terminateds[ALL] = self.over and not truncateds[ALL]
         waiting = self._infos
-        infos = {agent: waiting.pop(agent) if agent in waiting else {} for agent in observations}
+        infos: ByAgent = {
+            agent: waiting.pop(agent) if agent in waiting else {} for agent in observations
+        }
         if COMMON in self._infos:
             infos[COMMON] = self._infos.pop(COMMON)
         return observations, rewards, terminateds, truncateds, infos
