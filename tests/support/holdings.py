@@ -11,8 +11,8 @@ from tests.support import native
 # What a restore leaves out on purpose: batches and episodes under way, reports and timers, and
 # the threads' plumbing. A config is the restoring side's own.
 _NAMES = """config policy_config model_config catalog view_requirements tower_stats metrics
-    _loaded_batches _dummy_batch _vtrace _learner_connector rlshim_first_numbers rlshim_clock
-    agent_connectors action_connectors _weights_seq_no _update_kwargs""".split()
+    _loaded_batches _dummy_batch _vtrace _divergences _learner_connector rlshim_first_numbers
+    rlshim_clock agent_connectors action_connectors _weights_seq_no _update_kwargs""".split()
 _KINDS = ("Thread", "Queue", "Buffer", "Batch", "Lock", "Event", "Gauge", "Histogram", "Counter")
 
 
