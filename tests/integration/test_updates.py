@@ -224,6 +224,6 @@ def test_the_divergence_that_steers_the_kl_coefficient_is_the_mean_of_an_updates
 
         logger.log_dict = noting
         result = algo.train()
-    assert len(each) >= 8 and each[-1] != pytest.approx(np.mean(each), rel=0.05)
+    assert len(each) >= 8 and max(each) > 1e-3 > each[0]
     reported = (result.get("learners") or result["learner_results"])["shared_policy"]
     assert reported["mean_kl_loss"] == pytest.approx(np.mean(each), rel=1e-4)
