@@ -215,7 +215,9 @@ class Startled(rlshim.Network):
 
 def test_the_divergence_that_steers_the_kl_coefficient_is_the_mean_of_an_updates_minibatches():
     with built(tiny(Pair, "new", lr=0.05, num_epochs=4, minibatch_size=10)) as algo:
-        logger, each = configs.learner_of(algo).metrics, []
+        logger, each = getattr(configs.learner_of(algo), "metrics", None), []
+        if logger is None:
+            pytest.skip("not run: this Ray takes the mean over minibatches itself")
         log_dict = logger.log_dict
 
         def noting(values, *args, **kwargs):
