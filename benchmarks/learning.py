@@ -71,6 +71,7 @@ def record(config, batch_size, stack):
     found = {"algorithm": config.algorithm, "ray": ray.__version__, "stack": stack}
     print(*found.values(), [round(statistics.mean(run["returns"]), 1) for run in runs], flush=True)
     name = "-".join(found.values())
+    CURVES.mkdir(exist_ok=True)
     (CURVES / f"{name}.json").write_text(json.dumps({**found, "runs": runs}) + "\n")
 
 
