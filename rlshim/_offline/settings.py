@@ -17,6 +17,7 @@ from rlshim._settings.context import NativeConfig
 from rlshim._types import Settings
 
 SAMPLER = "sampler"  # as `input_`: the env
+ESTIMATORS = "off_policy_estimation_methods"
 _CLASS_PATH = re.compile(r"(\w+\.)+[A-Z]\w*|d4rl\..*")
 
 
@@ -80,6 +81,8 @@ def translate_data(native: NativeConfig) -> None:
         native.for_adapter.update(dataset=tuple(paths), actions_are_normalized=is_normalized)
     for name in ("input_", "input_config", *READER_TUNING):
         pending.pop(name, None)
+    if native.get(ESTIMATORS):  # a default of some releases, which fails with named policies
+        pending[ESTIMATORS] = {}
     if algorithm in CLONING and (updates or 1) > 1:
         rows = updates * native.get("train_batch_size")
         pending.setdefault("min_sample_timesteps_per_iteration", rows)
