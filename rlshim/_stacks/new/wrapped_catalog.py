@@ -9,11 +9,14 @@ import functools
 from typing import Any, Callable
 
 import torch
+import tree
 from ray.rllib.core.models.base import ENCODER_OUT
+from ray.rllib.core.models.catalog import Catalog
 from ray.rllib.core.models.configs import RecurrentEncoderConfig
+from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 
 from rlshim._checkpoints.snapshot import escaped, unescaped
-from rlshim._codecs.specs import Layout
+from rlshim._codecs.specs import Layout, children_of
 from rlshim._models.network import NEVER_LOGIT, NEVER_Q, forbidden_in
 from rlshim._models.spec import ModelSpec
 from rlshim._settings.context import PROFILE
@@ -28,6 +31,7 @@ class WrappedCatalog:
     """The first base of a subclass of the algorithm's Catalog."""
 
     model_spec: ModelSpec
+    action_space: Space
     latent_dims: Any
     _model_config_dict: Settings
 
@@ -66,6 +70,12 @@ class WrappedCatalog:
     def build_qf_head(self, framework: str) -> Module:
         return wrap(super().build_qf_head(framework), _value, self.latent_dims[0])  # type: ignore[misc]
 
+    def get_action_dist_cls(self, framework: str) -> type:
+        stock: type = super().get_action_dist_cls(framework)  # type: ignore[misc]
+        if PROFILE.recurrent_nested_actions or children_of(self.action_space) is None:
+            return stock
+        return _split_along_last_axis(stock, self.action_space)
+
     def _unpacking(self, encoder: Module, *, masks: bool) -> Module:
         layout = self.model_spec.layout
         if self.model_spec.network:
@@ -86,6 +96,19 @@ class WrappedCatalog:
             if self.model_spec.layout.choices
             else head
         )
+
+
+def _split_along_last_axis(stock: type, space: Space) -> type:
+    structure = get_base_struct_from_space(space)
+    leaves = tree.flatten(structure)
+    kinds = [Catalog._get_dist_cls_from_action_space(leaf, framework="torch") for leaf in leaves]
+    widths = [int(kind.required_input_dim(leaf)) for kind, leaf in zip(kinds, leaves)]
+
+    def from_logits(cls: type, logits: Array) -> object:
+        parts = [kind.from_logits(own) for kind, own in zip(kinds, logits.split(widths, -1))]
+        return cls(tree.unflatten_as(structure, parts))
+
+    return type(stock.__name__, (stock,), {"from_logits": classmethod(from_logits)})
 
 
 def wrap(module: Module, function: Any, *arguments: object) -> Module:
