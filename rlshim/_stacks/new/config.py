@@ -127,13 +127,14 @@ def _set_sampling(native: NativeConfig) -> None:
         pending["train_batch_size_per_learner"] = pending["train_batch_size"] // learners
     pending.pop("simple_optimizer", None)  # a Learner has one way to step, whatever this says
     records = "output" in native.unchecked and not context.is_dead("output")  # by RLlib's runner
-    if context.algorithm == "PPO" and not PROFILE.samples_repeatedly:
+    clones_samples = context.algorithm in CLONING and "input_" not in pending  # as PPO samples
+    if (context.algorithm == "PPO" or clones_samples) and not PROFILE.samples_repeatedly:
         from rlshim._stacks.new import full_batch_runners as runners
 
         multi, single = runners.FullBatchMultiAgentRunner, runners.FullBatchSingleAgentRunner
         if not records:
             pending.setdefault("env_runner_cls", multi if context.multi_agent else single)
-    if context.algorithm in CLONING and "input_" not in pending:  # it samples, as PPO does
+    if clones_samples:
         native.keys["dataset_num_iters_per_learner"] = 1
         native.keys.update({"_is_online": True} if context.has("_is_online") else {})
     if pending.get("evaluation_interval") and PROFILE.evaluates_only_async:

@@ -1,4 +1,4 @@
-"""EnvRunners that return their whole share of a PPO batch from one call.
+"""EnvRunners that return their whole share of a train batch from one call.
 
 Ray 2.10 samples once, whatever the batch size. Later releases sample until the batch is full, but
 some then take the successive step counts for those of parallel runners, and miscount.
