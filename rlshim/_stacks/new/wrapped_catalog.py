@@ -55,6 +55,12 @@ class WrappedCatalog:
             self._unpacking(encoder, masks=name != "critic_encoder")
         return whole
 
+    def build_qf_encoder(self, framework: str) -> Module:
+        """Some releases get it from `build_encoder`, and so it is wrapped already."""
+        encoder = super().build_qf_encoder(framework)  # type: ignore[misc]
+        is_ready = "forward" in vars(encoder) or not self.model_spec.layout.choices
+        return encoder if is_ready else self._unpacking(encoder, masks=False)
+
     def build_pi_head(self, framework: str) -> Module:
         never = _NEVER_SOFTLY if self.model_spec.is_soft else NEVER_LOGIT
         return self._masking(super().build_pi_head, framework, never)  # type: ignore[misc]
