@@ -122,8 +122,6 @@ class Profile:
     pads_nested_observations = Behaviour("2.47-")
     # Dict and Tuple actions train.
     nested_actions = Behaviour("2.11-")
-    # They train with a recurrent module too. Before, their logits were split along the time axis.
-    recurrent_nested_actions = Behaviour("2.33-")
     # SAC takes Discrete actions.
     discrete_sac = Behaviour("2.49-")
     # SAC's critic takes images.

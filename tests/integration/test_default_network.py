@@ -112,6 +112,23 @@ def test_an_lstm_gets_its_own_agents_previous_action_and_reward(stack):
     assert len(set(played)) > 4
 
 
+def test_an_lstm_gives_nested_actions_of_agents_that_act_at_once_their_own_logp():
+    configs.need("mixed_actions", "new")
+    env = type("Env", (Pair,), {"action_space": spaces.Tuple([TWO, BOX])})
+    with built(tiny(env, "new", model_config=LSTM)) as algo:
+        parts = [x for e in native.sampler(algo).sample() for x in e.agent_episodes.values()]
+        assert parts and metrics(algo.train()).losses
+    for part in filter(len, parts):
+        choice, real = map(torch.as_tensor, part.get_actions(0))
+        logits, logp = (
+            torch.as_tensor(part.get_extra_model_outputs(key, 0))
+            for key in ("action_dist_inputs", "action_logp")
+        )
+        normal = torch.distributions.Normal(logits[2:4], logits[4:].exp())
+        expected = logits[:2].log_softmax(0)[choice] + normal.log_prob(real).sum()
+        assert logp.item() == pytest.approx(expected.item(), abs=1e-4)
+
+
 class Corner(rlshim.Env):
     """The reward is for naming the side of the picture that is lit, or with `swap` the other."""
 

@@ -18,7 +18,7 @@ from rlshim._releases.profile import Profile, installed_profile
 from tests.integration import test_targets, test_updates
 from tests.integration.test_reported_faults import structured_dqn_or_sac
 from tests.support import native
-from tests.support.configs import built, learning_rates, need, tiny
+from tests.support.configs import built, learning_rates, tiny
 from tests.support.envs import BOX, TWO, Pair, Walk, point
 from tests.support.fixed_critic import Alone
 
@@ -60,13 +60,6 @@ def counts_on_after_a_restore(stack, folder):
 @trial(healthy=True, fails_with=r"foreach_batch_item_change_in_place: IndexError")
 def nested_actions(folder):
     trains(tiny(type("Env", (Pair,), {"action_space": spaces.Tuple([TWO, BOX])}), "new"))
-
-
-@trial(healthy=True, fails_with=r"split: RuntimeError: split_with_sizes")
-def recurrent_nested_actions(folder):
-    need("mixed_actions", "new")
-    env = type("Env", (Pair,), {"action_space": spaces.Tuple([TWO, BOX])})
-    trains(tiny(env, "new", model_config={"use_lstm": True, "lstm_cell_size": 4}))
 
 
 @trial(healthy=True, fails_with=r"same shape|broadcast")

@@ -78,9 +78,8 @@ class WrappedCatalog:
 
     def get_action_dist_cls(self, framework: str) -> type:
         stock: type = super().get_action_dist_cls(framework)  # type: ignore[misc]
-        if PROFILE.recurrent_nested_actions or children_of(self.action_space) is None:
-            return stock
-        return _split_along_last_axis(stock, self.action_space)
+        is_nested = children_of(self.action_space) is not None
+        return _with_time_axis(stock, self.action_space) if is_nested else stock
 
     def _unpacking(self, encoder: Module, *, masks: bool) -> Module:
         layout = self.model_spec.layout
@@ -104,7 +103,8 @@ class WrappedCatalog:
         )
 
 
-def _split_along_last_axis(stock: type, space: Space) -> type:
+def _with_time_axis(stock: type, space: Space) -> type:
+    """RLlib's distribution of nested actions splits along that axis, or drops it if it is 1 long."""
     structure = get_base_struct_from_space(space)
     leaves = tree.flatten(structure)
     kinds = [Catalog._get_dist_cls_from_action_space(leaf, framework="torch") for leaf in leaves]
@@ -114,7 +114,11 @@ def _split_along_last_axis(stock: type, space: Space) -> type:
         parts = [kind.from_logits(own) for kind, own in zip(kinds, logits.split(widths, -1))]
         return cls(tree.unflatten_as(structure, parts))
 
-    return type(stock.__name__, (stock,), {"from_logits": classmethod(from_logits)})
+    def logp(self: Any, actions: object) -> Array:
+        pairs = zip(self._flat_child_distributions, tree.flatten(actions))
+        return sum(part.logp(action) for part, action in pairs)
+
+    return type(stock.__name__, (stock,), {"from_logits": classmethod(from_logits), "logp": logp})
 
 
 def wrap(module: Module, function: Any, *arguments: object) -> Module:
