@@ -14,6 +14,8 @@ _NAMES = """config policy_config model_config catalog view_requirements tower_st
     _loaded_batches _dummy_batch _vtrace _divergences _learner_connector rlshim_first_numbers
     rlshim_clock agent_connectors action_connectors _weights_seq_no _update_kwargs""".split()
 _KINDS = ("Thread", "Queue", "Buffer", "Batch", "Lock", "Event", "Gauge", "Histogram", "Counter")
+# A remote learner's class is made by ray.train.
+_MODULES = ("ray.rllib", "ray.train", "rlshim", "torch.nn", "tests", "abc")
 
 
 def flattened(value, path, into, seen):
@@ -35,7 +37,7 @@ def flattened(value, path, into, seen):
             parts = [
                 (k if isinstance(k, (str, int)) else i, x) for i, (k, x) in enumerate(value.items())
             ]
-        elif type(value).__module__.startswith(("ray.rllib", "rlshim", "torch.nn", "tests", "abc")):
+        elif type(value).__module__.startswith(_MODULES):
             parts = getattr(value, "__dict__", {}).items()
         else:
             return
