@@ -47,7 +47,8 @@ def test_export_for_acting_without_ray(name, stack, local_ray):
     folder = EXCHANGE / "acting" / "{}.{}-{}".format(*native.RAY, stack) / name
     rows = deployed.observations_of(name)
     with built(deployed.config_of(name, stack)) as algo:
-        algo.train()
+        if not name.startswith(("APPO", "IMPALA")):  # whose thread would learn on after the export
+            algo.train()
         export_weights(algo, folder / "weights.safetensors")
         actions, thoughts = deployed.played(Actor(algo), rows)
         if find_spec("onnx"):
