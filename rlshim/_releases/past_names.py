@@ -85,15 +85,20 @@ def _in_todays_rllib(path: str, package: str, name: str) -> str | None:
     return path.replace(".agents.", ".algorithms.") if ".agents." in path else None
 
 
-def removed_algorithm(text: str) -> str | None:
-    """The algorithm that this module path or name stands for, if the newest Ray lacks it."""
+def algorithm_in(text: str) -> str | None:
+    """The algorithm that this module path or name stands for."""
     inside = _ALGORITHM_PATH.fullmatch(f"{text}.")
-    word = inside[1].replace("_", "") if inside else text
-    for name, where in ALGORITHMS.items():
-        is_it = name.lower().replace("_", "") == word if inside else name == word
-        if is_it and NEWEST.minor not in Span(f"{where.old},{where.new}"):
-            return name
-    return None
+    if not inside:
+        return text if text in ALGORITHMS else None
+    word = inside[1].replace("_", "")
+    return next((name for name in ALGORITHMS if name.lower().replace("_", "") == word), None)
+
+
+def removed_algorithm(text: str) -> str | None:
+    """That algorithm, if the newest Ray lacks it."""
+    name = algorithm_in(text)
+    is_kept = name and NEWEST.minor in Span(f"{ALGORITHMS[name].old},{ALGORITHMS[name].new}")
+    return None if is_kept else name
 
 
 _OLD_STACK = 'It needs api_stack("old")'

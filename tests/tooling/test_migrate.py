@@ -120,6 +120,9 @@ class Hooks(Base):
     def on_learn_on_batch(self): ...
 tune.run("QMIX", config={"framework": "tf2", "model": {"use_attention": True, "custom_model": "m"}})
 config.training(use_gae=True, model={"use_attention": False}).softmax(dim=1)
+from ray.rllib.algorithms import cql, ppo
+from ray.rllib.algorithms.dqn import DQNTorchPolicy
+from ray.rllib.algorithms.bc import BCConfig
 """
     found = [(x.line, x.what) for x in leftovers_in(source)]
     assert found == [
@@ -129,6 +132,8 @@ config.training(use_gae=True, model={"use_attention": False}).softmax(dim=1)
         (6, "RLlib has removed QMIX"),
         (6, "framework is 'tf2'"),
         (6, "the new API stack has no use_attention"),
+        (8, "CQL stays RLlib's own, which has dropped the old calls"),
+        (9, "the new API stack has no DQNTorchPolicy"),
     ]
 
 

@@ -11,7 +11,7 @@ from typing import Iterator, NamedTuple
 
 from rlshim._releases import past_names as past
 from rlshim._releases.settings import ALIASES, ANY, MODEL, setting_named
-from rlshim._releases.support import ALGORITHMS, STACK_NAMES
+from rlshim._releases.support import ALGORITHMS, MAIN_ALGORITHMS, STACK_NAMES
 from rlshim._releases.table import RELEASES, Span, describe
 
 _TORCHS_WORDS = ("dim", "decay", "momentum")  # far more often than settings
@@ -95,8 +95,19 @@ def _of_node(node: ast.AST, imported: dict[str, str]) -> Iterator[Leftover]:
 def _of_import(path: str) -> Iterator[tuple[str, str]]:
     removed = past.removed_algorithm(path)
     path = past.moved(path) or path
+    algorithm, name = past.algorithm_in(path), path.rpartition(".")[2]
     if removed:
         yield _removed(removed)
+    elif algorithm and re.fullmatch(r"\w+(Torch|TF\d?)Policy", name):
+        yield (
+            f"the new API stack has no {name}",
+            'Leave the class out of `policies`, or use it in its own algorithm with api_stack("old")',
+        )
+    elif algorithm and algorithm not in MAIN_ALGORITHMS:
+        yield (
+            f"{algorithm} stays RLlib's own, which has dropped the old calls",
+            f'Use rlshim.AlgorithmConfig("{algorithm}")',
+        )
     elif path.startswith("ray.rllib") and path.endswith(".*"):
         yield f"{path} hides which names it brings", "Import them by name, and run this again"
     elif path.partition(".")[0] in ("ray", "gym") and find_spec("ray") and not _exists(path):
