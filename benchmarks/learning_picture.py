@@ -1,4 +1,4 @@
-"""Draws what `learning.py` has recorded into docs/learning.png. It needs matplotlib, and no Ray."""
+"""Draws what `learning.py` has recorded into docs/learning.png. It needs matplotlib 3.7 or later."""
 
 import json
 from pathlib import Path
