@@ -98,6 +98,7 @@ def verdict(record: dict[str, Any] | None, digest: str) -> str:
     if record.get("digest") != digest:
         return f"{outcome} on an earlier source"
     files = {f"test_{name}" for names in FEATURES.values() for name in names}
+    files.remove("test_onnx")  # only some environments install onnx
     return outcome if files <= set(record["files"]) else "not run"
 
 

@@ -120,6 +120,7 @@ SAMPLING = ("env_runners", "env_runner_results", "sampler_results")
 EVALUATION = ("evaluation", "evaluation_results")
 LEARNING = ("learners", "learner_results")
 EPISODE_COUNT = ("episodes_this_iter", "num_episodes")
+OLD_TRAINING_STEPS = ("_training_step_old_api_stack", "_training_step_old_stack")
 LIFETIME_STEPS = "num_env_steps_sampled_lifetime"
 STEPS = "num_env_steps_sampled"  # for the lifetime on the old stack, and one iteration on the new
 AGENT_STEPS = "num_agent_steps_sampled"

@@ -9,7 +9,7 @@ import weakref
 from typing import Any, Callable, TypeVar
 
 from rlshim._helpers import wrap_method
-from rlshim._releases.rllib_names import AGENT_STEPS, STEPS
+from rlshim._releases.rllib_names import AGENT_STEPS, OLD_TRAINING_STEPS, STEPS
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.interface import Inference, LearnerApi
 from rlshim._stacks.mixing import add_mixin, algorithm_of, mend_optimizer
@@ -70,7 +70,8 @@ class OldLearner(LearnerApi):
         on_runners(algo, _add_missing_mixins)
         classes = {algorithm_of(type(algo.get_policy(name))) for name in self.policy_ids(algo)}
         if "MARWIL" in classes and algo.config["input"] == "sampler":
-            wrap_method(algo, "_training_step_old_api_stack", _learn_from_one_sample)
+            for name in OLD_TRAINING_STEPS:
+                wrap_method(algo, name, _learn_from_one_sample)
         self.before_restore(algo)  # in case RLlib's own restore() is called
         self._set_clocks(algo, _count_steps(algo))
         for policy in map(algo.get_policy, self.policy_ids(algo)):
