@@ -82,7 +82,7 @@ def translate_data(native: NativeConfig) -> None:
     for name in ("input_", "input_config", *READER_TUNING):
         pending.pop(name, None)
     if native.get(ESTIMATORS):  # a default of some releases, which fails with named policies
-        pending[ESTIMATORS] = {}
+        pending.setdefault(ESTIMATORS, {})
     if algorithm in CLONING and (updates or 1) > 1:
         rows = updates * native.get("train_batch_size")
         pending.setdefault("min_sample_timesteps_per_iteration", rows)
