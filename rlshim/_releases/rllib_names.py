@@ -71,6 +71,13 @@ RUNNER_MODULES = {
 
 SAMPLING_LOOPS = ("_sample", "_sample_timesteps", "_sample_episodes")  # of an EnvRunner
 KL_LOSS = "mean_kl_loss"  # among the metrics of a PPO Learner
+# By the name under which SAC's Learner registers an optimizer, the setting with its rate.
+SAC_RATE_OF_OPTIMIZER = {
+    "policy": "actor_lr",
+    "qf": "critic_lr",
+    "qf_twin": "critic_lr",
+    "alpha": "alpha_lr",
+}
 ENV_SPACES_KEYS = ("__env__", "__env_single__")  # of the `spaces` that a connector factory gets
 # Where Tune's schedulers, searchers, Stoppers and checkpoint configs keep the name of a metric.
 METRIC_FIELDS = (

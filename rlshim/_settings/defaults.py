@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from rlshim._releases import audit
 from rlshim._releases.settings import COMMON_DEFAULTS, SAC_RATES, setting_named
-from rlshim._settings.context import PROFILE, BuildContext
+from rlshim._settings.context import BuildContext
 from rlshim._types import Settings
 
 WHY = "that is the newest RLlib's default, and so rlshim's on every release"
@@ -26,9 +25,7 @@ def common_defaults(settings: Settings, context: BuildContext) -> Settings:
 
 
 def _takes_effect(name: str, context: BuildContext) -> bool:
-    if name in SAC_RATES:
-        return PROFILE.sac_rate_settings or context.verdict("optimization") == audit.READ
-    if name in ("epsilon", "model_config"):
+    if name in ("epsilon", "model_config", *SAC_RATES):
         return True
     is_for_stack = setting_named(name).stack in (None, context.stack)
     return context.has(name) and is_for_stack and not context.is_dead(name)

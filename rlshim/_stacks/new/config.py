@@ -162,12 +162,9 @@ def _set_exploration(native: NativeConfig) -> None:
 
 def _set_sac_rates(native: NativeConfig) -> None:
     rates = {name: native.pending.pop(name) for name in table.SAC_RATES if name in native.pending}
+    native.keys.update(rates)  # where RLlib has no such settings, the learner's mixin reads them
     if PROFILE.sac_rate_settings:
-        native.keys.update(rates, lr=None)
-    elif rates:
-        if len(rates) < len(table.SAC_RATES) or len(set(map(repr, rates.values()))) > 1:
-            raise native.context.ignores("separate rates", rates, "It has one rate; set `lr`")
-        native.keys["lr"] = rates["actor_lr"]
+        native.keys["lr"] = None
 
 
 def _why_whole_episodes(

@@ -23,7 +23,7 @@ from rlshim._helpers import replaced
 from rlshim._learning import targets
 from rlshim._learning.memory import note_first_numbers
 from rlshim._models.network import SHARE_OF_ENTROPY, reachable_entropy
-from rlshim._releases.rllib_names import ALL_POLICIES, KL_LOSS, TOTAL_LOSS
+from rlshim._releases.rllib_names import ALL_POLICIES, KL_LOSS, SAC_RATE_OF_OPTIMIZER, TOTAL_LOSS
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.new.learner_thread import lock_updates, wait_outside_steps
 from rlshim._stacks.new.runner import modules_in
@@ -63,6 +63,14 @@ class LearnerMixin(TorchLearner):
             if PROFILE.learner_thread_spins:
                 wait_outside_steps(value)
         super().__setattr__(name, value)
+
+    def register_optimizer(self, **arguments: Any) -> None:
+        if self.rlshim_algorithm == "SAC" and not PROFILE.sac_rate_settings:
+            config = self.config.get_config_for_module(arguments["module_id"])
+            rate = getattr(config, SAC_RATE_OF_OPTIMIZER[arguments["optimizer_name"]], None)
+            if rate is not None:
+                arguments["lr_or_lr_schedule"] = rate
+        super().register_optimizer(**arguments)
 
     # Targets
 
