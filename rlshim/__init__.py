@@ -38,8 +38,7 @@ _NAMES = {
     "_tune.run": ("tune",),
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names}
-_WORK_WITHOUT_RAY = ("errors", "metrics", "Metrics", "Network", "nn", "Actor", "Prediction")
-_WORK_WITHOUT_RAY += ("export_onnx",)
+_WORK_WITHOUT_RAY = "Actor errors export_onnx metrics Metrics Network nn Prediction".split()
 __all__ = sorted([*_HOMES, "errors", "nn", "old", "spaces"])
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import difflib
 import functools
+import importlib
 import inspect
 import random
 import warnings
@@ -55,6 +56,12 @@ def did_you_mean(
     by_lower_case = {name.lower(): (shown_as or {}).get(name, name) for name in known}
     nearest = difflib.get_close_matches(str(given).lower(), by_lower_case, n=1, cutoff=0.7)
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+
+
+def imported(path: str) -> Any:
+    """What a path such as `package.module.Name` stands for."""
+    module, _, name = path.rpartition(".")
+    return getattr(importlib.import_module(module), name)
 
 
 class Forwarding:

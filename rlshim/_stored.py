@@ -45,7 +45,7 @@ HOMES = {
     "OldApi": "_old_api.hooks",
     "PolicyMixin": "_stacks.old.policy_mixin",
     "ResetHook": "_env.autowrap.detect",
-    "SearchableType": "_config.translation",
+    "SearchableType": "_config.replay_keys",
     "SpacesOnlyEnv": "_env.declarations",
     **dict.fromkeys(("NumberLife", "TextLife", "TupleLife"), "_env.lives"),
     "StructuredCatalog": "_stacks.new.model",

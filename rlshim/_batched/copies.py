@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rlshim._env.adapter import Extras
 from rlshim._env.adapter_config import AdapterConfig, EpisodeTotals
 from rlshim._env.batched_apis import FirstCopyApi, Outcome, Start
 from rlshim._env.env_apis import FIVE_VALUES
+from rlshim._env.extras import Extras
 from rlshim._env.single_agent import SingleAgentAdapter
 from rlshim._stacks.choice import RunnerHandle
 from rlshim._stacks.state import RunnerState

@@ -119,6 +119,13 @@ def leaf_specs(spec: CodecSpec) -> list[CodecSpec]:
     return [x for _, part in spec["parts"] for x in leaf_specs(part)] if "parts" in spec else [spec]
 
 
+def with_sorted_keys(spec: CodecSpec) -> CodecSpec:
+    """As RLlib orders the parts of a Dict of actions."""
+    if "parts" not in spec:
+        return spec
+    return {**spec, "parts": sorted([key, with_sorted_keys(part)] for key, part in spec["parts"])}
+
+
 def width_of(spec: CodecSpec) -> int:
     """Of its flat form, in which the leaves lie end to end and choices are one-hot."""
     leaves = leaf_specs(spec)

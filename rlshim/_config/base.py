@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Iterator, Mapping, TypeVar
 
 import yaml
 
-from rlshim._config.build import BuildPlan, overruled_by, paths_in, plan_build, to_native, without
+from rlshim._config.build import BuildPlan, plan_build, to_native
+from rlshim._config.inheritance import overruled_by, paths_in, without
 from rlshim._config.nodes import check_nodes
 from rlshim._helpers import Forwarding, warn
 from rlshim._models.choosing import network_keys, why_not_default

@@ -16,6 +16,7 @@ from rlshim._env.adapt import adapter_of, create, own_context
 from rlshim._env.autowrap.callers import find_runner
 from rlshim._env.declarations import SpacesOnlyEnv, makes_no_env
 from rlshim._env.single_agent import SingleAgentAdapter
+from rlshim._helpers import imported
 from rlshim._offline.sampler import DatasetSampler
 from rlshim._policies.encoding import TrainingAdapterConfig
 from rlshim._settings.saved import class_in_text, was_code
@@ -102,9 +103,8 @@ def creator_for(env: AnyEnv) -> Callable[[Any], Any]:
         return env
     if registry._global_registry.contains(registry.ENV_CREATOR, env):
         return registry._global_registry.get(registry.ENV_CREATOR, env)
-    module, dot, name = env.rpartition(".")
-    if dot and name.isidentifier():
-        return getattr(importlib.import_module(module), name)
+    if "." in env and env.rpartition(".")[2].isidentifier():
+        return imported(env)
     return functools.partial(make_gym_env, env, registered=_registration(env))
 
 

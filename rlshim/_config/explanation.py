@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any, Collection
 
-from rlshim._config.build import Build, BuildPlan, paths_in
+from rlshim._config.build import Build, BuildPlan
+from rlshim._config.inheritance import paths_in
 from rlshim._config.translation import PLANNED_SETTINGS
 from rlshim._models.choosing import network_keys, why_not_default
 from rlshim._models.images import shaping_keys

@@ -2,39 +2,40 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import importlib
 import math
-from abc import ABCMeta
 from typing import Any, Callable
 
 import numpy as np
 
+from rlshim._config.model_keys import (
+    translate_model,
+)
+from rlshim._config.replay_keys import (
+    translate_replay,
+)
 from rlshim._helpers import Refusals, did_you_mean
-from rlshim._models.choosing import defaults_of_both_stacks, users_network, why_not_default
+from rlshim._models.choosing import users_network, why_not_default
 from rlshim._offline.settings import translate_data
 from rlshim._releases import audit
 from rlshim._releases import settings as table
-from rlshim._releases.settings import MODEL, Is, setting_named, settings_that_are
+from rlshim._releases.settings import Is, setting_named, settings_that_are
 from rlshim._releases.support import CLONING, MAIN_ALGORITHMS
 from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
 from rlshim._settings.names import (
     HOOK_FUNCTIONS,
     is_neutral,
     same,
-    todays_model_keys,
     unknown_name,
+    unless_default,
     was_default,
 )
 from rlshim._stacks.choice import STACKS
-from rlshim._stacks.interface import BufferRequest, Stack
-from rlshim._stored import stored
+from rlshim._stacks.interface import Stack
 from rlshim._types import Settings
 from rlshim.errors import ConfigError
 
 PLANNED_SETTINGS = (*settings_that_are(Is.PLANNED), *HOOK_FUNCTIONS)
-_DELAY = "num_steps_sampled_before_learning_starts"
 
 
 def translate(settings: Settings, context: BuildContext) -> NativeConfig:
@@ -64,18 +65,12 @@ def translate(settings: Settings, context: BuildContext) -> NativeConfig:
     for name in native.pending.keys() & set(stack.config.left_to_adapter):
         native.for_adapter[name] = native.pending.pop(name)
     for name, value in native.pending.items():
-        with refusals.of(name), _unless_past_default(name, value, context):
+        with refusals.of(name), unless_default(context.algorithm, name, value):
             if _is_read(name, value, context):
                 native.keys[context.key(name)] = value
                 _warn_if_dead(native, name, value)
     refusals.raise_all()
     return native
-
-
-def _unless_past_default(path: str, value: object, context: BuildContext) -> contextlib.suppress:
-    return contextlib.suppress(
-        *[ConfigError] if was_default(context.algorithm, path, value) else []
-    )
 
 
 def _is_read(name: str, value: object, context: BuildContext) -> bool:
@@ -178,165 +173,6 @@ def _schedules(native: NativeConfig) -> None:
             schedule = value
         if schedule is not None:
             native.pending[name] = [list(point) for point in schedule]
-
-
-def translate_model(native: NativeConfig, stack: Stack) -> None:
-    pending, context = native.pending, native.context
-    model = dict(pending.pop("model_config", None) or {})
-    is_users = bool(pending.get("rl_module_spec"))  # such a module may read any key
-    if context.algorithm == "SAC":
-        networks = {
-            name: todays_model_keys(pending.pop(name, {}) or {}) for name in table.SAC_NETWORKS
-        }
-        for name, network in networks.items():
-            _check_spelling(network, context, name)
-        stack.model.set_sac_networks(native, model, networks)
-    if native.has_default_network:  # RLlib's config only shows its keys, where it has them
-        shown = stack.model.model_defaults(context).keys() - set(table.OLD_MODEL_KEYS)
-        own = {k: x for k, x in model.items() if k in table.NETWORK_DEFAULTS}
-        others = _checked({k: model[k] for k in model.keys() - own.keys()}, context, stack, False)
-        model = {**others, **{k: x for k, x in own.items() if k in shown and x is not None}}
-    else:
-        model = _checked(model, context, stack, is_users)
-        if native.is_audited and not model.get("custom_model"):
-            _warn_of_dead_keys(model, native, stack)
-        if model.get("use_lstm") and not is_users and not model.get("custom_model"):
-            _settle_lstm(model, context)
-    if context.algorithm == "DQN":
-        _settle_dqn_head(model, native)
-    if native.has_network:
-        model.setdefault("max_seq_len", 20)
-    if not context.has("action_mask_key"):  # where it has, a user's own model may read it
-        pending.pop("action_mask_key", None)
-    stack.model.set_model(native, model)
-
-
-def _checked(model: Settings, context: BuildContext, stack: Stack, is_users: bool) -> Settings:
-    """Without the keys that this stack does not read and that ask for nothing."""
-    own = stack.model.model_defaults(context)
-    every = defaults_of_both_stacks(context)
-    checked, refusals = {}, Refusals()
-    for key, value in model.items():
-        is_olds = key in table.OLD_MODEL_KEYS
-        neutral = setting_named(MODEL + key).neutral if is_olds else (every.get(key),)
-        with refusals.of(MODEL + key), _unless_past_default(MODEL + key, value, context):
-            if key in table.MODEL_KEYS or (
-                key in own and key not in stack.model.foreign_model_keys
-            ):
-                checked[key] = list(value) if isinstance(value, tuple) else value
-            elif is_olds or key in every:
-                if not is_neutral(value, (*neutral, own[key]) if key in own else neutral):
-                    if not (is_users and key in own):
-                        raise context.other_stack_only(f"model_config[{key!r}]", value, MODEL + key)
-                    checked[key] = value
-            elif is_users:
-                checked[key] = value
-            else:
-                _check_spelling({key: value}, context, f"The model config of Ray {PROFILE.version}")
-    refusals.raise_all()
-    return checked
-
-
-def _check_spelling(model: Settings, context: BuildContext, owner: str) -> None:
-    known = {*table.MODEL_KEYS, *table.OLD_MODEL_KEYS, *defaults_of_both_stacks(context)}
-    if model.keys() - known:
-        raise unknown_name(min(model.keys() - known), known, owner)
-
-
-def _warn_of_dead_keys(model: Settings, native: NativeConfig, stack: Stack) -> None:
-    defaults = stack.model.model_defaults(native.context)
-    for key, value in model.items():
-        is_met = same(value, defaults.get(key)) or (key == "vf_share_layers" and value)
-        if not is_met and native.context.is_dead(MODEL + key):
-            native.warn(f"model_config[{key!r}]", value, native.context.way_out(MODEL + key))
-
-
-def _settle_lstm(model: Settings, context: BuildContext) -> None:
-    if context.algorithm in ("DQN", "SAC"):
-        remedy = "RLlib's own model for it has no memory. Use PPO, APPO or IMPALA"
-        raise context.ignores("use_lstm", True, remedy)
-    model.setdefault("max_seq_len", 20)  # the new stack has no default unless given a dataclass
-    model.setdefault("vf_share_layers", True)
-
-
-def _settle_dqn_head(model: Settings, native: NativeConfig) -> None:
-    """The old stack sizes the heads by `hiddens`, the new one by the model config."""
-    hiddens, head = native.pending.pop("hiddens", None), model.pop("head_fcnet_hiddens", None)
-    if hiddens is not None and head and not same(hiddens, head):
-        remedy = "head_fcnet_hiddens says the same thing; keep one"
-        raise native.context.ignores("hiddens", hiddens, remedy)
-    sizes = head if hiddens is None else hiddens
-    if sizes is not None:
-        native.pending["hiddens"] = sizes
-
-
-def translate_replay(native: NativeConfig, stack: Stack) -> None:
-    context = native.context
-    if not context.has("replay_buffer_config"):
-        return
-    given = dict(native.pending.pop("replay_buffer_config", {}))
-    buffer = dict(context.default("replay_buffer_config") or {})
-    kind = given.get("type")
-    if context.algorithm in ("DQN", "SAC") and table.is_stock_buffer(kind):
-        buffer = stack.config.stock_buffer(native, _buffer_request(given, buffer, context))
-    else:
-        buffer = {**buffer, **given} if kind is None else {"capacity": buffer["capacity"], **given}
-    if PROFILE.searches_buffer_type and buffer and stack.config.makes_buffer_class(buffer["type"]):
-        buffer["type"] = _searchable(buffer["type"])
-    delay = native.pending.pop(_DELAY, None)
-    if delay is not None:
-        place = buffer if PROFILE.buffer_delays_learning else native.keys
-        place[table.native_key(PROFILE, _DELAY)] = delay
-    native.keys["replay_buffer_config"] = buffer
-
-
-@stored
-class SearchableType(ABCMeta):
-    """Of a buffer class on which `"text" in cls` works, as it does on the class's name."""
-
-    def __contains__(cls, text: str) -> bool:
-        return any(text in base.__name__ for base in cls.__mro__)
-
-
-@functools.lru_cache(maxsize=None)
-def _searchable(kind: Any) -> type:
-    if isinstance(kind, str):
-        module, _, name = kind.rpartition(".")
-        kind = getattr(importlib.import_module(module or "ray.rllib.utils.replay_buffers"), name)
-    metaclass: type = SearchableType
-    if not issubclass(metaclass, type(kind)):
-        metaclass = type("SearchableType", (type(kind), metaclass), {})
-    return metaclass(kind.__name__, (kind,), {})
-
-
-def _buffer_request(given: Settings, default: Settings, context: BuildContext) -> BufferRequest:
-    """RLlib has a class for each stack, with and without priorities and several agents."""
-    kind = given.pop("type", None)
-    by_default = "Prioritized" in default["type"] or bool(context.default("prioritized_replay"))
-    prioritized = given.pop(
-        "prioritized_replay", "Prioritized" in str(kind) if kind else by_default
-    )
-    capacity = given.pop("capacity", default["capacity"])
-    priorities = {key: given.pop(key, value) for key, value in table.BUFFER_PRIORITIES.items()}
-    options = {}
-    for key, value in given.items():
-        if is_neutral(value, table.NEUTRAL_BUFFER_KEYS.get(key, ())):
-            continue
-        if table.BUFFER_OPTIONS.get(key) != context.stack and was_default(
-            context.algorithm, f"replay_buffer_config.{key}", value
-        ):
-            continue
-        if table.BUFFER_OPTIONS.get(key) == context.stack:
-            options[key] = value
-        elif key in table.BUFFER_OPTIONS:
-            raise context.other_stack_only(f"replay_buffer_config[{key!r}]", value)
-        else:
-            known = ("type", "capacity", "alpha", "beta", "prioritized_replay")
-            raise unknown_name(key, known, "replay_buffer_config")
-    for key in ("alpha", "beta"):
-        if not prioritized and priorities[key] not in (0, table.BUFFER_PRIORITIES[key]):
-            raise context.ignores(key, priorities[key], "Choose a prioritized replay buffer")
-    return BufferRequest(capacity, priorities if prioritized else None, options)
 
 
 def check_exploration(native: NativeConfig) -> None:

@@ -10,11 +10,12 @@ from rlshim._codecs.backports import gym
 from rlshim._codecs.gym_spaces import convert
 from rlshim._codecs.observations import PackedCodec
 from rlshim._codecs.specs import ROLES, SpaceMismatch
-from rlshim._env.adapter import Adapter, Extras
+from rlshim._env.adapter import Adapter
 from rlshim._env.adapter_config import AdapterConfig, EpisodeTotals
 from rlshim._env.buffer import as_reward
 from rlshim._env.declarations import declared
 from rlshim._env.env_apis import FIVE_VALUES, SingleAgentApi, four_values_of_one
+from rlshim._env.extras import Extras
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._stacks.choice import RunnerHandle
 from rlshim._types import ALL, ONLY_AGENT, AgentID, ByAgent, Json, Space

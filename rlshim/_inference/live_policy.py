@@ -17,7 +17,7 @@ from rlshim._codecs.masks import made_legal
 from rlshim._codecs.observations import PackedCodec, plain_codec
 from rlshim._codecs.specs import ROLES, Layout, SpaceMismatch, kind_of, spec_of
 from rlshim._env.adapt import adapt
-from rlshim._env.adapter import keep_signs
+from rlshim._env.extras import keep_signs
 from rlshim._env.single_agent import SingleAgentAdapter
 from rlshim._inference.models import mask_for
 from rlshim._inference.prediction import Prediction, by_output, prediction

@@ -66,7 +66,7 @@ class Step(torch.nn.Module):
     def __init__(self, policy: StoredPolicy, agent: AgentID) -> None:
         super().__init__()
         self._acting, self._layout = policy.acting, policy.layout
-        self._is_q = policy.acting["epsilon"] is not None or policy.snapshot.family == "q_network"
+        self._is_q = policy.is_q
         self._leaves = dict(_named(policy.acting["observation"], "obs"))
         self._filter = filter_for(policy.filters, agent) if policy.filters else None
         self._first = [_reals(part) for part in policy.model.initial_state()]

@@ -10,12 +10,15 @@ import numpy as np
 from rlshim._checkpoints import weights_file
 from rlshim._checkpoints.files import reading
 from rlshim._checkpoints.places import place_of
-from rlshim._checkpoints.snapshot import NETWORK, Snapshot, unknowns
+from rlshim._checkpoints.snapshot import NETWORK, Snapshot
 from rlshim._codecs.conversions import decoder, flattener
 from rlshim._codecs.previous import previous_entries
-from rlshim._codecs.specs import CodecSpec, Layout, SpaceMismatch, flat_state, width_of
+from rlshim._codecs.specs import Layout, SpaceMismatch, flat_state
 from rlshim._helpers import warn
 from rlshim._inference.graph import ACTING_RUNS, Graph, NumPyMath
+from rlshim._inference.inferred import (
+    acting_from_descriptions,
+)
 from rlshim._inference.models import (
     ActionHead,
     TorchNetwork,
@@ -28,7 +31,6 @@ from rlshim._types import AgentID, Array, Json, Memory
 from rlshim.errors import CheckpointError, SpaceError
 
 WITH_RAY = "Where Ray is installed, use Actor(rlshim.from_checkpoint(path, policy_id))."
-_USUAL_EPSILON = 0.02
 
 
 def wrong_observation(policy_id: str, mismatch: SpaceMismatch) -> SpaceError:
@@ -53,6 +55,7 @@ class StoredPolicy:
         self.layout = layout = Layout(
             **{**acting["layout"], "choices": tuple(acting["layout"].get("choices", ()))}
         )
+        self.is_q = acting["epsilon"] is not None or snapshot.family == "q_network"
         self.mask_key = layout.mask_key if layout.mask_is_in_info else None
         self.model: Any = (
             TorchNetwork(snapshot, acting, network)
@@ -112,8 +115,7 @@ class StoredPolicy:
         shares = None if allowed is None else allowed[None].astype(np.float32)
         outputs, values, _ = self.model(vectors, self._state([memory]), shares)
         value = None if self.layout.state and global_state is None else values()
-        is_q = self.acting["epsilon"] is not None or self.snapshot.family == "q_network"
-        return prediction(outputs[0], value, allowed, self.acting["emitted"], is_q)
+        return prediction(outputs[0], value, allowed, self.acting["emitted"], self.is_q)
 
     def _allowed(self, observation: Any, mask: Any) -> Array:
         return by_output(mask_for(self.policy_id, self.layout, observation, mask), self.layout)
@@ -213,85 +215,3 @@ def policy_among(
         )
     # A Network is built outside `reading`, since its errors are the user's own.
     return policy or StoredPolicy(policy_id, snapshot, acting, network, seed)
-
-
-def acting_from_descriptions(snapshot: Snapshot, subject: str) -> tuple[Json, list[str]]:
-    """The acting section, and what had to be assumed."""
-    forms = snapshot.spaces.get("action", [])
-    missing = unknowns(snapshot)
-    if snapshot.family == NETWORK or any("cnns" in x or "lstm" in x for x in snapshot.tensors):
-        missing.append("how to build its Network")
-    if forms and _without_starts(forms[0]) != _without_starts(forms[-1]):
-        missing.append("the codec of its actions")
-    if missing:
-        raise CheckpointError(
-            f"{subject} does not tell {', '.join(missing)}. Import it into its algorithm with "
-            "rlshim.import_weights, and export it again."
-        )
-    observation, is_q = _spec(snapshot.spaces["observation"][0]), snapshot.family == "q_network"
-    is_sac = snapshot.family == "soft_actor_critic"
-    acting: Json = {
-        **{
-            "observation": observation,
-            "action": _spec(forms[0]),
-            "emitted": _sorted(_spec(forms[-1])),
-        },
-        **{"layout": {"core": width_of(observation)}, "unsquashes": snapshot.normalize_actions},
-        **{"squashes": "always" if is_sac else None, "epsilon": _USUAL_EPSILON if is_q else None},
-    }
-    mask = dict(observation.get("parts", ())).get("action_mask")
-    if mask and width_of(mask) == sum(acting["emitted"].get("choices", ())):
-        acting["layout"].update(mask_key="action_mask", choices=acting["emitted"]["choices"])
-    lacking = [
-        "its action masks (one in the observation is obeyed, and no other)",
-        "its actions' dtypes (float32 and int64 are used)",
-    ]
-    if is_q:
-        lacking.append(f"its exploration rate ({_USUAL_EPSILON} is used)")
-    if is_sac:
-        lacking.append("whether its greedy actions are squashed (they are)")
-    return acting, lacking
-
-
-def _without_starts(form: Any) -> object:
-    if isinstance(form, dict):
-        return {key: _without_starts(part) for key, part in form.items() if key != "start"}
-    return [_without_starts(part) for part in form] if isinstance(form, list) else form
-
-
-def _sorted(spec: CodecSpec) -> CodecSpec:
-    if "parts" not in spec:
-        return spec
-    return {**spec, "parts": sorted([key, _sorted(part)] for key, part in spec["parts"])}
-
-
-def _spec(form: Json) -> CodecSpec:
-    kind = form["type"]
-    if kind == "Dict":
-        return {
-            "kind": "dict",
-            "has_text_keys": True,
-            "parts": [[k, _spec(x)] for k, x in form["parts"]],
-        }
-    if kind == "Tuple":
-        return {"kind": "tuple", "parts": [[i, _spec(x)] for i, x in enumerate(form["parts"])]}
-    if kind in ("Discrete", "MultiDiscrete"):
-        choices, start = np.ravel(form["n"]).tolist(), np.int64(np.ravel(form["start"])).tolist()
-        return {
-            "kind": "choices",
-            "shape": list(np.shape(form["n"])),
-            "choices": choices,
-            "start": start,
-            "dtype": "int64",
-        }
-    shape = form["n"] if kind == "MultiBinary" else form["shape"]
-    bounds = {
-        side: np.resize(np.array(form.get(side, side == "high"), float), shape).ravel()
-        for side in ("low", "high")
-    }
-    return {
-        "kind": "array",
-        "shape": shape,
-        "dtype": "float32",
-        **{k: x.tolist() for k, x in bounds.items()},
-    }

@@ -8,7 +8,7 @@ from typing import Any, Iterator, Sequence
 from rlshim._codecs.gym_spaces import space_of
 from rlshim._codecs.specs import ROLES, spec_of
 from rlshim._offline.file_format import Stretch
-from rlshim._offline.files import DataFile, Learner, ParquetFile, files_at, places_at
+from rlshim._offline.files import DataFile, ParquetFile, TrainedPolicy, files_at, places_at
 from rlshim._policies.encoding import TrainingAdapterConfig
 from rlshim._settings.context import BuildContext
 from rlshim._types import Settings
@@ -19,7 +19,9 @@ class Dataset:
     def __init__(self, paths: Sequence[str], config: TrainingAdapterConfig) -> None:
         self._config, self._agents = config, {str(agent): agent for agent in config.agents}
         self._learners = {
-            name: Learner(name, [spec_of(own[r]) for r in ROLES], config.actions_are_normalized)
+            name: TrainedPolicy(
+                name, [spec_of(own[r]) for r in ROLES], config.actions_are_normalized
+            )
             for name, own in config.own_spaces.items()
         }
         self.blocks: list[tuple[DataFile, int]] = []
@@ -30,7 +32,7 @@ class Dataset:
             self._neighbours.update(dict.fromkeys(files, policies))
             self.blocks += [(file, block) for file in files for block in range(file.blocks)]
 
-    def read(self, file: DataFile, block: int) -> Iterator[tuple[Learner, Stretch]]:
+    def read(self, file: DataFile, block: int) -> Iterator[tuple[TrainedPolicy, Stretch]]:
         return file.read(block, functools.partial(self._learner_of, file))
 
     def check(self) -> None:
@@ -42,7 +44,7 @@ class Dataset:
                 with file.named_in_errors():
                     next(self.read(file, 0), None)
 
-    def _learner_of(self, file: DataFile, recorded: str, agent: str | None) -> Learner | None:
+    def _learner_of(self, file: DataFile, recorded: str, agent: str | None) -> TrainedPolicy | None:
         """The policy of that name, or else the one that the mapping gives the agent."""
         mapping, is_alone = self._config.mapping, self._neighbours[file] == {recorded}
         if not is_alone and recorded not in mapping.policies:

@@ -31,7 +31,7 @@ _BLOCK_BYTES = 2**20
 _NO_BOUND = 1e30  # gym wrote that as the largest float32
 
 
-class Learner(NamedTuple):
+class TrainedPolicy(NamedTuple):
     """The policy that some rows are for."""
 
     policy_id: str
@@ -40,7 +40,7 @@ class Learner(NamedTuple):
 
 
 # From the recorded policy, and the agent if that is known. None for rows that nobody learns from.
-FindLearner = Callable[[str, Any], "Learner | None"]
+FindLearner = Callable[[str, Any], "TrainedPolicy | None"]
 
 
 class DataFile:
@@ -51,7 +51,9 @@ class DataFile:
     def __init__(self, place: Path | Remote) -> None:
         self.place = place
 
-    def read(self, block: int, find_learner: FindLearner) -> Iterator[tuple[Learner, Stretch]]:
+    def read(
+        self, block: int, find_learner: FindLearner
+    ) -> Iterator[tuple[TrainedPolicy, Stretch]]:
         raise NotImplementedError
 
     def _open(self) -> IO[bytes]:
@@ -96,7 +98,9 @@ class ParquetFile(DataFile):
             )
         self.policies = [self.header["policy_id"] if self.header else DEFAULT_POLICY]
 
-    def read(self, block: int, find_learner: FindLearner) -> Iterator[tuple[Learner, Stretch]]:
+    def read(
+        self, block: int, find_learner: FindLearner
+    ) -> Iterator[tuple[TrainedPolicy, Stretch]]:
         with self._open() as stream:
             table = pyarrow(".parquet").ParquetFile(stream).read_row_group(block, use_threads=False)
         if self.header is None:
@@ -113,7 +117,7 @@ class ParquetFile(DataFile):
                     fitting.add(learner.policy_id)
                 yield learner, stretch
 
-    def check_spaces(self, learner: Learner) -> None:
+    def check_spaces(self, learner: TrainedPolicy) -> None:
         assert self.header is not None
         for role, spec in zip(ROLES, learner.specs):
             found, needed = (_outline(x, role) for x in (self.header[f"{role}_space"], spec))
@@ -157,7 +161,9 @@ class JsonFile(DataFile):
             if first and stream.read(1) not in b"}\r\n":
                 raise ValueError("it ends inside a line")
 
-    def read(self, block: int, find_learner: FindLearner) -> Iterator[tuple[Learner, Stretch]]:
+    def read(
+        self, block: int, find_learner: FindLearner
+    ) -> Iterator[tuple[TrainedPolicy, Stretch]]:
         with self._open() as stream:
             if block:
                 stream.seek(block * _BLOCK_BYTES - 1)
@@ -167,7 +173,7 @@ class JsonFile(DataFile):
                     yield from _of_rllib(rllib_rows.json_batches(line).items(), find_learner)
 
 
-def _of_rllib(batches: Any, find_learner: FindLearner) -> Iterator[tuple[Learner, Stretch]]:
+def _of_rllib(batches: Any, find_learner: FindLearner) -> Iterator[tuple[TrainedPolicy, Stretch]]:
     for recorded, columns in batches:
         learner = find_learner(recorded, None)
         for stretch in rllib_rows.stretches_in(columns, *learner[1:]) if learner else ():

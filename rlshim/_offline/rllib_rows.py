@@ -18,6 +18,7 @@ from rlshim._codecs.specs import (
     bounds_of,
     leaf_specs,
     width_of,
+    with_sorted_keys,
 )
 from rlshim._offline.file_format import Stretch
 from rlshim._releases.rllib_names import TIME_LIMIT
@@ -167,14 +168,8 @@ def _from_one_hot(choices: list[int], entries: Array) -> Array:
 
 
 def _action(spec: CodecSpec, given: Any, is_normalized: bool) -> Any:
-    spec = _sorted(spec)
+    spec = with_sorted_keys(spec)
     return _nested(spec, _pieces(spec, _flat(given), _size), is_normalized)
-
-
-def _sorted(spec: CodecSpec) -> CodecSpec:
-    if "parts" not in spec:
-        return spec
-    return {**spec, "parts": [[key, _sorted(x)] for key, x in sorted(dict(spec["parts"]).items())]}
 
 
 def _size(leaf: CodecSpec) -> int:

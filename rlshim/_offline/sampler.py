@@ -15,11 +15,11 @@ from rlshim._codecs.conversions import as_emitted, copier
 from rlshim._codecs.masks import made_legal
 from rlshim._codecs.observations import PackedCodec
 from rlshim._codecs.specs import SpaceMismatch, refuse_nan
-from rlshim._env.adapter import Extras
 from rlshim._env.buffer import as_reward
+from rlshim._env.extras import Extras
 from rlshim._offline.dataset import Dataset
 from rlshim._offline.file_format import Stretch
-from rlshim._offline.files import Learner
+from rlshim._offline.files import TrainedPolicy
 from rlshim._policies.encoding import TrainingAdapterConfig
 from rlshim._stacks.choice import RunnerHandle
 from rlshim._stacks.interface import Piece
@@ -87,7 +87,7 @@ class DatasetSampler:
                 )
             yield from (pool[place] for place in self._rng.permutation(len(pool)))
 
-    def _encoded(self, learner: Learner, stretch: Stretch) -> Piece:
+    def _encoded(self, learner: TrainedPolicy, stretch: Stretch) -> Piece:
         """As the adapter would have shown it, and as the model would have acted."""
         codec, actions = self._codecs[learner.policy_id]
         seen = [codec.convert(each) for each in stretch.observations]
@@ -106,7 +106,7 @@ class DatasetSampler:
         return piece
 
     def _add_masks(
-        self, codec: PackedCodec, learner: Learner, stretch: Stretch, seen: list[Any]
+        self, codec: PackedCodec, learner: TrainedPolicy, stretch: Stretch, seen: list[Any]
     ) -> None:
         assert self._extras is not None
         layout, first = codec.layout, learner.specs[1].get("start", ())

@@ -16,7 +16,7 @@ from rlshim._settings import names
 from rlshim._settings.context import PROFILE, BuildContext
 from rlshim._settings.defaults import common_defaults
 from rlshim._stacks.choice import choose_stack
-from rlshim._tune.trial import Search, Trial, is_rllibs
+from rlshim._tune.trial import Search, Trial, is_native_config
 from rlshim._types import AnyEnv, RLlibConfig, Settings
 from rlshim.errors import UnsupportedError
 
@@ -41,7 +41,7 @@ class _OldAlgorithm(Trial):
     ) -> None:
         if logger_creator and PROFILE.writes_logs:
             kwargs["logger_creator"] = logger_creator
-        if is_rllibs(config):
+        if is_native_config(config):
             super().__init__(config, env, **kwargs)
             return
         own, tunes = self._own_config(config)
@@ -89,7 +89,7 @@ class _OldAlgorithm(Trial):
     def default_resource_request(cls, config: RLlibConfig) -> object:
         """It needs no env, and passes over the keys that a script keeps for itself."""
         stock, algorithm = algorithm_class(cls.search.config.algorithm), cls.search.config.algorithm
-        if is_rllibs(config):
+        if is_native_config(config):
             return stock.default_resource_request(config)
         given = config._current() if isinstance(config, ConfigBase) else config or {}
         wanted = {k: x for k, x in given.items() if names.todays_name(k) in RESOURCE_SETTINGS}

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import weakref
 from typing import Any, Callable
 
 from ray.rllib.env.env_context import EnvContext
 
 from rlshim._algorithm.spec import lifecycle_of
+from rlshim._helpers import imported
 from rlshim._metrics.callbacks import Callbacks
 from rlshim._metrics.metrics import SECTION, metrics
 from rlshim._old_api.callbacks import with_old_keywords
@@ -82,14 +82,10 @@ class OldApi(Callbacks):
         )
         kind, folder = config.pop("type", UnifiedLogger), config.pop("logdir", algorithm.logdir)
         if isinstance(kind, str):
-            module, _, name = kind.rpartition(".")
+            name = kind.rpartition(".")[2]
             if name == "NoopLogger":
                 return
-            kind = (
-                UnifiedLogger
-                if name == "UnifiedLogger"
-                else getattr(importlib.import_module(module), name)
-            )
+            kind = UnifiedLogger if name == "UnifiedLogger" else imported(kind)
         logger = (
             creator(algorithm.config.to_dict()) if creator else kind(config, logdir=str(folder))
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any, Callable
 
 import torch
@@ -14,6 +13,7 @@ from ray.tune import registry
 
 from rlshim._codecs.gym_spaces import with_plain_sizes
 from rlshim._codecs.specs import Layout, leaves_in, map_leaves, spec_of
+from rlshim._helpers import imported
 from rlshim._models.network import NEVER_Q, Network, unpacked
 from rlshim._settings.names import older_model_keys
 from rlshim._stored import stored
@@ -30,8 +30,7 @@ def model_class(given: Any) -> type:
     if isinstance(given, str) and known.contains(registry.RLLIB_MODEL, given):
         given = known.get(registry.RLLIB_MODEL, given)
     elif isinstance(given, str) and "." in given:
-        module, _, name = given.rpartition(".")
-        given = getattr(importlib.import_module(module), name)
+        given = imported(given)
     if not isinstance(given, type):
         raise ConfigError(
             f"custom_model is {given!r:.80}. Give a class, or a name that "

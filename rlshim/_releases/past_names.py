@@ -102,12 +102,12 @@ def removed_algorithm(text: str) -> str | None:
 
 
 _OLD_STACK = 'It needs api_stack("old")'
-_TO_TORCH = "Port it to TorchModelV2 or rlshim.Network"
+TO_TORCH = "Port it to TorchModelV2 or rlshim.Network"
 # What a class may derive from, a function may be named, or a script may call: what that is, and the route.
 BASES = {
     r"TFModelV2|DistributionalQTFModel|TFActionDistribution|TfModel|Tf\w*RLModule": (
         "is for TensorFlow",
-        _TO_TORCH,
+        TO_TORCH,
     ),
     r"\w*Policy(V2)?": (
         "is a Policy of your own",

@@ -130,7 +130,7 @@ class Profile:
     replays_nested_observations = Behaviour("2.54-")
     # Replay buffers join the cut pieces of an episode in which agents idle.
     replays_idle_agents = Behaviour("2.55-")
-    # A weight with one of `networks.LEARNERS_WORDS` in its name never reaches the runners.
+    # A weight with one of `checkpoints.LEARNERS_WORDS` in its name never reaches the runners.
     withholds_weights_by_name = Behaviour("2.20-2.36")
 
     # Env runners

@@ -112,6 +112,11 @@ def was_default(algorithm: str, path: str, value: object) -> bool:
     return bool(entries) and all(was_default(algorithm, f"{path}.{k}", x) for k, x in entries)
 
 
+def unless_default(algorithm: str, path: str, value: object) -> contextlib.suppress:
+    """Drops the refusal of a value that `was_default`."""
+    return contextlib.suppress(*[ConfigError] if was_default(algorithm, path, value) else [])
+
+
 def _example(algorithm: str, path: str) -> object:
     """A value of the setting's type: its default here, or what stands for that where it is absent."""
     name, _, key = path.partition(".")

@@ -29,7 +29,7 @@ from rlshim._metrics.metrics import (
     path_of,
 )
 from rlshim._releases.rllib_names import METRIC_FIELDS, OTHER_OLD_RESULTS
-from rlshim._releases.settings import SHARED_POLICY
+from rlshim._releases.settings import DEFAULT_POLICY, SHARED_POLICY
 from rlshim._settings import names
 from rlshim._settings.names import cleaned
 from rlshim._tune.arguments import run_arguments
@@ -159,7 +159,7 @@ def _checked_path(name: str, config: AlgorithmConfig) -> tuple[str, ...]:
     settings = config.to_dict()
     if prefix and not settings.get("evaluation_interval"):
         raise ConfigError(f"{name!r} needs evaluation. Set evaluation(evaluation_interval=1).")
-    policies = list(settings.get("policies") or ("default_policy", SHARED_POLICY))
+    policies = list(settings.get("policies") or (DEFAULT_POLICY, SHARED_POLICY))
     if field in ("policy_return_mean", "losses") and key not in policies:
         raise ConfigError(f"{name!r} names no policy; the config has {policies}.")
     if field == "custom" and not any(map(settings.get, ("callbacks_class", *names.HOOK_FUNCTIONS))):

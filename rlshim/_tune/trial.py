@@ -5,24 +5,21 @@ from __future__ import annotations
 import itertools
 import math
 import sys
-from typing import Any, Dict, Iterator, Mapping
+from typing import Any, Iterator, Mapping
 
 from ray import tune
 
 from rlshim._algorithm.lifecycle import Dispatcher, finish_build
 from rlshim._codecs.specs import KeyPath, with_value
-from rlshim._config.base import ConfigBase, copied, write_as_dict
-from rlshim._env.autowrap.callers import is_read_by_plain_rllib
+from rlshim._config.base import ConfigBase, copied
 from rlshim._helpers import Forwarding, Parameters
 from rlshim._metrics.metrics import metrics, number_at
 from rlshim._releases.rllib_names import algorithm_class
 from rlshim._releases.settings import BOOKKEEPING
-from rlshim._releases.support import ALGORITHMS
 from rlshim._settings import names
-from rlshim._settings.names import UNTRANSLATED, is_search_space, without_mark
+from rlshim._settings.names import is_search_space
 from rlshim._stored import stored
 from rlshim._types import RLlibConfig, Settings, Space
-from rlshim.errors import ConfigError
 
 
 @stored
@@ -153,7 +150,7 @@ class Trial:
     _progress_metrics = ("episode_return_mean", "episode_len_mean", "env_steps_lifetime")
 
     def __init__(self, config: RLlibConfig = None, *args: Any, **kwargs: object) -> None:
-        own = config if is_rllibs(config) else self.search.native(dict(config or {}))
+        own = config if is_native_config(config) else self.search.native(dict(config or {}))
         super().__init__(own, *args, **kwargs)  # type: ignore[call-arg]
         finish_build(self)
 
@@ -171,11 +168,11 @@ class Trial:
 
     @classmethod
     def default_resource_request(cls, config: RLlibConfig) -> object:
-        own = config if is_rllibs(config) else cls.search.native(config)
+        own = config if is_native_config(config) else cls.search.native(config)
         return algorithm_class(cls.search.config.algorithm).default_resource_request(own)
 
 
-def is_rllibs(config: RLlibConfig) -> bool:
+def is_native_config(config: RLlibConfig) -> bool:
     """Whether it is RLlib's own config, as a checkpoint gives it back."""
     if not isinstance(config, Mapping):
         return config is not None and not isinstance(config, ConfigBase)
@@ -193,70 +190,3 @@ def register_with_tune(cls: type) -> None:
     takes_configs = getattr(sys.modules[tune.run.__module__], "_Config", None)
     if takes_configs is not None:
         takes_configs.register(cls)
-
-
-class SettingsDict(Dict[str, Any]):
-    """What `to_dict` returns. RLlib's own classes would ignore much of it, so they get it translated."""
-
-    _config: ConfigBase
-    inherited: frozenset[str]
-
-    @classmethod
-    def of(cls, config: ConfigBase) -> SettingsDict:
-        settings = cls(copied(config._current()))
-        settings._config, settings.inherited = config, config._inherited
-        settings.algorithm = config.algorithm  # type: ignore[attr-defined]
-        return settings
-
-    # A plain copy, as by `{**settings}`, cannot know who reads it. So it gets one more entry, which
-    # rlshim passes over and on which RLlib's own classes stop.
-
-    def __iter__(self) -> Iterator[str]:
-        return super().__iter__()  # or a copy is made without asking for `keys`
-
-    def keys(self) -> Any:
-        return {**UNTRANSLATED, **dict.fromkeys(iter(self))}.keys()
-
-    def __getitem__(self, name: str) -> object:
-        return {**UNTRANSLATED, **dict(super().items()), **self._for_reader()}[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._for_reader()
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, dict) and dict(super().items()) == without_mark(other)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def items(self) -> Any:
-        return self._for_reader().items()
-
-    def get(self, name: str, default: object = None) -> object:
-        return self._for_reader().get(name, default)
-
-    def __reduce_ex__(self, protocol: object) -> Any:
-        return dict, (), None, None, iter(self._for_reader().items())
-
-    def _for_reader(self) -> Settings:
-        given = dict(super().items())
-        if not is_read_by_plain_rllib(_is_plain):
-            return given
-        search = Search(self._config.copy().update_from_dict(given))
-        if search.spaces():
-            raise ConfigError(
-                f"RLlib's own {self._config.algorithm} cannot search {list(search.spaces())} in rlshim's "
-                "settings. Run rlshim.tune(config, stop=...), or Tuner(config.algo_class, param_space=config)."
-            )
-        config = search.config.to_native()
-        return config if isinstance(config, dict) else config.to_dict()
-
-
-write_as_dict(SettingsDict)
-
-
-def _is_plain(trainable: object) -> bool:
-    if isinstance(trainable, type):
-        is_algorithm = any(base.__module__.startswith("ray.rllib") for base in trainable.__mro__)
-        return is_algorithm and not issubclass(trainable, Trial)
-    return isinstance(trainable, str) and trainable in ALGORITHMS

@@ -17,7 +17,7 @@ import rlshim
 from rlshim import metrics, spaces
 from rlshim._codecs.specs import spec_of
 from rlshim._offline import sampler
-from rlshim._offline.files import Learner, files_at
+from rlshim._offline.files import TrainedPolicy, files_at
 from rlshim.errors import DataError, UnsupportedError
 from tests.integration.test_targets import assert_true_targets, with_fixed_critic
 from tests.support import native, oracle
@@ -73,7 +73,7 @@ def test_so_does_what_this_releases_json_writer_wrote(tmp_path):
 
 def assert_episodes_of_dial(folder, count):
     """The env's rule ties each reward to the observation and the action."""
-    learner = Learner("", [spec_of(Dial.observation_space), spec_of(Dial.action_space)], None)
+    learner = TrainedPolicy("", [spec_of(Dial.observation_space), spec_of(Dial.action_space)], None)
     (file,) = files_at(str(folder))
     episodes = [stretch for _, stretch in file.read(0, lambda *_: learner)]
     assert [(len(x.rewards), x.terminated) for x in episodes] == [(LENGTH, False)] * count

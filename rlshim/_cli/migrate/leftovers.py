@@ -61,11 +61,7 @@ def _of_node(node: ast.AST, imported: dict[str, str]) -> Iterator[Leftover]:
                 if re.fullmatch(pattern, name):
                     yield Leftover(node.lineno, f"{node.name} {what}", route)
             if path.startswith("ray.rllib.models.tf") or "keras" in ast.dump(base):
-                yield Leftover(
-                    node.lineno,
-                    f"{node.name} is for TensorFlow",
-                    "Port it to TorchModelV2 or rlshim.Network",
-                )
+                yield Leftover(node.lineno, f"{node.name} is for TensorFlow", past.TO_TORCH)
         for each in node.body if node.bases else ():
             if isinstance(each, ast.FunctionDef) and each.name in past.METHODS:
                 yield Leftover(

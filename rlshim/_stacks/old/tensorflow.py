@@ -28,7 +28,8 @@ def required_settings(
         "it would ignore `optimizer`": algorithm in ("PPO", "DQN", "SAC")
         and settings.get("optimizer"),
     }
-    for fault in (text for text, applies in wrong.items() if applies):
+    fault = next((text for text, applies in wrong.items() if applies), None)
+    if fault:
         raise UnsupportedError(
             f'{context} is refused with TensorFlow: {fault}. Choose framework("torch"), or keep '
             "RLlib's own config and change the env's import alone."
