@@ -66,7 +66,9 @@ class Lifecycle(ResultRecorder):
 
     def _keep_up(self, algorithm: Algorithm) -> None:
         keep_league_up(algorithm)
-        self._stack.learner.forget_old_agents(algorithm, self.spec.adapter_config.agents)
+        learner = self._stack.learner
+        learner.catch_up(algorithm, learner.policy_ids(algorithm))
+        learner.forget_old_agents(algorithm, self.spec.adapter_config.agents)
 
     def on_checkpoint_loaded(self, *, algorithm: Algorithm, **keywords: object) -> None:
         if not algorithm_state(algorithm).is_in_checkpoint:  # it is one that RLlib alone reads

@@ -175,6 +175,7 @@ class ConfigApi(Protocol):
 class ModelApi(Protocol):
     foreign_model_keys: Collection[str] = ()  # in its defaults on some release, and never read
     flattens_images_in_dicts: bool = False
+    trips_on_nested_sequences: bool = False  # of actions, unless rlshim wraps the model
     masks_distributions: bool = False  # those of DQN's `num_atoms`
 
     def model_defaults(self, context: BuildContext) -> Settings:
@@ -396,6 +397,10 @@ class LearnerApi(Protocol):
         self, algo: Algorithm, added: dict[str, str], removed: list[str], trained: list[str]
     ) -> None:
         """`added` has for each new policy its template among the existing ones."""
+
+    def catch_up(self, algo: Algorithm, policy_ids: Collection[str]) -> None:
+        """Give the local env runner the learner's weights, if it may hold older ones."""
+        return
 
     def forget_old_agents(self, algo: Algorithm, declared: Collection[AgentID]) -> None:
         """After each iteration, since an env may never use an id twice."""

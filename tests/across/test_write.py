@@ -11,7 +11,7 @@ import pytest
 
 from rlshim import Actor, export_onnx, export_weights
 from tests.support import deployed, native
-from tests.support.configs import built, tiny
+from tests.support.configs import built, tiny, train_until_still
 from tests.support.outputs import Mixed, Steering, outputs
 from tests.support.tasks import Plain
 
@@ -47,7 +47,9 @@ def test_export_for_acting_without_ray(name, stack, local_ray):
     folder = EXCHANGE / "acting" / "{}.{}-{}".format(*native.RAY, stack) / name
     rows = deployed.observations_of(name)
     with built(deployed.config_of(name, stack)) as algo:
-        if not name.startswith(("APPO", "IMPALA")):  # whose thread would learn on after the export
+        if name.startswith(("APPO", "IMPALA")):
+            train_until_still(algo, "default_policy")
+        else:
             algo.train()
         export_weights(algo, folder / "weights.safetensors")
         actions, thoughts = deployed.played(Actor(algo), rows)

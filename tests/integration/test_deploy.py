@@ -14,7 +14,7 @@ import rlshim
 from rlshim import Actor, export_weights, metrics, spaces
 from rlshim.errors import CheckpointError, RlshimError, RlshimWarning, UnsupportedError
 from tests.support import native
-from tests.support.configs import built, tiny
+from tests.support.configs import built, tiny, train_until_still
 from tests.support.deployed import SETUPS, WIDE, config_of, observations_of, played, sampling
 from tests.support.envs import BOX, TWO, Pair, Walk, point
 from tests.support.origins import FIXTURES
@@ -219,3 +219,21 @@ def test_without_a_local_runner(tmp_path):
         file = export_weights(rlshim.save(algo, tmp_path), tmp_path / "w")
         assert (algo.env_runner, np.allclose(actor.act(point(3)), before)) == (None, False)
         assert_same(Actor.load(file).act(point(3)), actor.act(point(3)))
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "runners"),
+    [("IMPALA", 0), pytest.param("APPO", 1, marks=pytest.mark.boundary)],
+)
+def test_what_a_thread_has_learnt_is_what_acts_and_is_exported(algorithm, runners, stack, tmp_path):
+    env, seen = sampling(BOX, WIDE), BOX.sample()
+    with built(tiny(env, stack, algorithm, lr=0.05, num_env_runners=runners)) as algo:
+        early = rlshim.Actor(algo)
+        untrained = early.act(seen)
+        train_until_still(algo, "default_policy")
+        assert not np.allclose(early.act(seen), untrained, atol=1e-3)
+        stored = rlshim.Actor.load(rlshim.export_weights(algo, tmp_path / "weights"))
+        np.testing.assert_allclose(rlshim.Actor(algo).act(seen), stored.act(seen), atol=1e-4)
+    assert not np.allclose(
+        rlshim.Actor(algo).act(seen), untrained, atol=1e-3
+    )  # once it has stopped

@@ -1,8 +1,12 @@
 """Tiny configs in rlshim's spelling, and ways to look inside what they build."""
 
+import time
+
+import numpy as np
 import pytest
 
 import rlshim
+from rlshim._checkpoints.portable import take_snapshot
 from tests.support import native
 
 
@@ -91,3 +95,22 @@ def scheduled_values(algo, stack, policy_id):
 
 def stack_name(algo):
     return "old" if getattr(algo, "learner_group", None) is None else "new"
+
+
+def train_until_still(algo, policy_id, iterations=3):
+    """The thread of APPO and IMPALA learns on after train() has returned."""
+
+    def weights():
+        return take_snapshot(algo, policy_id).tensors
+
+    def same(first, second):
+        return all(np.array_equal(x, second[name]) for name, x in first.items())
+
+    first, done = weights(), 0
+    while done < iterations or same(first, weights()):
+        algo.train()
+        done += 1
+    before = first
+    while not same(before, now := weights()):
+        before = now
+        time.sleep(1)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import threading
+import weakref
 from collections import defaultdict
 from typing import Any, Callable, Collection, TypeVar
 
+from rlshim._checkpoints.modules import as_arrays, load_network
 from rlshim._helpers import replaced, wrap_method
 from rlshim._releases.rllib_names import (
     LAST_TARGET_UPDATE,
@@ -34,7 +36,7 @@ from rlshim._stacks.new.runner import (
 )
 from rlshim._stacks.pacing import pace_updates
 from rlshim._stacks.runners import local_runner, on_all_runners, on_runners, runner_group
-from rlshim._stacks.state import algorithm_state, runner_state
+from rlshim._stacks.state import runner_state
 from rlshim._types import AgentID, Algorithm, EnvRunner, Json, Learner, Module
 
 _Result = TypeVar("_Result")
@@ -52,13 +54,34 @@ class NewLearner(LearnerApi):
         from rlshim._stacks.new.inference import ModuleInference
 
         runner = local_runner(algo)
+        self.catch_up(algo, [policy_id])
+        weak, iteration = weakref.ref(algo), algo.iteration
+
+        def follow_training() -> None:
+            nonlocal iteration
+            live = weak()
+            if live is not None and iteration != live.iteration:
+                iteration = live.iteration
+                self.catch_up(live, [policy_id])
+
         return ModuleInference(
             modules_in(runner.module)[policy_id],
             NEW_RUNNER.spaces(runner, policy_id)[:2],
             (runner._env_to_module.connectors, runner._module_to_env.connectors),
             functools.partial(NEW_RUNNER.filters, runner, policy_id),
-            functools.partial(local_runner, algo) if algorithm_state(algo).own_runner else None,
+            follow_training,
         )
+
+    def catch_up(self, algo: Algorithm, policy_ids: Collection[str]) -> None:
+        """APPO, IMPALA and RLlib's offline algorithms send it weights late, or never."""
+        modules = modules_in(local_runner(algo).module)
+        is_in_step = algorithm_of(algo.config.learner_class) in ("PPO", "DQN", "SAC")
+        is_in_step &= getattr(algo, "offline_data", None) is None
+        is_gone = not algo.learner_group.is_local and algo.learner_group._is_shut_down
+        if not (is_in_step or is_gone):
+            weights = each_learner(algo, functools.partial(_weights_of, policy_ids))[0]
+            for policy_id in weights.keys() & modules.keys():
+                load_network(weights[policy_id], "new", modules[policy_id])
 
     def on_learners(
         self, algo: Algorithm, policy_id: str, function: Callable[[Module], _Result]
@@ -169,6 +192,11 @@ class NewLearner(LearnerApi):
             counts = [{LIFETIME_STEPS: r[LIFETIME_STEPS]} for r in reports if LIFETIME_STEPS in r]
             getattr(log, member_name(PROFILE, "aggregate_metrics"))(counts, key=key[0])
             log.log_value(key, saved - log.peek(key), reduce="sum")
+
+
+def _weights_of(policy_ids: Collection[str], learner: Learner) -> dict[str, Json]:
+    modules = modules_in(learner.module)
+    return {name: as_arrays(modules[name].state_dict()) for name in policy_ids if name in modules}
 
 
 def _sample_and_learn(own: Any) -> object:
