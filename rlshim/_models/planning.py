@@ -12,6 +12,7 @@ from rlshim._codecs.previous import action_parts
 from rlshim._codecs.specs import (
     OPAQUE,
     Layout,
+    children_of,
     kind_of,
     leaf_spaces,
     leaf_specs,
@@ -79,8 +80,7 @@ def plan_model(request: ModelRequest, env: EnvInfo, context: BuildContext) -> Mo
     is_asked_flat = env.flattens["observation"] or settings.get("flatten_observations")
     if not is_network:
         _check_rllibs_model(request, context, bool(is_asked_flat))
-        takes_actions = (settings.get("model_config") or {}).get("lstm_use_prev_action")
-        return model_spec if layout != plain or takes_actions else None
+        return model_spec if layout != plain or _has_faulty_lstm(request, context) else None
 
     arguments = {
         "observation_space": zero_based(space),
@@ -103,6 +103,14 @@ def plan_model(request: ModelRequest, env: EnvInfo, context: BuildContext) -> Mo
     if is_asked_flat:
         arguments["observation_space"] = core.space
     return _with_default_network(model_spec, request, context)
+
+
+def _has_faulty_lstm(request: ModelRequest, context: BuildContext) -> bool:
+    """Whether RLlib's own would fail on these actions, unless it is wrapped."""
+    model = request.settings.get("model_config") or {}
+    is_nested = children_of(request.actions.space) is not None
+    trips = is_nested and STACKS[context.stack].model.trips_on_nested_sequences
+    return bool(model.get("lstm_use_prev_action") or (model.get("use_lstm") and trips))
 
 
 def _name(request: ModelRequest, context: BuildContext) -> str:

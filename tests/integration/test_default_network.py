@@ -112,10 +112,11 @@ def test_an_lstm_gets_its_own_agents_previous_action_and_reward(stack):
     assert len(set(played)) > 4
 
 
-def test_an_lstm_gives_nested_actions_of_agents_that_act_at_once_their_own_logp():
+@pytest.mark.parametrize("network", [None, "rllib"])
+def test_an_lstm_gives_nested_actions_of_agents_that_act_at_once_their_own_logp(network):
     configs.need("mixed_actions", "new")
     env = type("Env", (Pair,), {"action_space": spaces.Tuple([TWO, BOX])})
-    with built(tiny(env, "new", model_config=LSTM)) as algo:
+    with built(tiny(env, "new", model_config=LSTM, network=network)) as algo:
         parts = [x for e in native.sampler(algo).sample() for x in e.agent_episodes.values()]
         assert parts and metrics(algo.train()).losses
     for part in filter(len, parts):

@@ -116,6 +116,7 @@ def _own_spec(given: object, policy: PolicyPlan, context: BuildContext) -> objec
 class NewModel(ModelApi):
     foreign_model_keys = OLD_MODEL_KEYS
     flattens_images_in_dicts = True
+    trips_on_nested_sequences = True
 
     def model_defaults(self, context: BuildContext) -> Settings:
         if not PROFILE.default_model_config:
