@@ -70,13 +70,22 @@ def run(
     )
 
 
-def _tuner(trainable: Any = None, *, param_space: Any = None, **options: Any) -> Any:
-    is_dict = isinstance(param_space, (dict, ConfigBase))
-    return ray_tune.Tuner(
-        _trainable(trainable),
-        param_space=_plain(param_space) if is_dict else param_space,
-        **options,
-    )
+def _with_our_algorithms(own: Callable[..., object], *args: Any, **options: Any) -> Any:
+    """For `Tuner` and `Tuner.restore`."""
+    if "trainable" in options:
+        options["trainable"] = _trainable(options["trainable"])
+    if isinstance(options.get("param_space"), (dict, ConfigBase)):
+        options["param_space"] = _plain(options["param_space"])
+    return own(*map(_trainable, args), **options)
+
+
+def _tuner() -> Callable[..., object]:
+    own = ray_tune.Tuner
+    tuner = functools.partial(_with_our_algorithms, own)
+    vars(tuner).update(restore=functools.partial(_with_our_algorithms, own.restore))
+    if hasattr(own, "can_restore"):
+        vars(tuner).update(can_restore=own.can_restore)
+    return tuner
 
 
 def _from_configs(name: str) -> Any:
@@ -104,9 +113,7 @@ class _Module(Forwarding):
         if name in ("CheckpointConfig", "FailureConfig"):
             return _from_configs(name)
         if name == "Tuner":
-            tuner = functools.partial(_tuner)
-            vars(tuner).update(restore=ray_tune.Tuner.restore)
-            return tuner
+            return _tuner()
         return getattr(importlib.import_module(f"ray.{self._name}"), name)
 
 

@@ -409,6 +409,25 @@ def test_tune_run_takes_an_old_call(tmp_path):
     assert (result["timesteps_total"], len(list(tmp_path.glob("*/*/checkpoint_*")))) == (24, 1)
 
 
+def fail_once(*, algorithm, **_):
+    mark = Path(algorithm.config["env_config"]["mark"])
+    if not mark.exists():
+        mark.touch()
+        raise RuntimeError("the machine went down")
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(native.RAY < (2, 7), reason="not run: this release's Tuner restores otherwise")
+def test_a_tuner_that_is_restored_by_name_goes_on_with_the_old_settings(tmp_path):
+    config = {"env": Walk, "num_workers": 0, "train_batch_size": 12, "sgd_minibatch_size": 12}
+    config.update(env_config={"mark": str(tmp_path / "mark")}, on_train_result=fail_once)
+    run = old.air.RunConfig(name="run", local_dir=str(tmp_path), stop={"timesteps_total": 24})
+    assert old.tune.Tuner("PPO", param_space=config, run_config=run).fit().errors
+    assert old.tune.Tuner.can_restore(str(tmp_path / "run"))
+    (result,) = old.tune.Tuner.restore(str(tmp_path / "run"), "PPO", restart_errored=True).fit()
+    assert (result.error, result.metrics["episodes_total"]) == (None, 8)
+
+
 class Spaceless(Undeclared):
     possible_agents = ["a", "b"]
 
