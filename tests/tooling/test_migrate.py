@@ -112,6 +112,12 @@ def test_it_shows_a_diff_until_it_is_told_to_write(tmp_path, capsys):
     assert (tmp_path / "latin.py").stat().st_mode & 0o777 == 0o755
 
 
+def test_a_file_that_knows_nothing_of_ray_loses_pythons_old_names(tmp_path):
+    (tmp_path / "tools.py").write_text("from collections import Mapping\n")
+    assert main(["migrate", str(tmp_path), "--write"]) == 0
+    assert (tmp_path / "tools.py").read_text() == "from collections.abc import Mapping\n"
+
+
 def test_what_cannot_move_is_listed_with_its_line():
     source = b"""from ray.rllib.agents.a3c import A3CTrainer
 from ray.rllib.models.tf.tf_modelv2 import TFModelV2

@@ -34,7 +34,7 @@ def migrate(path: Path, *, writes: bool) -> Json:
     for file in _python_files(path):
         try:
             before = file.read_bytes()
-            after = rewritten(before) if re.search(b"ray|gym|numpy", before) else before
+            after = rewritten(before) if re.search(b"ray|gym|numpy|collections", before) else before
             left = leftovers_in(after if writes else before)
         except (ParserSyntaxError, SyntaxError, ValueError, OSError) as error:
             report["unreadable"].append(
