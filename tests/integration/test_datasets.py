@@ -238,3 +238,12 @@ def test_what_would_learn_from_the_wrong_rows_is_refused(stack, dials, tmp_path)
     with pytest.raises(DataError, match="the folder of each policy"):
         cloning(Crowd, stack, tmp_path).to_native()
     cloning(Crowd, stack, tmp_path / "expert").to_native()
+
+
+@pytest.mark.skipif(native.RAY < (2, 0), reason="not run: this release has no such setting")
+def test_the_estimators_that_a_user_has_set_are_kept():
+    from ray.rllib.offline.estimators import ImportanceSampling
+
+    methods = {"is": {"type": ImportanceSampling}}
+    config = tiny(Dial, "old", off_policy_estimation_methods=methods).to_native()
+    assert config["off_policy_estimation_methods"] == methods

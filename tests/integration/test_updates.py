@@ -198,6 +198,17 @@ def test_a_config_attribute_is_the_value_that_is_trained_with(algorithm, stack):
                 assert config.model_config["vf_share_layers"] != is_separate
 
 
+def test_each_of_sacs_optimizers_has_its_own_rate(stack, tmp_path):
+    env = type("Env", (Pair,), {"action_space": BOX})
+    config = tiny(env, stack, "SAC", actor_lr=0.01, critic_lr=0.02, alpha_lr=0.03)
+    with built(config) as algo:
+        algo.train()
+        path = rlshim.save(algo, tmp_path)
+    with native.stopping(rlshim.from_checkpoint(path)) as algo:
+        rates = configs.learning_rates(algo, stack, "shared_policy")
+    assert rates == ([0.01, 0.02, 0.02, 0.03] if stack == "old" else [0.02, 0.02, 0.01, 0.03])
+
+
 UPDATES = []
 
 
@@ -226,6 +237,6 @@ def test_the_divergence_that_steers_the_kl_coefficient_is_the_mean_of_an_updates
 
         logger.log_dict = noting
         result = algo.train()
-    assert len(each) >= 8 and max(each) > 1e-3 > each[0]
+    assert len(each) >= 8 and each[-1] != pytest.approx(np.mean(each), rel=1e-3)
     reported = (result.get("learners") or result["learner_results"])["shared_policy"]
     assert reported["mean_kl_loss"] == pytest.approx(np.mean(each), rel=1e-4)
