@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 from rlshim._cli import records
 from rlshim._releases.table import NEWEST
-from scripts.digest import source_digest
+from scripts.digest import library_digest, source_digest
 from tests.support.speed import quick_stack_inspection
 
 gc.set_threshold(50_000, 50)  # Ray and torch leave millions of objects to scan
@@ -27,7 +27,8 @@ settings.load_profile("seeded")
 
 def pytest_sessionstart():
     if os.environ.get(records.VARIABLE):
-        records.update(Path(os.environ[records.VARIABLE]), {"digest": source_digest()})
+        digests = {"digest": source_digest(), "library": library_digest()}
+        records.update(Path(os.environ[records.VARIABLE]), digests)
 
 
 @pytest.fixture(scope="session", autouse=True)
