@@ -16,6 +16,7 @@ from rlshim._policies.league import keep_league_up
 from rlshim._releases.rllib_names import HOOKS, default_callbacks
 from rlshim._settings.context import BuildContext
 from rlshim._stacks.choice import STACKS
+from rlshim._stacks.evaluation import wait_for_each_round
 from rlshim._stacks.state import algorithm_state, runner_state
 from rlshim._stored import stored
 from rlshim._types import Algorithm, Json, Settings
@@ -57,6 +58,7 @@ class Lifecycle(ResultRecorder):
         if self._channel:
             self._collect(algorithm)
         guard_methods(algorithm)
+        wait_for_each_round(algorithm)
         wrap_method(algorithm, "evaluate", self.evaluate)
         self._pass_on("on_algorithm_init", {"algorithm": algorithm, **keywords})
 

@@ -85,7 +85,7 @@ def test_random_actions_fill_a_box_that_is_not_centred(algorithm):
     assert np.histogram(Lever.played, 3, (2, 5))[0].min() > 15
 
 
-@pytest.mark.parametrize("runners", [0, pytest.param(2, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("runners", [0, pytest.param(2, marks=pytest.mark.boundary)])
 def test_evaluation_plays_as_many_episodes_as_were_asked_for(runners, stack):
     played = []
     config = tiny(Walk, stack, num_envs_per_env_runner=3, train_batch_size=30)
