@@ -151,6 +151,7 @@ class Corner(rlshim.Env):
 def test_a_cnn_learns_what_the_picture_and_the_rest_tell_together(stack):
     config = tiny(Corner, stack, lr=0.005, train_batch_size=100, rollout_fragment_length=100)
     config.training(num_epochs=8, minibatch_size=50, model={"fcnet_hiddens": [32]}, clip_param=0.4)
+    config.training(entropy_coeff=0.1)  # or it may settle for three of the four cases
     with built(config) as algo:
         assert any(metrics(algo.train()).episode_return_mean > 0.9 for _ in range(60))
 

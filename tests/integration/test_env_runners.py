@@ -11,6 +11,7 @@ import pytest
 import rlshim
 from rlshim import metrics
 from rlshim._codecs.backports import gym
+from rlshim._settings.context import PROFILE
 from rlshim.errors import (
     DataLossWarning,
 )
@@ -61,7 +62,7 @@ def test_counts_outlast_a_restarted_runner(stack, tmp_path):
         Crashing, stack, env_config={"at": 11, "mark": str(tmp_path / "mark")}, num_env_runners=1
     )
     config.fault_tolerance(restart_failed_env_runners=True, delay_between_env_runner_restarts_s=0)
-    if stack == "new" and not rlshim.settings.context.PROFILE.samples_repeatedly:
+    if stack == "new" and not PROFILE.samples_repeatedly:
         config.training(train_batch_size=10, minibatch_size=10)  # its runner returns whole batches
     with built(config) as algo:
         figures = [metrics(algo.train())]
