@@ -78,6 +78,7 @@ SAC_RATE_OF_OPTIMIZER = {
     "qf_twin": "critic_lr",
     "alpha": "alpha_lr",
 }
+MODULE_STATE, MODULE_SPECS = "rl_module", "_multi_rl_module_spec"  # in an EnvRunner's state
 ENV_SPACES_KEYS = ("__env__", "__env_single__")  # of the `spaces` that a connector factory gets
 # Where Tune's schedulers, searchers, Stoppers and checkpoint configs keep the name of a metric.
 METRIC_FIELDS = (

@@ -13,6 +13,8 @@ from rlshim._helpers import replaced, wrap_method
 from rlshim._releases.rllib_names import (
     LAST_TARGET_UPDATE,
     LIFETIME_STEPS,
+    MODULE_SPECS,
+    MODULE_STATE,
     SAMPLING,
     STEPS,
     algorithm_class,
@@ -120,7 +122,7 @@ class NewLearner(LearnerApi):
 
     def prepare(self, algo: Algorithm) -> None:
         each_learner(algo, add_missing_mixin)
-        on_all_runners(algo, stop_training_mode)
+        on_all_runners(algo, _prepare_runner)
         if algorithm_of(algo.config.learner_class) == "MARWIL" and algo.offline_data is None:
             wrap_method(algo, "training_step", _sample_and_learn)
         self._prepare_exploration(algo, self.steps_sampled(algo) or 0)
@@ -192,6 +194,18 @@ class NewLearner(LearnerApi):
             counts = [{LIFETIME_STEPS: r[LIFETIME_STEPS]} for r in reports if LIFETIME_STEPS in r]
             getattr(log, member_name(PROFILE, "aggregate_metrics"))(counts, key=key[0])
             log.log_value(key, saved - log.peek(key), reduce="sum")
+
+
+def _prepare_runner(runner: EnvRunner) -> None:
+    stop_training_mode(runner)
+    wrap_method(runner, "get_state", _without_module_specs)
+
+
+def _without_module_specs(own: Any, *args: object, **kwargs: object) -> Json:
+    """From those, a restarted runner would build an added policy by its catalog's name, and fail."""
+    state = own(*args, **kwargs)
+    state.get(MODULE_STATE, {}).pop(MODULE_SPECS, None)
+    return state
 
 
 def _weights_of(policy_ids: Collection[str], learner: Learner) -> dict[str, Json]:
