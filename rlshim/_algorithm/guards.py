@@ -127,9 +127,10 @@ def _export(
 
 
 def _clean_up(own: Any) -> None:
-    threads = stack_of(own.__self__).learner.threads(own.__self__)
+    learner = stack_of(own.__self__).learner
     with contextlib.ExitStack() as last:
-        last.callback(end_threads, threads)
+        last.callback(learner.release, own.__self__)
+        last.callback(end_threads, learner.threads(own.__self__))
         last.callback(own)
         config = adapter_config_of(own.__self__)
         if config and (config.output or (config.evaluation or config).output):

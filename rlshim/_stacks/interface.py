@@ -373,6 +373,10 @@ class LearnerApi(Protocol):
     def threads(self, algo: Algorithm) -> list[threading.Thread]:
         """Those that learn, or load batches, in this process."""
 
+    def release(self, algo: Algorithm) -> None:
+        """After RLlib's own clean-up: end the remote learners that it has left running."""
+        return
+
     def on_optimizers(self, algo: Algorithm, function: Callable[[str, Any], None]) -> None:
         """Call a function on each policy's id and each of its torch optimizers."""
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import ray
 import torch
 
 import rlshim
@@ -205,3 +206,4 @@ def test_a_network_with_unused_weights_trains_on_two_learners():
     with built(config.training(train_batch_size=40)) as algo:
         losses = [metrics(algo.train()).losses["shared_policy"] for _ in range(3)]
     assert losses[-1] != losses[0]
+    assert "CREATED" not in [x["state"] for x in ray.util.placement_group_table().values()]

@@ -101,6 +101,10 @@ class NewLearner(LearnerApi):
             filter(None, [held.get("_learner_thread"), *held.get("_gpu_loader_threads", ())])
         )
 
+    def release(self, algo: Algorithm) -> None:
+        if not (algo.learner_group.is_local or algo.learner_group._is_shut_down):
+            algo.learner_group.shutdown()
+
     def steps_sampled(self, algo: Algorithm) -> int | None:
         counted = getattr(algo, "metrics", None) and algo.metrics.peek(_STEPS_KEY, default=0)
         return int(counted or 0) or None
