@@ -6,6 +6,7 @@ from ray.rllib.env.wrappers.recsim import RecSimObservationBanditWrapper
 from ray.rllib.examples.env.recommender_system_envs_with_recsim import InterestEvolutionRecSimEnv
 
 from rlshim import AlgorithmConfig, adapt, metrics
+from rlshim._releases.rllib_names import algorithm_class
 from tests.support.configs import built
 
 COMMON = {
@@ -34,6 +35,8 @@ def test_plain_ray_fails_and_rlshim_trains(algorithm, env, env_config, local_ray
     )
     plain = {**env_config, "wrap_for_bandits": algorithm != "SlateQ"}
     with pytest.raises(TypeError, match="'Dict' has no len"):
-        config.algo_class(config={**COMMON, "env": InterestEvolutionRecSimEnv, "env_config": plain})
+        algorithm_class(algorithm)(
+            config={**COMMON, "env": InterestEvolutionRecSimEnv, "env_config": plain}
+        )
     with built(config) as algo:
         assert metrics(algo.train()).env_steps_lifetime >= 20
