@@ -132,10 +132,6 @@ class NewLearner(LearnerApi):
         self._prepare_exploration(algo, self.steps_sampled(algo) or 0)
         if PROFILE.schedules_get_agent_steps:
             algo.learner_group.additional_update = functools.partial(_update_schedules, algo)
-        group = runner_group(algo, evaluation=True)
-        if PROFILE.evaluates_only_async and group is not None:
-            # Or a runner is asked for one episode more than is needed.
-            group._WorkerSet__worker_manager._max_remote_requests_in_flight_per_actor = 1
 
     def _prepare_exploration(self, algo: Algorithm, steps: int) -> None:
         if algo.local_replay_buffer is not None:
