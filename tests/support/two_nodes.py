@@ -35,8 +35,9 @@ def main(folder):
     sys.path.pop()
     small = {"num_cpus": 1, "object_store_memory": 10**8}
     cluster = Cluster(initialize_head=True, head_node_args={**small, "include_dashboard": False})
-    node = cluster.add_node(**small, resources={"simulator": 1})
     ray.init(address=cluster.address, runtime_env={"py_modules": [game]}, log_to_driver=False)
+    # Only now, or this process may attach itself to the node that is to go.
+    node = cluster.add_node(**small, resources={"simulator": 1})
     config = (
         rlshim.PPOConfig().environment(game.Game).rl_module(model_config={"fcnet_hiddens": [8]})
     )
