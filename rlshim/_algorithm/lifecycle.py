@@ -69,7 +69,8 @@ class Lifecycle(ResultRecorder):
     def _keep_up(self, algorithm: Algorithm) -> None:
         keep_league_up(algorithm)
         learner = self._stack.learner
-        learner.catch_up(algorithm, learner.policy_ids(algorithm))
+        if self.spec.context.algorithm in ("APPO", "IMPALA"):  # for `algo.get_module()`
+            learner.catch_up(algorithm, learner.policy_ids(algorithm))
         learner.forget_old_agents(algorithm, self.spec.adapter_config.agents)
 
     def on_checkpoint_loaded(self, *, algorithm: Algorithm, **keywords: object) -> None:
