@@ -21,9 +21,8 @@ def lock(release: Release, wheels: Path) -> None:
     needed = [*dependencies.requirements_for(release), "pettingzoo"]
     with tempfile.TemporaryDirectory() as name:
         bounds, output = Path(name, "bounds.txt"), Path(name, "lock.txt")
-        bounds.write_text(
-            "\n".join(b.requirement for b in dependencies.bounds_for(release, with_torch=True))
-        )
+        known = [b.requirement for b in dependencies.bounds_for(release, with_torch=True)]
+        bounds.write_text("\n".join([*known, f"pyarrow!={dependencies.FAULTY_PYARROW}"]))
         for day_of, requirements in (
             (release, needed),
             (NEWEST, [*needed, dependencies.torch_for(release), *TEST_TOOLS]),

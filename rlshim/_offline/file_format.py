@@ -13,6 +13,7 @@ import numpy as np
 
 from rlshim._codecs.conversions import checked_parts
 from rlshim._codecs.specs import CodecSpec, as_array, leaf_specs
+from rlshim._releases.dependencies import FAULTY_PYARROW
 from rlshim._types import Array, Json
 from rlshim.errors import DataError
 
@@ -56,6 +57,11 @@ class Stretch(NamedTuple):
 def pyarrow(module: str = "") -> ModuleType:
     if find_spec("pyarrow") is None:
         raise DataError('Recordings need pyarrow. Run: pip install "rlshim[data]"')
+    if importlib.import_module("pyarrow").__version__ == FAULTY_PYARROW:
+        raise DataError(
+            f"pyarrow {FAULTY_PYARROW} cannot read Parquet files that later releases wrote. "
+            f'Run: pip install "pyarrow!={FAULTY_PYARROW},<21"'
+        )
     return importlib.import_module(f"pyarrow{module}")
 
 

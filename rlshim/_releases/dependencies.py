@@ -27,6 +27,9 @@ class Bound(NamedTuple):
 # uv and pip 24.1 refuse this release's metadata, and uv then quietly takes gym 0.17.
 MALFORMED_GYM = "gym==0.21.0"
 
+# It cannot read the Parquet files that later releases write.
+FAULTY_PYARROW = "19.0.0"
+
 BOUNDS = (
     Bound("-1.13", MALFORMED_GYM, "installers skip gym 0.21 for its malformed metadata"),
     Bound("-2.4", "protobuf<3.21", "TypeError: Descriptors cannot be created directly"),

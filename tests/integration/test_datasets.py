@@ -247,3 +247,9 @@ def test_the_estimators_that_a_user_has_set_are_kept():
     methods = {"is": {"type": ImportanceSampling}}
     config = tiny(Dial, "old", off_policy_estimation_methods=methods).to_native()
     assert config["off_policy_estimation_methods"] == methods
+
+
+def test_the_pyarrow_that_misreads_parquet_is_named(monkeypatch):
+    monkeypatch.setattr(pyarrow, "__version__", "19.0.0")
+    with pytest.raises(DataError, match=r"pyarrow 19\.0\.0 cannot read.*pip install"):
+        files_at(str(STORED[0].with_name("format1-ray2.61.0")))
