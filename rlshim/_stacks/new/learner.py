@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 import weakref
-from collections import defaultdict
+from collections import defaultdict, deque
 from typing import Any, Callable, Collection, TypeVar
 
 from rlshim._checkpoints.modules import as_arrays, load_network
@@ -188,6 +188,7 @@ class NewLearner(LearnerApi):
         """Schedules read this count. Let the env runners report theirs now, and then undo the sum."""
         log, key = algo.metrics, _STEPS_KEY
         saved = log.peek(key, default=0)
+        on_all_runners(algo, _forget_reported_counts)
         if saved:
             runner_group(algo).sync_env_runner_states(config=algo.config, env_steps_sampled=saved)
             reports = on_runners(algo, lambda runner: runner.get_metrics())
@@ -245,6 +246,13 @@ def _add_q_mixins(steps: int, runner: EnvRunner) -> None:
     for module in modules_in(runner.module).values():
         if add_q_mixin(module):
             module.rlshim_clock = None if is_async or config.in_evaluation else clock
+
+
+def _forget_reported_counts(runner: EnvRunner) -> None:
+    """As in a new runner. One release asserts that the count never falls below them."""
+    reported = getattr(runner.metrics.stats.get(LIFETIME_STEPS), "_hist", None)
+    if isinstance(reported, deque):
+        reported.extend([0] * len(reported))
 
 
 def _take_any_weights(runner: EnvRunner) -> None:
