@@ -99,6 +99,8 @@ class Run(NamedTuple):
         config.rl_module(network="rllib")  # what RLlib's own models read
         config.environment(env_config={"spaces": (seen, _REAL if is_real else _CHOICE)})
         config.training(lr=0.05, grad_clip=1e3).rl_module(model_config={"head_fcnet_hiddens": [4]})
+        if self.stack == "new" and PROFILE.api_stack_method:
+            config.env_runners(env_runner_cls=None)  # RLlib reads `output` only as it chooses one
         if name == "PPO":
             config.training(rollout_fragment_length=20, minibatch_size=10, num_epochs=2)
         if name in ("DQN", "SAC"):
