@@ -143,6 +143,8 @@ class Profile:
     reports_idle_modules = Behaviour("2.21-2.31")
     # The new stack's PPO gives its schedules the count of agent steps.
     schedules_get_agent_steps = Behaviour("2.11-2.12")
+    # A runner of one agent logs its steps inside its sampling loop, and has no method for that.
+    logs_steps_in_its_loop = Behaviour("2.20")
     # A mean that a runner logs cannot be merged unless it has a window.
     means_need_a_window = Behaviour("2.21-2.23")
     # The new stack evaluates only with `enable_async_evaluation`.

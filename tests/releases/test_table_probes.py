@@ -96,6 +96,10 @@ PROBES = {
     "buffer_delays_learning": lambda: (
         has(ALGORITHM) and "learning_starts" in defaults_of("SAC")["replay_buffer_config"]
     ),
+    "logs_steps_in_its_loop": lambda: (
+        has("env/single_agent_env_runner.py", "NUM_ENV_STEPS_SAMPLED: self.num_envs")
+        and not has("env/single_agent_env_runner.py", "def _increase_sampled_metrics")
+    ),
     "sac_rate_settings": lambda: "actor_lr" in defaults_of("SAC"),
     "searches_buffer_type": lambda: has(ALGORITHM, '"EpisodeReplayBuffer" in'),
     "module_model_config": lambda: bool(

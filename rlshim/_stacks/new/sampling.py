@@ -11,7 +11,7 @@ import tree
 from rlshim._codecs.actions import unsquashed
 from rlshim._helpers import Parameters, wrap_method
 from rlshim._learning.filter import filter_for, filtered
-from rlshim._releases.rllib_names import SAMPLING_LOOPS
+from rlshim._releases.rllib_names import AGENT_STEPS, SAMPLING_LOOPS, STEPS
 from rlshim._releases.settings import DEFAULT_POLICY, native_key
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.interface import Decision, Piece, PieceSource, RunnerModel, SamplingApi
@@ -123,6 +123,10 @@ def _sample(
     if count:
         counts = runner, sum(map(len, pieces)), sum(x.whole is not None for x in pieces)
         count(*counts[: len(Parameters(count).positional)])
+    elif PROFILE.logs_steps_in_its_loop:
+        steps = sum(map(len, pieces))
+        logged = {STEPS: steps, AGENT_STEPS: {"default_agent": steps}}
+        runner.metrics.log_dict(logged, reduce="sum", reset_on_reduce=True)
     return episodes
 
 
