@@ -54,6 +54,7 @@ FEATURES = {
     "Old scripts": ("old_api",),
     "Table": ("table_probes", "table_trials", "audit", "findings"),
 }
+PASSED = ("passed", "passed, with earlier tests")
 ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC")
 FINDINGS = RESULTS / "findings" / "by_release.json"
 INTRODUCTION = """\
@@ -66,7 +67,7 @@ SUITE = """\
 
 Each record in `results/` is a run on that real release, with real torch, on Linux x86-64. This page is
 generated from them by `tox -e matrix`, for the source with the digest `{digest}`. That covers the
-library, its locks, the tests and the examples. A run on an earlier source does not count.
+library, its locks, the tests and the examples. A run on an earlier library does not count.
 """
 
 
@@ -91,18 +92,32 @@ def cell(record: dict[str, Any] | None, files: tuple[str, ...], notes: list[str]
     )
 
 
-def verdict(record: dict[str, Any] | None, digest: str) -> str:
+def with_age(found: dict[str, dict[str, Any]], digest: str) -> dict[str, dict[str, Any]]:
+    """Each record with what has changed since its run: "library", "tests" or nothing."""
+    libraries = {r.get("library") for r in found.values() if r.get("digest") == digest} - {None}
+
+    def changed(record: dict[str, Any]) -> str | None:
+        if record.get("digest") == digest:
+            return None
+        return "tests" if record.get("library") in libraries else "library"
+
+    return {name: {**record, "changed": changed(record)} for name, record in found.items()}
+
+
+def verdict(record: dict[str, Any] | None) -> str:
     if record is None:
         return "not run"
     outcome = "passed" if record["passed"] else "**FAILED**"
-    if record.get("digest") != digest:
-        return f"{outcome} on an earlier source"
+    if record["changed"] == "library":
+        return f"{outcome} on an earlier library"
+    if record["changed"]:
+        outcome += ", with earlier tests"
     files = {f"test_{name}" for names in FEATURES.values() for name in names}
     files.remove("test_onnx")  # only some environments install onnx
     return outcome if files <= set(record["files"]) else "not run"
 
 
-def overview(own: dict[Release, dict[str, Any] | None], digest: str) -> str:
+def overview(own: dict[Release, dict[str, Any] | None]) -> str:
     """One row for each run of releases that are alike."""
 
     def facts(release: Release) -> tuple[str, ...]:
@@ -112,7 +127,7 @@ def overview(own: dict[Release, dict[str, Any] | None], digest: str) -> str:
             for stack in STACK_NAMES
         )
         python = record["python"] if record else ""
-        return verdict(record, digest), python, profile.space_library, old, new
+        return verdict(record), python, profile.space_library, old, new
 
     header = ("Ray", "Suite", "Python", "Spaces", "Old API stack", "New API stack")
     runs = itertools.groupby(own, facts)
@@ -128,7 +143,7 @@ def release_row(version: str, record: dict[str, Any] | None, notes: list[str]) -
 
 
 def render(digest: str) -> str:
-    found = {path.stem: records.read(path) for path in RESULTS.glob("*.json")}
+    found = with_age({path.stem: records.read(path) for path in RESULTS.glob("*.json")}, digest)
     probed = json.loads(FINDINGS.read_text())
     notes: list[str] = []
     own = {release: found.pop(f"ray{release.name}", None) for release in RELEASES}
@@ -136,14 +151,14 @@ def render(digest: str) -> str:
     others = records.in_order(found.values())
     suites = [r for r in others if "test_table_probes" in r.get("files", {})]
     rows += [release_row(record["ray"], record, notes) for record in suites]
-    passed = [release for release, record in own.items() if verdict(record, digest) == "passed"]
+    passed = [release for release, record in own.items() if verdict(record) in PASSED]
     special = [
         (
             r["env"],
             r["ray"],
             r["python"],
             cell(r, tuple(n[5:] for n in r.get("files", {})), notes),
-            "this one" if r.get("digest") == digest else "earlier",
+            f"earlier {r['changed']}" if r["changed"] else "this one",
         )
         for r in others
         if r not in suites
@@ -155,10 +170,10 @@ def render(digest: str) -> str:
         findings.METHOD,
         findings.table(probed, briefly=False),
         SUITE.format(digest=digest),
-        f"**On this source, the suite passed on {len(passed)} of {len(RELEASES)} releases"
+        f"**On this library, the suite passed on {len(passed)} of {len(RELEASES)} releases"
         + (f": {describe(passed)}.**\n" if passed else ".**\n"),
-        overview(own, digest) + "\n",
-        *(f"With Python {r['python']} on Ray {r['ray']}: {verdict(r, digest)}.\n" for r in suites),
+        overview(own) + "\n",
+        *(f"With Python {r['python']} on Ray {r['ray']}: {verdict(r)}.\n" for r in suites),
         "### Each release\n",
         "A number leads to what was refused or not run there. Such tests count as no pass.\n",
         records.markdown(("Ray", "Python", "Spaces", "API stacks", "Tests", *FEATURES), rows)
