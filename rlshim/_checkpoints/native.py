@@ -21,9 +21,7 @@ from rlshim._checkpoints.extras import (
 from rlshim._checkpoints.files import read_safely, reading
 from rlshim._checkpoints.folder import Checkpoint, locate, numbered, write_manifest
 from rlshim._checkpoints.places import Remote, place_of, scratch_in, upload, write_files
-from rlshim._checkpoints.portable import (
-    policy_descriptions,
-)
+from rlshim._checkpoints.portable import policy_descriptions
 from rlshim._checkpoints.rllib_files import (
     class_and_config,
     readable_simplex,

@@ -8,12 +8,8 @@ from typing import Any, Callable
 
 import numpy as np
 
-from rlshim._config.model_keys import (
-    translate_model,
-)
-from rlshim._config.replay_keys import (
-    translate_replay,
-)
+from rlshim._config.model_keys import translate_model
+from rlshim._config.replay_keys import translate_replay
 from rlshim._helpers import Refusals, did_you_mean
 from rlshim._models.choosing import users_network, why_not_default
 from rlshim._offline.settings import translate_data

@@ -16,9 +16,7 @@ from rlshim._codecs.previous import previous_entries
 from rlshim._codecs.specs import Layout, SpaceMismatch, flat_state
 from rlshim._helpers import warn
 from rlshim._inference.graph import ACTING_RUNS, Graph, NumPyMath
-from rlshim._inference.inferred import (
-    acting_from_descriptions,
-)
+from rlshim._inference.inferred import acting_from_descriptions
 from rlshim._inference.models import (
     ActionHead,
     TorchNetwork,

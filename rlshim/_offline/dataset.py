@@ -18,7 +18,7 @@ from rlshim.errors import ConfigError, DataError
 class Dataset:
     def __init__(self, paths: Sequence[str], config: TrainingAdapterConfig) -> None:
         self._config, self._agents = config, {str(agent): agent for agent in config.agents}
-        self._learners = {
+        self._policies = {
             name: TrainedPolicy(
                 name, [spec_of(own[r]) for r in ROLES], config.actions_are_normalized
             )
@@ -33,7 +33,7 @@ class Dataset:
             self.blocks += [(file, block) for file in files for block in range(file.blocks)]
 
     def read(self, file: DataFile, block: int) -> Iterator[tuple[TrainedPolicy, Stretch]]:
-        return file.read(block, functools.partial(self._learner_of, file))
+        return file.read(block, functools.partial(self._policy_of, file))
 
     def check(self) -> None:
         """The start of each file. Damage further on is found when it is read."""
@@ -44,7 +44,7 @@ class Dataset:
                 with file.named_in_errors():
                     next(self.read(file, 0), None)
 
-    def _learner_of(self, file: DataFile, recorded: str, agent: str | None) -> TrainedPolicy | None:
+    def _policy_of(self, file: DataFile, recorded: str, agent: str | None) -> TrainedPolicy | None:
         """The policy of that name, or else the one that the mapping gives the agent."""
         mapping, is_alone = self._config.mapping, self._neighbours[file] == {recorded}
         if not is_alone and recorded not in mapping.policies:
@@ -54,9 +54,9 @@ class Dataset:
                 "the folder of each policy that is to be learnt from, or name the policies alike."
             )
         if not is_alone:
-            return self._learners.get(recorded)
+            return self._policies.get(recorded)
         own: Any = self._agents.get(agent, agent)  # type: ignore[arg-type]
-        names = set(self._learners)
+        names = set(self._policies)
         if agent is not None and mapping.function is not None:
             names = (self._answers(own) & names) or names
         if recorded not in names and len(names) > 1:
@@ -64,9 +64,9 @@ class Dataset:
         if recorded not in names and len(names) != 1:
             raise DataError(
                 f"{file.place} has rows of the policy {recorded!r}, and nothing tells which of "
-                f"{list(self._learners)} is to learn from them. Give one of them that name."
+                f"{list(self._policies)} is to learn from them. Give one of them that name."
             )
-        return self._learners[recorded if recorded in names else names.pop()]
+        return self._policies[recorded if recorded in names else names.pop()]
 
 
 def spaces_from_files(paths: Sequence[str], settings: Settings) -> Settings:

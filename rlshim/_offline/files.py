@@ -40,7 +40,7 @@ class TrainedPolicy(NamedTuple):
 
 
 # From the recorded policy, and the agent if that is known. None for rows that nobody learns from.
-FindLearner = Callable[[str, Any], "TrainedPolicy | None"]
+FindPolicy = Callable[[str, Any], "TrainedPolicy | None"]
 
 
 class DataFile:
@@ -51,9 +51,7 @@ class DataFile:
     def __init__(self, place: Path | Remote) -> None:
         self.place = place
 
-    def read(
-        self, block: int, find_learner: FindLearner
-    ) -> Iterator[tuple[TrainedPolicy, Stretch]]:
+    def read(self, block: int, find_policy: FindPolicy) -> Iterator[tuple[TrainedPolicy, Stretch]]:
         raise NotImplementedError
 
     def _open(self) -> IO[bytes]:
@@ -98,34 +96,32 @@ class ParquetFile(DataFile):
             )
         self.policies = [self.header["policy_id"] if self.header else DEFAULT_POLICY]
 
-    def read(
-        self, block: int, find_learner: FindLearner
-    ) -> Iterator[tuple[TrainedPolicy, Stretch]]:
+    def read(self, block: int, find_policy: FindPolicy) -> Iterator[tuple[TrainedPolicy, Stretch]]:
         with self._open() as stream:
             table = pyarrow(".parquet").ParquetFile(stream).read_row_group(block, use_threads=False)
         if self.header is None:
-            yield from _of_rllib(rllib_rows.parquet_batches(table), find_learner)
+            yield from _of_rllib(rllib_rows.parquet_batches(table), find_policy)
             return
         agents = table["agent_id"].to_pylist() if self.header["multi_agent"] else None
         recorded = [self.header[f"{role}_space"] for role in ROLES]
         fitting: set[str] = set()
         for first, stretch in stretches_in(table, recorded):
-            learner = find_learner(self.policies[0], agents and agents[first])
-            if learner:
-                if learner.policy_id not in fitting:
-                    self.check_spaces(learner)
-                    fitting.add(learner.policy_id)
-                yield learner, stretch
+            trained = find_policy(self.policies[0], agents and agents[first])
+            if trained:
+                if trained.policy_id not in fitting:
+                    self.check_spaces(trained)
+                    fitting.add(trained.policy_id)
+                yield trained, stretch
 
-    def check_spaces(self, learner: TrainedPolicy) -> None:
+    def check_spaces(self, trained: TrainedPolicy) -> None:
         assert self.header is not None
-        for role, spec in zip(ROLES, learner.specs):
+        for role, spec in zip(ROLES, trained.specs):
             found, needed = (_outline(x, role) for x in (self.header[f"{role}_space"], spec))
             for path in sorted(found.keys() | needed.keys()):
                 if found.get(path) != needed.get(path):
                     raise DataError(
                         f"{self.place} is for other spaces: its {path} is "
-                        f"{found.get(path, 'missing'):.150}, and that of policy {learner.policy_id!r} "
+                        f"{found.get(path, 'missing'):.150}, and that of policy {trained.policy_id!r} "
                         f"is {needed.get(path, 'missing'):.150}. Train on the env that it was recorded "
                         "on, or leave the file out."
                     )
@@ -161,23 +157,21 @@ class JsonFile(DataFile):
             if first and stream.read(1) not in b"}\r\n":
                 raise ValueError("it ends inside a line")
 
-    def read(
-        self, block: int, find_learner: FindLearner
-    ) -> Iterator[tuple[TrainedPolicy, Stretch]]:
+    def read(self, block: int, find_policy: FindPolicy) -> Iterator[tuple[TrainedPolicy, Stretch]]:
         with self._open() as stream:
             if block:
                 stream.seek(block * _BLOCK_BYTES - 1)
                 stream.readline(_BLOCK_BYTES + 1)
             while stream.tell() < (block + 1) * _BLOCK_BYTES and (line := stream.readline()):
                 if line.strip():
-                    yield from _of_rllib(rllib_rows.json_batches(line).items(), find_learner)
+                    yield from _of_rllib(rllib_rows.json_batches(line).items(), find_policy)
 
 
-def _of_rllib(batches: Any, find_learner: FindLearner) -> Iterator[tuple[TrainedPolicy, Stretch]]:
+def _of_rllib(batches: Any, find_policy: FindPolicy) -> Iterator[tuple[TrainedPolicy, Stretch]]:
     for recorded, columns in batches:
-        learner = find_learner(recorded, None)
-        for stretch in rllib_rows.stretches_in(columns, *learner[1:]) if learner else ():
-            yield learner, stretch  # type: ignore[misc]
+        trained = find_policy(recorded, None)
+        for stretch in rllib_rows.stretches_in(columns, *trained[1:]) if trained else ():
+            yield trained, stretch  # type: ignore[misc]
 
 
 def files_at(path: str) -> list[DataFile]:

@@ -87,13 +87,13 @@ class DatasetSampler:
                 )
             yield from (pool[place] for place in self._rng.permutation(len(pool)))
 
-    def _encoded(self, learner: TrainedPolicy, stretch: Stretch) -> Piece:
+    def _encoded(self, trained: TrainedPolicy, stretch: Stretch) -> Piece:
         """As the adapter would have shown it, and as the model would have acted."""
-        codec, actions = self._codecs[learner.policy_id]
+        codec, actions = self._codecs[trained.policy_id]
         seen = [codec.convert(each) for each in stretch.observations]
         if self._extras and isinstance(codec, PackedCodec):
-            self._add_masks(codec, learner, stretch, seen)
-        check, spaces = copier(learner.specs[1]), get_base_struct_from_space(actions.space)
+            self._add_masks(codec, trained, stretch, seen)
+        check, spaces = copier(trained.specs[1]), get_base_struct_from_space(actions.space)
         for action in stretch.actions:
             check(action)
         rows = [as_emitted(actions.spec, action) for action in stretch.actions]
@@ -101,15 +101,15 @@ class DatasetSampler:
         if self._handle.stack.runner.setting(self._handle.runner, "normalize_actions"):
             emitted = unsquashed(emitted, spaces, inverse=True)
         rewards = [as_reward(reward) for reward in stretch.rewards]
-        piece = Piece(0, learner.policy_id, 0, seen, [], rewards, emitted)
+        piece = Piece(0, trained.policy_id, 0, seen, [], rewards, emitted)
         piece.terminated = stretch.terminated
         return piece
 
     def _add_masks(
-        self, codec: PackedCodec, learner: TrainedPolicy, stretch: Stretch, seen: list[Any]
+        self, codec: PackedCodec, trained: TrainedPolicy, stretch: Stretch, seen: list[Any]
     ) -> None:
         assert self._extras is not None
-        layout, first = codec.layout, learner.specs[1].get("start", ())
+        layout, first = codec.layout, trained.specs[1].get("start", ())
         layout = layout._replace(parts=layout.parts or (((), layout.choices, 0, tuple(first)),))
         for t, (observation, mask) in enumerate(zip(stretch.observations, stretch.masks)):
             info = {layout.mask_key: mask}

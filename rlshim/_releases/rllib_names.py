@@ -132,6 +132,7 @@ OLD_TRAINING_STEPS = ("_training_step_old_api_stack", "_training_step_old_stack"
 LIFETIME_STEPS = "num_env_steps_sampled_lifetime"
 STEPS = "num_env_steps_sampled"  # for the lifetime on the old stack, and one iteration on the new
 AGENT_STEPS = "num_agent_steps_sampled"
+DEFAULT_AGENT = "default_agent"  # under which the new stack counts a single agent's steps
 ITERATION_STEPS = "num_env_steps_sampled_this_iter"
 OLDEST_STEPS = "timesteps_total"
 OLDEST_AGENT_STEPS = "agent_timesteps_total"

@@ -548,7 +548,7 @@ _REPLAY_DEFAULTS = {
     "replay_buffer_config.prioritized_replay": (True, ("replay_buffer_config.type",)),
 }
 # Where RLlib has changed a default that shapes learning: the newest release's, and the other
-# settings that overrule it.
+# settings that overrule it unless they are None.
 COMMON_DEFAULTS: dict[str, dict[str, tuple[object, tuple[str, ...]]]] = {
     "PPO": {"rollout_fragment_length": ("auto", ())},
     **{name: {"rollout_fragment_length": ("auto", ())} for name in ("BC", "MARWIL")},
@@ -561,6 +561,8 @@ COMMON_DEFAULTS: dict[str, dict[str, tuple[object, tuple[str, ...]]]] = {
     "SAC": {
         **_REPLAY_DEFAULTS,
         "actor_lr": (3e-5, ("lr",)),
+        "critic_lr": (3e-4, ("lr",)),
+        "alpha_lr": (3e-4, ("lr",)),
         "model_config.fcnet_activation": ("tanh", ()),
         "num_env_runners": (0, ()),
     },

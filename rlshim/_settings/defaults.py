@@ -19,7 +19,8 @@ def common_defaults(settings: Settings, context: BuildContext) -> Settings:
     found: Settings = {}
     for path, (value, rivals) in COMMON_DEFAULTS.get(context.algorithm, {}).items():
         name, _, key = path.partition(".")
-        if not any(map(is_stated, (path, *rivals))) and _takes_effect(name, context):
+        is_overruled = any(is_stated(x) and settings.get(x, True) is not None for x in rivals)
+        if not (is_stated(path) or is_overruled) and _takes_effect(name, context):
             found[name] = {key: value} if key else value
     return found
 

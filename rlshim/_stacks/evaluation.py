@@ -49,5 +49,5 @@ def _ask_only_enough(own: Any) -> object:
         group.foreach_worker_async = functools.partial(ask, remote_worker_ids=asked)
         return left
 
-    with replaced(vars(group), foreach_worker_async=ask):
+    with replaced(group.__dict__, foreach_worker_async=ask):
         return own(episodes_left)

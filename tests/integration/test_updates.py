@@ -198,6 +198,14 @@ def test_a_config_attribute_is_the_value_that_is_trained_with(algorithm, stack):
                 assert config.model_config["vf_share_layers"] != is_separate
 
 
+@pytest.mark.parametrize("given", [{}, {"lr": None}])
+def test_sacs_default_rates_are_the_newest_rllibs(given, stack):
+    config = tiny(type("Env", (Pair,), {"action_space": BOX}), stack, "SAC", **given)
+    assert (config.actor_lr, config.critic_lr, config.alpha_lr) == (3e-5, 3e-4, 3e-4)
+    with built(config) as algo:
+        assert sorted(configs.learning_rates(algo, stack, "shared_policy")) == [3e-5, *[3e-4] * 3]
+
+
 def test_each_of_sacs_optimizers_has_its_own_rate(stack, tmp_path):
     env = type("Env", (Pair,), {"action_space": BOX})
     config = tiny(env, stack, "SAC", actor_lr=0.01, critic_lr=0.02, alpha_lr=0.03)

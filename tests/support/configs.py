@@ -108,6 +108,7 @@ def train_until_still(algo, policy_id, iterations=3):
 
     first, done = weights(), 0
     while done < iterations or same(first, weights()):
+        assert done < 200, "the weights do not change"
         algo.train()
         done += 1
     before = first

@@ -99,8 +99,6 @@ class NewConfig(ConfigApi):
         return {**stock, **weights, **request.options}
 
     def implied_values(self, settings: Settings, context: BuildContext) -> Settings:
-        if context.algorithm == "SAC" and not PROFILE.sac_rate_settings:
-            return dict.fromkeys(table.SAC_RATES, context.default("lr"))
         if context.algorithm != "DQN":
             return {}
         implied = {"hiddens": (settings.get("model_config") or {}).get("head_fcnet_hiddens") or []}

@@ -11,7 +11,7 @@ import tree
 from rlshim._codecs.actions import unsquashed
 from rlshim._helpers import Parameters, wrap_method
 from rlshim._learning.filter import filter_for, filtered
-from rlshim._releases.rllib_names import AGENT_STEPS, SAMPLING_LOOPS, STEPS
+from rlshim._releases.rllib_names import AGENT_STEPS, DEFAULT_AGENT, SAMPLING_LOOPS, STEPS
 from rlshim._releases.settings import DEFAULT_POLICY, native_key
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.interface import Decision, Piece, PieceSource, RunnerModel, SamplingApi
@@ -119,13 +119,13 @@ def _sample(
             runner._done_episodes_for_metrics.append(episode)
         elif piece.goes_on:
             runner._ongoing_episodes_for_metrics[episode.id_].append(episode)
+    steps = sum(map(len, pieces))
     count = getattr(SingleAgentEnvRunner, "_increase_sampled_metrics", None)
     if count:
-        counts = runner, sum(map(len, pieces)), sum(x.whole is not None for x in pieces)
+        counts = runner, steps, sum(x.whole is not None for x in pieces)
         count(*counts[: len(Parameters(count).positional)])
     elif PROFILE.logs_steps_in_its_loop:
-        steps = sum(map(len, pieces))
-        logged = {STEPS: steps, AGENT_STEPS: {"default_agent": steps}}
+        logged = {STEPS: steps, AGENT_STEPS: {DEFAULT_AGENT: steps}}
         runner.metrics.log_dict(logged, reduce="sum", reset_on_reduce=True)
     return episodes
 

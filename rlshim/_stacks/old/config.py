@@ -93,8 +93,6 @@ class OldConfig(ConfigApi):
         }
 
     def implied_values(self, settings: Settings, context: BuildContext) -> Settings:
-        if context.algorithm == "SAC":
-            return {name: context.default("optimization")[x] for name, x in table.SAC_RATES.items()}
         if context.algorithm != "DQN":
             return {}
         implied = {"epsilon": table.epsilon_schedule(settings.get("exploration_config") or {})}
