@@ -15,6 +15,7 @@ import numpy as np
 
 import rlshim
 from rlshim import spaces
+from rlshim._releases.profile import Profile
 from rlshim._releases.rllib_names import algorithm_class
 from rlshim._releases.settings import MULTI_AGENT_KEYS, native_key
 from rlshim._settings.context import PROFILE
@@ -67,7 +68,8 @@ class Run(NamedTuple):
     model: dict[str, Any] = {}
 
     def native_config(self) -> Any:
-        config = self._scenario().to_native()
+        with mock.patch.object(Profile, "sac_takes_images", True):  # RLlib reads keys, then fails
+            config = self._scenario().to_native()
         if self.algorithm in IS_ASYNC and self.stack == "new" and PROFILE.needs_remote_cpu_learner:
             config.num_learners = 0  # it refuses this, but it runs, and only here can it be traced
             config._validate_config = False

@@ -13,7 +13,6 @@ from rlshim._releases.settings import MODEL
 from rlshim._settings.context import PROFILE, BuildContext
 from rlshim._settings.names import older_model_keys
 from rlshim._stacks.choice import STACKS
-from rlshim.errors import UnsupportedError
 from scripts.audit.judge import INERT, UNREACHED, UNREAD
 from scripts.audit.reads import Reads
 from scripts.audit.runs import IS_ASYNC, SWITCHES, Run, scenarios_of
@@ -60,7 +59,7 @@ def _trace(algorithm: str, stack: str) -> Reads:
     for scenario in scenarios_of(algorithm):
         try:
             Run(algorithm, stack, scenario).trace(reads)
-        except (ValueError, KeyError, UnsupportedError):
+        except (ValueError, KeyError):
             if scenario not in [*SWITCHES.get(algorithm, ()), *["image"] * (algorithm == "SAC")]:
                 raise
             _FAILING.add((algorithm, stack, scenario))
