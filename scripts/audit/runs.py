@@ -68,7 +68,8 @@ class Run(NamedTuple):
     model: dict[str, Any] = {}
 
     def native_config(self) -> Any:
-        with mock.patch.object(Profile, "sac_takes_images", True):  # RLlib reads keys, then fails
+        # rlshim refuses these where they cannot train, and here they are only built.
+        with mock.patch.multiple(Profile, sac_takes_images=True, recurrent_vtrace=True):
             config = self._scenario().to_native()
         if self.algorithm in IS_ASYNC and self.stack == "new" and PROFILE.needs_remote_cpu_learner:
             config.num_learners = 0  # it refuses this, but it runs, and only here can it be traced
