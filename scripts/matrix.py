@@ -135,6 +135,8 @@ def overview(own: dict[Release, dict[str, Any] | None]) -> str:
 
 
 def release_row(version: str, record: dict[str, Any] | None, notes: list[str]) -> list[str]:
+    if record and record["changed"] == "library":
+        record = None
     profile, files = Profile(version), (record or {}).get("files", {})
     tests = str(sum(outcomes.get("passed", 0) for outcomes in files.values()))
     cells = [cell(record, names, notes) for names in FEATURES.values()]
