@@ -21,6 +21,7 @@ from tests.support.stored_actions import ACTING, assert_acts_as_noted
 pytestmark = pytest.mark.usefixtures("local_ray")
 RETURNS = {"game": 12, "cartpole": 5, "registered": 6, "catalog": 6, "league": 16}
 RETURNS.update(dict.fromkeys("mask qmask network critic filtered appo sac".split(), 8))
+RETURNS.update(dict.fromkeys("lstm cnn modelv2 settings".split(), 8))
 
 
 @pytest.fixture(params=PROJECTS, ids=lambda folder: folder.name)
@@ -73,7 +74,20 @@ def test_the_script_that_wrote_it_restores_it(stored):
         assert trains_on(algo, stored).training_iteration == 2
 
 
-@pytest.mark.parametrize("file", sorted(ACTING.glob("*.safetensors")), ids=lambda file: file.stem)
+WEIGHTS = sorted(ACTING.glob("*.safetensors"))
+OF_MODEL_V2 = [file for file in WEIGHTS if "modelv2" in file.name]  # such a model needs its Ray
+
+
+@pytest.mark.parametrize("file", OF_MODEL_V2, ids=lambda file: file.stem)
+def test_the_stored_weights_of_a_model_v2_act_in_a_built_algorithm(file, stack):
+    with built(make_projects.modelv2(stack)) as algo:
+        rlshim.import_weights(algo, file)
+        assert_acts_as_noted(file.with_suffix(""), lambda name: rlshim.Actor(algo, name))
+
+
+@pytest.mark.parametrize(
+    "file", [file for file in WEIGHTS if file not in OF_MODEL_V2], ids=lambda file: file.stem
+)
 def test_a_stored_weights_file_acts_as_its_writer_did(file):
     network = stored_project.Trader if "network" in file.name else None
     assert_acts_as_noted(file.with_suffix(""), lambda name: rlshim.Actor.load(file, name, network))

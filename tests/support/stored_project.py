@@ -4,6 +4,7 @@ import importlib
 
 import numpy as np
 import torch
+from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 
 import rlshim
 from rlshim import spaces
@@ -150,3 +151,31 @@ class Trader(rlshim.Network):
     def forward(self, obs):
         hidden = torch.tanh(self.body(obs))
         return self.pi(hidden), self.vf(hidden)[..., 0]
+
+
+def picture(t):
+    return np.uint8(np.arange(192).reshape(8, 8, 3) * (t + 1) % 256)
+
+
+class Gallery(Market):
+    """A `Market` whose agents see an image."""
+
+    observation_space = spaces.Box(0, 255, (8, 8, 3), np.uint8)
+
+    def observe(self):
+        return {"a": picture(self.t), "b": picture(9 - self.t)}
+
+
+class Broker(TorchModelV2, torch.nn.Module):
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+        TorchModelV2.__init__(self, obs_space, action_space, num_outputs, model_config, name)
+        torch.nn.Module.__init__(self)
+        self.body = torch.nn.Linear(2, 4)
+        self.pi, self.vf = torch.nn.Linear(4, num_outputs), torch.nn.Linear(4, 1)
+
+    def forward(self, input_dict, state, seq_lens):
+        self.hidden = torch.tanh(self.body(input_dict["obs"].float()))
+        return self.pi(self.hidden), state
+
+    def value_function(self):
+        return self.vf(self.hidden)[:, 0]
