@@ -1,5 +1,6 @@
-"""Loads the tox plugin from this checkout, so that edits to it apply at once."""
+"""This checkout's own tox plugin: the environments of each release, and a record of each run."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -11,27 +12,59 @@ from tox.plugin import impl
 from tox.plugin.manager import MANAGER
 
 from rlshim._cli import tox_plugin
-from rlshim._releases.table import BOUNDARIES, RELEASES
+from rlshim._releases.table import BOUNDARIES, NEWEST, RELEASES
+from scripts import runs
 
+# The plugin that users get is loaded from this checkout, so that edits to it apply at once.
 if not MANAGER.manager.is_registered(tox_plugin):
     MANAGER.manager.register(tox_plugin)
+
+WHOLE_IN_CI = ("1.13", "2.40")  # and the newest
+BETWEEN = os.environ.get("RLSHIM_BETWEEN")  # the tests that .ci/run has time for on the others
+RELEASE_OF = {f"ray{release.name}": release for release in RELEASES}
 
 
 @impl
 def tox_extend_envs():
-    return [f"audit-ray{release.name}" for release in RELEASES]
+    return [f"{kind}-{name}" for kind in ("short", "audit") for name in RELEASE_OF]
 
 
 @impl
-def tox_add_env_config(env_conf):
-    """The labels `all`, `ci` and `audit` come from the release table, so a new release is one row."""
-    for release in RELEASES:
-        if env_conf.name == f"ray{release.name}":
-            # CI has no time for 1.12, which lies between two that it runs.
-            labels = (
-                {"all", "ci"} if release.minor in BOUNDARIES and release.name != "1.12" else {"all"}
-            )
-            env_conf.loaders.append(MemoryLoader(labels=labels))
-        elif env_conf.name == f"audit-ray{release.name}":
-            audit = Command(["python", "-m", "scripts.audit"])
-            env_conf.loaders.insert(0, MemoryLoader(labels={"audit"}, commands=[audit]))
+def tox_add_env_config(env_conf, state):
+    """These environments come from the table of releases, so a new release is one row."""
+    kind, _, factor = env_conf.name.rpartition("-")
+    if factor not in RELEASE_OF:
+        return
+    release, posargs = RELEASE_OF[factor], state.conf.pos_args(None) or ()
+    settings = {}
+    if kind == "audit":
+        settings = {"labels": {"audit"}, "commands": [Command(["python", "-m", "scripts.audit"])]}
+    elif kind == "short":
+        command = Command(["pytest", "tests/releases", *posargs])
+        settings = {"labels": {"short"}, "commands": [command]}
+    elif not kind:
+        settings = suite_settings(release, posargs)
+    env_conf.loaders.insert(0, MemoryLoader(**settings))
+
+
+def suite_settings(release, posargs):
+    if release == NEWEST:  # CI runs it as `raynewest`
+        return {"labels": {"all"}, "dependency_groups": {"newest"}}
+    is_in_ci = release.minor in BOUNDARIES and release.name != "1.12"  # it runs 1.11 and 1.13
+    settings = {"labels": {"all", "ci"} if is_in_ci else {"all"}}
+    if BETWEEN and release.name not in WHOLE_IN_CI:
+        settings["commands"] = [Command(["pytest", "-k", BETWEEN, *posargs])]
+    return settings
+
+
+@impl
+def tox_before_run_commands(tox_env):
+    if tox_env.conf["labels"] or tox_env.name.endswith(("raynewest", *RELEASE_OF)):
+        is_narrowed = any(BETWEEN in command.args for command in tox_env.conf["commands"])
+        is_whole = not (is_narrowed or "--" in sys.argv)  # which starts the arguments for pytest
+        runs.start(tox_env.env_dir, tox_env.base_python.version_dot, is_whole=is_whole)
+
+
+@impl
+def tox_after_run_commands(tox_env, exit_code):
+    runs.finish(tox_env.env_dir, has_passed=exit_code == 0)

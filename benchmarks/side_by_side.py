@@ -15,7 +15,7 @@ import torch
 
 import rlshim
 from rlshim import spaces
-from rlshim._env.check.training import local_cluster
+from rlshim._check.training import local_cluster
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.support import native  # RLlib's own config, for each release

@@ -7,33 +7,36 @@ shows them to type checkers.
 import importlib
 import sys
 
+# A class is pickled by name only if its module is loaded, and checkpoints name this one.
+from rlshim import _stored  # noqa: F401
+
 __version__ = "0.2.0"
 
 _NAMES = {
     "_checkpoints.native": ("from_checkpoint", "restore", "save"),
-    "_checkpoints.portable": ("export_weights", "import_weights"),
+    "_weights.portable": ("export_weights", "import_weights"),
     "_config.algorithm_config": (
         *("AlgorithmConfig", "APPOConfig", "DQNConfig", "IMPALAConfig", "PPOConfig", "SACConfig"),
         *("BCConfig", "MARWILConfig"),
     ),
     "_env.adapt": ("adapt", "register_env"),
     "_env.base": ("Env", "MultiAgentEnv"),
-    "_env.check.check": ("check_env",),
-    "_env.check.report": ("Report",),
+    "_check.check": ("check_env",),
+    "_check.report": ("Report",),
     "_inference.actor": ("Actor",),
-    "_inference.evaluation": ("evaluate",),
-    "_inference.onnx": ("export_onnx",),
+    "_evaluation.evaluate": ("evaluate",),
+    "_weights.onnx": ("export_onnx",),
     "_inference.prediction": ("Prediction",),
     "_metrics.callbacks": ("Callbacks", "Episode"),
     "_metrics.metrics": ("Metrics", "metrics"),
     "_models.network": ("Network",),
-    "_offline.scripted": ("record",),
-    "_old_api.algorithms": (
+    "_evaluation.record": ("record",),
+    "_old_scripts.algorithms": (
         *("APPO", "APPOTrainer", "DQN", "DQNTrainer", "PPO", "PPOTrainer", "SAC", "SACTrainer"),
         *("IMPALA", "Impala", "ImpalaConfig", "ImpalaTrainer"),
     ),
     "_old_api.callbacks": ("DefaultCallbacks", "MultiCallbacks"),
-    "_policies.self_play": ("add_policy", "for_each_env", "remove_policy", "set_mapping"),
+    "_league.self_play": ("add_policy", "for_each_env", "remove_policy", "set_mapping"),
     "_releases.support": ("supports",),
     "_tune.run": ("tune",),
 }

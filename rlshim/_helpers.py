@@ -9,7 +9,6 @@ import importlib
 import inspect
 import random
 import warnings
-import weakref
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, MutableMapping
 
 from rlshim._types import Settings
@@ -115,17 +114,6 @@ def isolated_rng(seed: int | None) -> Iterator[None]:
 def warn(message: str | Warning, kind: type[Warning] = RlshimWarning) -> None:
     """Only for what leaves a run right. All else is cured, or is an error."""
     warnings.warn(message, kind, stacklevel=3)
-
-
-def wrap_method(instance: object, name: str, wrapper: Callable[..., object]) -> None:
-    """On this object alone, if it has the method. `wrapper` gets that, bound, and the arguments."""
-    weak = weakref.ref(instance)
-
-    def call(*args: object, **kwargs: object) -> object:
-        return wrapper(getattr(type(weak()), name).__get__(weak()), *args, **kwargs)
-
-    if hasattr(type(instance), name):
-        vars(instance)[name] = call
 
 
 class Refusals:

@@ -14,7 +14,7 @@ from typing import Any
 
 import rlshim
 from rlshim import _stored
-from rlshim._types import Algorithm, Array, Json, Space
+from rlshim._types import Algorithm, Array, Space
 
 _PACKAGES = """acting algo checkpoints config envs networks policies releases results settings
 spaces stacks training""".split()
@@ -33,19 +33,9 @@ _MOVED = {
     "_Limits": "_tune.run:_Limits",
     "_make_gym_env": "_stored:make_gym_env",
     "_WithMeanStdFilter": "_stored:ConnectorFactory",
-    "create": "_env.adapt:create",
+    "create": "_env.creators:create",
     "Numbers": "_metrics.metrics:Numbers",
     "recorder_of": "_algorithm.spec:lifecycle_of",
-}
-_RENAMED_FIELDS = {
-    "_function": "function",
-    "_policies": "policies",
-    "likes": "templates",
-    "plan": "adapter_config",
-    "scripts": "scripted_policies",
-    "stand_in": "spaces_only",
-    "target": "context",
-    "view_config": "adapter_config",
 }
 
 
@@ -71,19 +61,6 @@ def _find(name: str) -> object:
     if name in ("Box", "Dict", "Discrete", "MultiDiscrete", *rlshim.spaces.__all__):
         return getattr(rlshim.spaces, name)
     return getattr(rlshim if name in rlshim.__all__ else _stored, name)
-
-
-def upgraded(state: Json) -> Json:
-    """The fields of a record."""
-    state = {_RENAMED_FIELDS.get(name, name): value for name, value in state.items()}
-    if "context" in state:
-        state["context"] = _stored.BuildContext(*state["context"])
-    if "frozen" in state:  # it held their filters, which the checkpoint's manifest has too
-        state["frozen"] = list(state["frozen"])
-    for name, (observations, has_filters, head, *later) in state.get("needs", {}).items():
-        limits = head and _stored.ActionLimits(*head)
-        state["needs"][name] = _stored.ModelNeeds(observations, has_filters, limits, *later)
-    return state
 
 
 class _Blueprint:

@@ -11,22 +11,24 @@ from ray.tune import logger as _ray_loggers
 
 from rlshim._config import algorithm_config as _configs
 from rlshim._env.base import Env as _Env
-from rlshim._old_api import algorithms as _algorithms
 from rlshim._old_api import logs as _logs
-from rlshim._old_api.tuning import air, get_trainable_cls, train, tune
+from rlshim._old_scripts import algorithms as _algorithms
+from rlshim._old_scripts.tuning import get_trainable_cls
+from rlshim._old_scripts.tuning import modules_of_tune as _modules_of_tune
 from rlshim._releases import past_names as _past
+from rlshim._releases.members import has as _has
 from rlshim._releases.rllib_names import algorithm_class as _algorithm_class
 
 __all__ = ["air", "get_trainable_cls", "train", "tune"]
 
+tune, air, train = _modules_of_tune(__name__)
 TrainerConfigDict = PartialTrainerConfigDict = Dict[str, Any]
 TaskType = Any
 Trainer = next(x for x in _algorithm_class("PPO").__mro__ if x.__name__ in ("Algorithm", "Trainer"))
 get_trainer_class = get_algorithm_class = get_trainable_cls
-Logger = getattr(_ray_loggers, "Logger", _logs.Logger)
-NoopLogger = getattr(_ray_loggers, "NoopLogger", _logs.Logger)
-UnifiedLogger = getattr(_ray_loggers, "UnifiedLogger", _logs.UnifiedLogger)
-LegacyLoggerCallback = getattr(_ray_loggers, "LegacyLoggerCallback", _logs.LegacyLoggerCallback)
+_loggers: Any = _ray_loggers if _has("tune_loggers.UnifiedLogger") else _logs
+Logger, NoopLogger, UnifiedLogger = _loggers.Logger, _loggers.NoopLogger, _loggers.UnifiedLogger
+LegacyLoggerCallback = _loggers.LegacyLoggerCallback
 _deprecation = importlib.import_module(next(filter(find_spec, _past.DEPRECATION_HOMES)))
 Deprecated, DEPRECATED_VALUE, deprecation_warning = (
     getattr(_deprecation, x) for x in _past.DEPRECATION_NAMES

@@ -1,4 +1,4 @@
-"""Regenerate the locks: `tox -e locks` for all releases, `tox -e locks -- 2.61` for some."""
+"""Regenerate the locks: `tox -e locks` for all releases, `tox -e locks -- 2.40` for some."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ from pathlib import Path
 
 from rlshim._cli.installing import ensure_gym_wheel, find_python, uv
 from rlshim._releases import dependencies
-from rlshim._releases.table import NEWEST, RELEASES, Release, select
+from rlshim._releases.table import RELEASES, Release, select
 
 GRACE = datetime.timedelta(days=14)
+# torch and the test tools are no older than this. It is fixed, so that a new release moves no other lock.
+TOOLS_DAY = datetime.date(2026, 12, 19)
 TEST_TOOLS = ("hypothesis", "pytest", "safetensors")
 
 
@@ -23,11 +25,11 @@ def lock(release: Release, wheels: Path) -> None:
         bounds, output = Path(name, "bounds.txt"), Path(name, "lock.txt")
         known = [b.requirement for b in dependencies.bounds_for(release, with_torch=True)]
         bounds.write_text("\n".join([*known, f"pyarrow!={dependencies.FAULTY_PYARROW}"]))
-        for day_of, requirements in (
-            (release, needed),
-            (NEWEST, [*needed, dependencies.torch_for(release), *TEST_TOOLS]),
+        own_day = datetime.date.fromisoformat(release.date) + GRACE
+        for cutoff, requirements in (
+            (own_day, needed),
+            (max(own_day, TOOLS_DAY), [*needed, dependencies.torch_for(release), *TEST_TOOLS]),
         ):
-            cutoff = datetime.date.fromisoformat(day_of.date) + GRACE
             uv(
                 *("pip", "compile", "-", "--no-header", "--no-annotate"),
                 *("--python", find_python(dependencies.python_for(release))),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 import re
 import sys
 from pathlib import Path
@@ -13,11 +12,10 @@ from rlshim._cli import records
 from rlshim._releases.profile import Profile
 from rlshim._releases.support import STACK_NAMES, stacks_of, support_in
 from rlshim._releases.table import RELEASES, Release, describe
-from scripts import findings
-from scripts.digest import source_digest
+from scripts import findings, runs
 
 ROOT = Path(__file__).parents[1]
-RESULTS = ROOT / "results"
+Record = dict[str, Any]
 FEATURES = {
     "Envs": (
         *("declarations", "spaces", "import_alone", "autowrap", "adapter", "foreign_envs"),
@@ -52,11 +50,11 @@ FEATURES = {
     ),
     "Tune, examples": ("examples", "tune", "saved_configs", "train_command"),
     "Old scripts": ("old_api",),
-    "Table": ("table_probes", "table_trials", "audit", "findings"),
+    "Table": ("table_probes", "table_trials", "members", "audit", "findings"),
+    "A changed Ray": ("renamed_members", "corrections", "hooked_methods", "lazy_stacks"),
+    "Step counts": ("step_count",),
 }
-PASSED = ("passed", "passed, with earlier tests")
 ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC")
-FINDINGS = RESULTS / "findings" / "by_release.json"
 INTRODUCTION = """\
 # What RLlib gets wrong, and where rlshim has been tested
 
@@ -65,9 +63,10 @@ Each cell comes from [a probe](#how-the-probes-work) that ran on the real releas
 SUITE = """\
 ## The test suite
 
-Each record in `results/` is a run on that real release, with real torch, on Linux x86-64. This page is
-generated from them by `tox -e matrix`, for the source with the digest `{digest}`. That covers the
-library, its locks, the tests and the examples. A run on an earlier library does not count.
+Each record in `results/` is a run on that real release, with real torch, on Linux x86-64. It names the
+commit that it ran on, with a `+` if there were uncommitted changes, and stands until that run is
+repeated. The *short check* tests rlshim's tables against the release, and repeats the probes above.
+`tox -e matrix` generates this page.
 """
 
 
@@ -92,114 +91,97 @@ def cell(record: dict[str, Any] | None, files: tuple[str, ...], notes: list[str]
     )
 
 
-def with_age(found: dict[str, dict[str, Any]], digest: str) -> dict[str, dict[str, Any]]:
-    """Each record with what has changed since its run: "library", "tests" or nothing."""
-    libraries = {r.get("library") for r in found.values() if r.get("digest") == digest} - {None}
-
-    def changed(record: dict[str, Any]) -> str | None:
-        if record.get("digest") == digest:
-            return None
-        return "tests" if record.get("library") in libraries else "library"
-
-    return {name: {**record, "changed": changed(record)} for name, record in found.items()}
-
-
-def verdict(record: dict[str, Any] | None) -> str:
+def verdict(record: Record | None) -> str:
     if record is None:
         return "not run"
-    outcome = "passed" if record["passed"] else "**FAILED**"
-    if record["changed"] == "library":
-        return f"{outcome} on an earlier library"
-    if record["changed"]:
-        outcome += ", with earlier tests"
-    files = {f"test_{name}" for names in FEATURES.values() for name in names}
-    files.remove("test_onnx")  # only some environments install onnx
-    return outcome if files <= set(record["files"]) else "not run"
+    return f"{'passed' if record['passed'] else '**FAILED**'} on `{record['commit']}`"
 
 
-def overview(own: dict[Release, dict[str, Any] | None]) -> str:
-    """One row for each run of releases that are alike."""
+def summary(what: str, own: dict[Release, Record | None]) -> str:
+    passed = [release for release, record in own.items() if record and record["passed"]]
+    return (
+        f"**{what} has passed on {len(passed)} of {len(RELEASES)} releases: {describe(passed)}.**\n"
+    )
+
+
+def overview(suites: dict[Release, Record | None], shorts: dict[Release, Record | None]) -> str:
+    """Return one row for each run of releases that are alike."""
 
     def facts(release: Release) -> tuple[str, ...]:
-        profile, record = Profile(release.version), own[release]
+        profile, record = Profile(release.version), suites[release]
         old, new = (
             ", ".join(name for name in ALGORITHMS if support_in(profile, name, stack)) or "none"
             for stack in STACK_NAMES
         )
         python = record["python"] if record else ""
-        return verdict(record), python, profile.space_library, old, new
+        return verdict(record), verdict(shorts[release]), python, profile.space_library, old, new
 
-    header = ("Ray", "Suite", "Python", "Spaces", "Old API stack", "New API stack")
-    runs = itertools.groupby(own, facts)
-    return records.markdown(header, [(describe(list(run)), *alike) for alike, run in runs])
+    header = ("Ray", "Suite", "Short check", "Python", "Spaces", "Old API stack", "New API stack")
+    alike_releases = itertools.groupby(suites, facts)
+    return records.markdown(
+        header, [(describe(list(run)), *alike) for alike, run in alike_releases]
+    )
 
 
-def release_row(version: str, record: dict[str, Any] | None, notes: list[str]) -> list[str]:
-    if record and record["changed"] == "library":
-        record = None
-    profile, files = Profile(version), (record or {}).get("files", {})
+def release_row(version: str, record: Record | None, notes: list[str]) -> list[str]:
+    files = record["files"] if record else {}
     tests = str(sum(outcomes.get("passed", 0) for outcomes in files.values()))
     cells = [cell(record, names, notes) for names in FEATURES.values()]
-    python = record["python"] if record else ""
-    return [version, python, profile.space_library, ", ".join(stacks_of(profile)), tests, *cells]
+    run = [f"`{record['commit']}`", record["python"]] if record else ["", ""]
+    return [version, *run, ", ".join(stacks_of(Profile(version))), tests, *cells]
 
 
-def render(digest: str) -> str:
-    found = with_age({path.stem: records.read(path) for path in RESULTS.glob("*.json")}, digest)
-    probed = json.loads(FINDINGS.read_text())
+def other_row(record: Record, notes: list[str]) -> list[str]:
+    files = tuple(name.removeprefix("test_") for name in record.get("files", {}))
+    result = "passed" if record["passed"] else "**FAILED**"
+    if record["passed"] and files:
+        result = cell(record, files, notes)
+    return [record["env"], record.get("ray", ""), record["python"], result, f"`{record['commit']}`"]
+
+
+def latest_findings(*candidates: Record | None) -> Record:
+    """The first of those from one day counts."""
+    having = [record for record in candidates if record and "findings" in record]
+    return max(having, key=lambda record: record["date"])["findings"] if having else {}
+
+
+def render(kept: dict[str, Record]) -> str:
+    found = dict(kept)
+    suites = {release: found.pop(f"ray{release.name}", None) for release in RELEASES}
+    shorts = {release: found.pop(f"short-ray{release.name}", None) for release in RELEASES}
+    probed = {each.name: latest_findings(shorts[each], suites[each]) for each in RELEASES}
+    on_other_pythons = [record for name, record in found.items() if re.match(r"py\d+-ray", name)]
     notes: list[str] = []
-    own = {release: found.pop(f"ray{release.name}", None) for release in RELEASES}
-    rows = [release_row(release.version, record, notes) for release, record in own.items()]
-    others = records.in_order(found.values())
-    suites = [r for r in others if "test_table_probes" in r.get("files", {})]
-    rows += [release_row(record["ray"], record, notes) for record in suites]
-    passed = [release for release, record in own.items() if verdict(record) in PASSED]
-    special = [
-        (
-            r["env"],
-            r["ray"],
-            r["python"],
-            cell(r, tuple(n[5:] for n in r.get("files", {})), notes),
-            f"earlier {r['changed']}" if r["changed"] else "this one",
-        )
-        for r in others
-        if r not in suites
-    ]
+    rows = [release_row(release.version, record, notes) for release, record in suites.items()]
+    rows += [release_row(record["ray"], record, notes) for record in on_other_pythons]
+    others = [other_row(each, notes) for each in found.values() if each not in on_other_pythons]
     parts = [
         INTRODUCTION,
         findings.table(probed, briefly=True),
         findings.coverage(probed),
         findings.METHOD,
         findings.table(probed, briefly=False),
-        SUITE.format(digest=digest),
-        f"**On this library, the suite passed on {len(passed)} of {len(RELEASES)} releases"
-        + (f": {describe(passed)}.**\n" if passed else ".**\n"),
-        overview(own) + "\n",
-        *(f"With Python {r['python']} on Ray {r['ray']}: {verdict(r)}.\n" for r in suites),
+        SUITE,
+        summary("The suite", suites),
+        summary("The short check", shorts),
+        overview(suites, shorts) + "\n",
+        *(
+            f"With Python {r['python']} on Ray {r['ray']}: {verdict(r)}.\n"
+            for r in on_other_pythons
+        ),
         "### Each release\n",
         "A number leads to what was refused or not run there. Such tests count as no pass.\n",
-        records.markdown(("Ray", "Python", "Spaces", "API stacks", "Tests", *FEATURES), rows)
+        records.markdown(("Ray", "Commit", "Python", "API stacks", "Tests", *FEATURES), rows)
         + "\n",
-        "### Weights across releases, and reported set-ups and published envs with their packages\n",
+        "### The other labels\n",
         "[Contributing](docs/contributing.md#tests) says what these environments run.\n",
-        records.markdown(("tox environment", "Ray", "Python", "Result", "Source"), special) + "\n",
+        records.markdown(("tox environment", "Ray", "Python", "Result", "Commit"), others) + "\n",
         "### Notes\n",
         "".join(f"{number}. {note}\n" for number, note in enumerate(notes, 1)),
     ]
     return "\n".join(parts)
 
 
-def copy_records(work_dir: Path) -> None:
-    probed = json.loads(FINDINGS.read_text())
-    for record in map(records.read, work_dir.glob(f"*/{records.NAME}")):
-        found = record.pop("findings", None)
-        if found and record["env"].startswith("ray"):
-            probed[record["env"].removeprefix("ray")] = found
-        if "passed" in record and record.get("whole"):
-            records.write(RESULTS / f"{record['env']}.json", record)
-    records.write(FINDINGS, probed)
-
-
 if __name__ == "__main__":
-    copy_records(Path(sys.argv[1]))
-    (ROOT / "compat_matrix.md").write_text(render(source_digest()))
+    runs.keep_all(Path(sys.argv[1]))
+    (ROOT / "compat_matrix.md").write_text(render(runs.kept()))

@@ -17,7 +17,7 @@ from rlshim._releases.table import RELEASES
 
 ROOT = Path(__file__).parents[1]
 INHERITED = {
-    "AlgorithmConfig": ["_config.base:ConfigBase", "_config.sections:Sections"],
+    "AlgorithmConfig": ["_build.base:ConfigBase", "_config.sections:Sections"],
     **{name: ["_env.base:_EnvBase"] for name in ("Env", "MultiAgentEnv")},
 }
 PARTS = ("MLP", "CNN", "LSTM", "Encoder", "CentralCritic", "DuelingHead")  # of rlshim.nn

@@ -8,7 +8,6 @@ from hypothesis import HealthCheck, Phase, settings
 
 from rlshim._cli import records
 from rlshim._releases.table import NEWEST
-from scripts.digest import library_digest, source_digest
 from tests.support.speed import quick_stack_inspection
 
 gc.set_threshold(50_000, 50)  # Ray and torch leave millions of objects to scan
@@ -23,12 +22,6 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-
-
-def pytest_sessionstart():
-    if os.environ.get(records.VARIABLE):
-        digests = {"digest": source_digest(), "library": library_digest()}
-        records.update(Path(os.environ[records.VARIABLE]), digests)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -4,6 +4,20 @@ on:
     - cron: "17 3 * * 1"
   workflow_dispatch:
 jobs:
+  # Adds the newest Ray on PyPI if the table lacks it, and keeps the result as a patch to review.
+  next-ray:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: astral-sh/setup-uv@v5
+      - run: uv run --no-project --python 3.11 --with tox --with tox-uv python -m scripts.add_release
+      - if: always()
+        run: git add --all && git diff --cached > "$RUNNER_TEMP/next-ray.patch"
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: next-ray
+          path: ${{ runner.temp }}/next-ray.patch
   releases:
     runs-on: ubuntu-latest
     outputs:

@@ -1,1 +1,1 @@
-"""rlshim inside a built algorithm: what it knows of its config, and the hooks that keep it true."""
+"""Holds what a built algorithm knows of its config, and records its episodes and results."""

@@ -14,7 +14,7 @@ from rlshim._settings.names import HOOK_FUNCTIONS
 from rlshim._stacks.choice import stack_of
 from rlshim._stacks.mixing import set_options
 from rlshim._stacks.state import algorithm_state
-from rlshim._stored import StoredRecord, stored
+from rlshim._storing import StoredRecord, stored
 from rlshim._types import Algorithm, AnyEnv, RLlibConfig, Settings
 from rlshim.errors import ConfigError
 
@@ -44,6 +44,10 @@ class AlgorithmSpec(StoredRecord):
     clips_rewards: bool = False  # RLlib itself
     must_learn: bool = False
 
+    @staticmethod
+    def _upgraded(fields: Settings) -> Settings:
+        return {**fields, "context": BuildContext(*fields["context"])}
+
     def users_hooks(self) -> list[str]:
         return sorted({*self.functions, *(name for cls in self.classes for name in own_hooks(cls))})
 
@@ -65,8 +69,10 @@ class AlgorithmSpec(StoredRecord):
         ]
         if self.sees_envs:
             hooks += ["on_episode_start", "on_episode_end"]
-            hooks += ["on_episode_step"] if self.clips_rewards else []
-            hooks += ["on_episode_created"] if self.context.multi_agent else []
+            if self.clips_rewards:
+                hooks.append("on_episode_step")
+            if self.context.multi_agent:
+                hooks.append("on_episode_created")
         elif any(name.startswith(("on_episode", "on_environment")) for name in users):
             raise self.context.ignores(
                 "episode callbacks", "...", "They need envs in the env runner's own process"
@@ -87,6 +93,12 @@ def has_episode_hooks(settings: Settings) -> bool:
     return any(name.startswith("on_episode") for name in hooks)
 
 
+def sees_envs(settings: Settings) -> bool:
+    """Tell whether the envs run in their env runner's own process."""
+    is_async = "async" in str(settings.get("gym_env_vectorize_mode")).lower()
+    return not (is_async or settings.get("remote_worker_envs"))
+
+
 def algorithm_spec(
     settings: Settings, context: BuildContext, adapter_config: TrainingAdapterConfig
 ) -> AlgorithmSpec:
@@ -97,7 +109,7 @@ def algorithm_spec(
                 f"callbacks() got {cls!r}. Pass a class, not an instance: each env runner makes its own."
             )
     classes = [cls for cls in given if isinstance(cls, type) and issubclass(cls, Callbacks)]
-    interval, vector_mode = map(settings.get, ("evaluation_interval", "gym_env_vectorize_mode"))
+    interval = settings.get("evaluation_interval")
     is_filtered = settings.get("observation_filter", "NoFilter") != "NoFilter"
     runners, *recovery = (
         settings.get(x, context.default(x)) for x in ("num_env_runners", *RUNNER_RECOVERY)
@@ -111,8 +123,7 @@ def algorithm_spec(
         evaluation_interval=None if interval == NEVER else interval,
         window=settings.get("metrics_num_episodes_for_smoothing"),
         training_intensity=settings.get("training_intensity"),
-        sees_envs=not settings.get("remote_worker_envs")
-        and "async" not in str(vector_mode).lower(),
+        sees_envs=sees_envs(settings),
         shares_filters=is_filtered and all(settings.get(name, True) for name in FILTER_SHARING),
         evaluates_in_parallel=bool(settings.get("evaluation_parallel_to_training")),
         loses_runners=bool(runners) and any(recovery),

@@ -1,1 +1,1 @@
-"""Saving and restoring a built algorithm, and moving its weights."""
+"""Saves and restores whole algorithms, within one release."""

@@ -11,23 +11,24 @@ from typing import Iterator, NamedTuple
 from ray import cloudpickle
 
 from rlshim._algorithm.spec import lifecycle_of
-from rlshim._checkpoints.files import reading
-from rlshim._checkpoints.folder import Checkpoint
 from rlshim._checkpoints.other_model import converting
-from rlshim._checkpoints.portable import (
+from rlshim._checkpoints.rllib_files import CONFIG_FILE, config_as_bytes, readable_simplex
+from rlshim._files.reading import reading
+from rlshim._files.snapshot import Snapshot
+from rlshim._league.league import League, apply_league, league_of
+from rlshim._learning.memory import Learnt, read_learnt, write_learnt
+from rlshim._stacks.choice import stack_of
+from rlshim._stacks.state import algorithm_state
+from rlshim._stacks.steps import settle_steps, settled_steps
+from rlshim._types import Algorithm
+from rlshim._weights.folder import Checkpoint
+from rlshim._weights.portable import (
     fitted,
     has_torch_network,
     put_in_runners,
     put_weights,
     take_snapshot,
 )
-from rlshim._checkpoints.rllib_files import CONFIG_FILE, config_as_bytes, readable_simplex
-from rlshim._checkpoints.snapshot import Snapshot
-from rlshim._learning.memory import Learnt, read_learnt, write_learnt
-from rlshim._policies.league import League, apply_league, league_of
-from rlshim._stacks.choice import stack_of
-from rlshim._stacks.state import algorithm_state
-from rlshim._types import Algorithm
 from rlshim.errors import CheckpointError
 
 LEAGUE_FILE, LEARNT_FILE, REPLAY_FILE = (
@@ -47,8 +48,7 @@ class Extras(NamedTuple):
 
 
 def extras_of(algo: Algorithm) -> Extras:
-    learner, lifecycle, league = stack_of(algo).learner, lifecycle_of(algo), league_of(algo)
-    steps = lifecycle.steps_before if lifecycle else learner.steps_sampled(algo)
+    learner, league, steps = stack_of(algo).learner, league_of(algo), settled_steps(algo)
     learnt = {_COUNTERS: read_learnt(_counters(algo)), **dict(learner.on_trainers(algo, _read))}
     return Extras(algo.iteration, steps, league if league.version else None, learnt)
 
@@ -168,7 +168,12 @@ def restoring(algo: Algorithm, extras: Extras, snapshots: dict[str, Snapshot]) -
 def resume_counts(algo: Algorithm, iteration: int | None, steps: int | None) -> None:
     if iteration is not None:
         algo._iteration = iteration
+    is_counted = lifecycle_of(algo) is not None
+    if is_counted:  # first, for the schedules that are set next
+        settle_steps(algo, steps or 0)
     stack_of(algo).learner.after_restore(algo, steps or 0)
+    if is_counted:  # again, since RLlib's own count may have been put right
+        settle_steps(algo, steps or 0)
 
 
 def _movable(algo: Algorithm) -> list[str]:

@@ -18,22 +18,18 @@ from rlshim._checkpoints.extras import (
     past_the_guards,
     restoring_folder,
 )
-from rlshim._checkpoints.files import read_safely, reading
-from rlshim._checkpoints.folder import Checkpoint, locate, numbered, write_manifest
-from rlshim._checkpoints.places import Remote, place_of, scratch_in, upload, write_files
-from rlshim._checkpoints.portable import policy_descriptions
-from rlshim._checkpoints.rllib_files import (
-    class_and_config,
-    readable_simplex,
-    restorable_path,
-)
+from rlshim._checkpoints.rllib_files import class_and_config, readable_simplex, restorable_path
 from rlshim._env.declarations import makes_no_env
+from rlshim._files.places import Remote, place_of, scratch_in, upload, write_files
+from rlshim._files.reading import read_safely, reading
 from rlshim._inference.live_policy import Detached
 from rlshim._releases.checkpoints import WITHOUT_WORKERS
 from rlshim._releases.table import minor_of
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.choice import stack_of
 from rlshim._types import Algorithm, RLlibConfig
+from rlshim._weights.folder import Checkpoint, locate, numbered, write_manifest
+from rlshim._weights.portable import policy_descriptions
 from rlshim.errors import CheckpointError
 
 

@@ -13,32 +13,35 @@ from typing import Any, Callable, Iterator
 
 import numpy as np
 
-from rlshim._checkpoints.layers import parameter_order
-from rlshim._checkpoints.modules import as_arrays, load_network
-from rlshim._checkpoints.portable import target_for
-from rlshim._checkpoints.rearranging import rearranged
-from rlshim._checkpoints.snapshot import Snapshot, followed_by, portable_names
+from rlshim._files.layers import parameter_order
+from rlshim._files.modules import as_arrays, load_network
+from rlshim._files.rearranging import rearranged
+from rlshim._files.snapshot import Snapshot, followed_by, portable_names
+from rlshim._hooks import Order, hook, unhook
 from rlshim._stacks.choice import STACKS, stack_of
 from rlshim._stacks.runners import on_all_runners
 from rlshim._types import Algorithm, Array, EnvRunner, Json, Module
+from rlshim._weights.portable import target_for
 
-_LOAD = "load_state_dict"
-
-
-class _Catcher:
-    state: Json = {}
-
-    def __call__(self, state: Json, *args: object, **kwargs: object) -> tuple[list[str], list[str]]:
-        self.state = self.state or state  # the first is the checkpoint's
-        return [], []  # nothing is missing or unexpected
+_LOAD, _CAUGHT = "load_state_dict", "rlshim_caught_state"
 
 
 def _catch(holder: object) -> None:
-    vars(holder)[_LOAD] = _Catcher()
+    vars(holder)[_CAUGHT] = {}
+    hook(holder, _LOAD, _keep_state, Order.GUARD)
+
+
+def _keep_state(
+    holder: object, load: object, /, state: Json, *args: object, **kwargs: object
+) -> tuple[list[str], list[str]]:
+    vars(holder)[_CAUGHT] = vars(holder)[_CAUGHT] or state  # the first is the checkpoint's
+    return [], []  # nothing is missing or unexpected
 
 
 def _release(holder: object) -> Json:
-    return getattr(vars(holder).pop(_LOAD, None), "state", {})
+    """Return the state that was caught."""
+    unhook(holder, _LOAD, _keep_state)
+    return vars(holder).pop(_CAUGHT, {})
 
 
 def _in_runner(act: Callable[[Any], object], stack: str, policy_id: str, runner: EnvRunner) -> None:

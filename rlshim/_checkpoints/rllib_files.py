@@ -13,7 +13,7 @@ from typing import Any, Iterator
 from ray import cloudpickle, tune
 from ray.rllib.utils.spaces.simplex import Simplex
 
-from rlshim._checkpoints.files import single_file
+from rlshim._files.reading import single_file
 from rlshim._releases import checkpoints as layout
 from rlshim._releases.rllib_names import ALGORITHM_OF_CLASS, algorithm_class
 from rlshim._settings.context import PROFILE
@@ -113,6 +113,13 @@ def readable_simplex(algo: Algorithm = None) -> Iterator[None]:
         yield
 
 
+def _drop_unset_options(optimizers: list[Json]) -> None:
+    for optimizer in optimizers:
+        for group in optimizer.get("param_groups", ()):
+            for key in [key for key, value in group.items() if value is None]:
+                del group[key]  # torch puts the None back
+
+
 @contextlib.contextmanager
 def restorable_path(folder: Path) -> Iterator[str]:
     """The path to give RLlib's `restore`: of a repaired copy, if the release needs one."""
@@ -124,10 +131,8 @@ def restorable_path(folder: Path) -> Iterator[str]:
         worker = pickle.loads(state["worker"])
         for policy in worker["state"].values():
             optimizers = policy.get("_optimizer_variables", ())
-            for optimizer in optimizers if isinstance(optimizers, list) else ():  # torch's
-                for group in optimizer.get("param_groups", ()):
-                    for key in [key for key, value in group.items() if value is None]:
-                        del group[key]  # torch puts the None back
+            if isinstance(optimizers, list):  # torch's
+                _drop_unset_options(optimizers)
         with tempfile.TemporaryDirectory() as scratch:
             copy = Path(shutil.copytree(folder, Path(scratch, folder.name))) / file.name
             copy.write_bytes(cloudpickle.dumps({**state, "worker": cloudpickle.dumps(worker)}))

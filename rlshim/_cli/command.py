@@ -152,7 +152,7 @@ def _check(options: argparse.Namespace) -> int:
 
 
 def _train_briefly(env: Any, env_config: Settings, ignore: str) -> dict[str, str]:
-    from rlshim._env.check.training import check_training, local_cluster
+    from rlshim._check.training import check_training, local_cluster
 
     outcomes = {}
     with local_cluster():
@@ -168,8 +168,8 @@ def _train_briefly(env: Any, env_config: Settings, ignore: str) -> dict[str, str
 def _train(options: argparse.Namespace) -> int:
     """Train from a file, as `rllib train` did. Ctrl-C saves a last checkpoint."""
     installed_profile()
+    from rlshim._build.files import choose_experiment
     from rlshim._cli.train import Training, assignments
-    from rlshim._config.files import choose_experiment
 
     experiment = choose_experiment(options.file, options.experiment)
     flags = {name: getattr(options, name) for name in ("output", "checkpoint_every", "restore")}

@@ -75,7 +75,7 @@ def api_stack(request: Any) -> str:
 @pytest.fixture(scope="session")
 def local_ray() -> Iterator[None]:
     """One small local Ray for all tests."""
-    from rlshim._env.check.training import local_cluster
+    from rlshim._check.training import local_cluster
 
     with local_cluster():
         yield
@@ -86,8 +86,8 @@ def assert_conforms(api_stack: str, local_ray: None) -> Callable[..., None]:
     """`assert_conforms(MyEnv)`: `check_env`, then real training that must lose nothing."""
 
     def check(env: Any, env_config: Any = None, *, config: Any = None, **options: Any) -> None:
-        from rlshim._env.check.check import check_env
-        from rlshim._env.check.training import check_training
+        from rlshim._check.check import check_env
+        from rlshim._check.training import check_training
 
         check_env(env, env_config, **options)
         check_training(env, env_config, api_stack, config, options.get("ignore", ()))
@@ -113,11 +113,8 @@ class _Recorder:
         for stack in {"old", "new"} & set(report.nodeid.partition("[")[2].rstrip("]").split("-")):
             self._stacks[stack][outcome] += 1
 
-    def pytest_sessionfinish(self, session: Any) -> None:
+    def pytest_sessionfinish(self) -> None:
         from rlshim._cli import records
 
         if self._path.exists():
-            options = session.config.option
-            chosen = options.keyword or options.markexpr or "::" in "".join(options.file_or_dir)
-            outcomes = {"files": self._files, "stacks": self._stacks, "whole": not chosen}
-            records.update(self._path, outcomes)
+            records.update(self._path, {"files": self._files, "stacks": self._stacks})

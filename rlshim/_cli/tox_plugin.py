@@ -26,14 +26,14 @@ if TYPE_CHECKING:
 
 _LEAST_TOX = "4.42"
 _TOX_IS_TOO_OLD = Version(version("tox")) < Version(_LEAST_TOX)
-_RAY_FACTOR = re.compile(r"(?:^|-)ray(\d[^-]*)")
+_RAY_FACTOR = re.compile(r"(?:^|-)ray(\d[^-]*|newest(?=-|$))")
 _BUILD_ENV = re.compile(r"\..*-cpython3(\d+)")
 _PYTHON_FACTOR = re.compile(r"(?:^|-)py3\.?(\d+)(?:-|$)")
 
 
 @impl(optionalhook=True)  # an older tox has no such hook
 def tox_extend_envs() -> Iterable[str]:
-    return [f"ray{release.name}" for release in RELEASES]
+    return [*(f"ray{release.name}" for release in RELEASES), "raynewest"]
 
 
 @impl

@@ -11,16 +11,16 @@ from typing import Any, Callable, Iterator, Sequence
 
 import ray
 
+from rlshim._build.files import Experiment, parse_yaml
 from rlshim._checkpoints.native import restore, save
-from rlshim._checkpoints.places import Remote, place_of
 from rlshim._cli.env_loading import load_env
 from rlshim._config.algorithm_config import AlgorithmConfig
-from rlshim._config.files import Experiment, parse_yaml
+from rlshim._files.places import Remote, place_of
 from rlshim._helpers import warn
 from rlshim._metrics.metrics import Metrics, metrics
 from rlshim._settings.names import cleaned
+from rlshim._trials.trial import Search
 from rlshim._tune.run import limits_of
-from rlshim._tune.trial import Search
 from rlshim._types import Json, Settings
 from rlshim.errors import ConfigError, ConfigWarning
 

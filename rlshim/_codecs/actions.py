@@ -18,7 +18,7 @@ from rlshim._codecs.specs import (
     leaf_spaces,
     spec_of,
 )
-from rlshim._stored import stored
+from rlshim._storing import stored
 from rlshim._types import Array, Space
 from rlshim.errors import SpaceError
 

@@ -12,7 +12,7 @@ from typing import Any, Dict, Iterator, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-from rlshim._stored import stored
+from rlshim._storing import stored
 from rlshim._types import Array, Space
 
 CodecSpec = Dict[str, Any]

@@ -1,1 +1,1 @@
-"""The fluent configs, and the building of RLlib's own config from them."""
+"""These are the fluent config classes that users call."""

@@ -5,22 +5,22 @@ from __future__ import annotations
 import os
 from typing import Any, Callable, Mapping, TypeVar
 
-from rlshim._algorithm.lifecycle import finish_build
-from rlshim._config.base import ConfigBase, total_batch_size
-from rlshim._config.build import to_native
-from rlshim._config.explanation import explanation_of, explanation_text
-from rlshim._config.files import Experiment, choose_experiment
-from rlshim._config.inheritance import without
+from rlshim._build.base import ConfigBase, total_batch_size
+from rlshim._build.chain import to_native
+from rlshim._build.explanation import explanation_of, explanation_text
+from rlshim._build.files import Experiment, choose_experiment
+from rlshim._build.inheritance import without
+from rlshim._build.translation import translate
 from rlshim._config.sections import Sections
-from rlshim._config.translation import translate
+from rlshim._lifecycle.callback import finish_build
 from rlshim._old_api.settings import with_old_api
 from rlshim._releases.rllib_names import algorithm_class
 from rlshim._releases.support import algorithm_name, default_stack, refusal
 from rlshim._settings.context import PROFILE, BuildContext
 from rlshim._settings.saved import is_whole, likeliest_algorithm
 from rlshim._stacks.choice import choose_stack
-from rlshim._tune.settings_dict import SettingsDict
-from rlshim._tune.trial import Search, register_with_tune, trial_class
+from rlshim._trials.settings_dict import SettingsDict
+from rlshim._trials.trial import Search, register_with_tune, trial_class
 from rlshim._types import Algorithm, AnyEnv, Settings
 from rlshim.errors import ConfigError, UnsupportedError
 

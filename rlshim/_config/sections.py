@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable, Collection, Literal, Mapping, Protocol, Sequence, TypeVar, Union
 
-from rlshim._stacks.choice import STACKS, stack_flags
+from rlshim._stacks.choice import names_a_stack, stack_flags
 from rlshim._types import Settings
 
 
@@ -68,7 +68,7 @@ class Sections:
         **settings: Any,
     ) -> Self:
         """`api_stack("old")` or `api_stack("new")`, or RLlib's two flags with the same value."""
-        if str(enable_rl_module_and_learner).strip().lower() in STACKS:
+        if names_a_stack(enable_rl_module_and_learner):
             flags = stack_flags(str(enable_rl_module_and_learner).strip().lower())
             return self.update_from_dict({**settings, **flags})
         return self._set(locals())

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+import contextlib
+from typing import Any, Callable, ContextManager
 
 import numpy as np
 
@@ -11,12 +12,14 @@ from rlshim._env.adapter_config import AdapterConfig, EpisodeTotals
 from rlshim._env.autowrap.callers import find_runner
 from rlshim._env.env_apis import EnvApi
 from rlshim._env.extras import Extras
+from rlshim._env.scope import UNDER_CONFIG
 from rlshim._helpers import Forwarding, warn
-from rlshim._offline.recording import Recording
-from rlshim._stacks.choice import RunnerHandle
-from rlshim._stacks.state import runner_state
+from rlshim._stacks.handle import RunnerHandle
+from rlshim._stacks.state import RunnerState
 from rlshim._types import AgentID, AnyEnv, Settings, Space
 from rlshim.errors import DataLossWarning, EnvError, RlshimError
+
+_NO_SCOPE = contextlib.nullcontext()
 
 
 class Adapter(Forwarding):
@@ -34,10 +37,8 @@ class Adapter(Forwarding):
         vars(self)["env"] = env_api.env
         self._adapter_config = adapter_config
         self._totals = EpisodeTotals({})
-        self._runner_state = runner_state(handle and handle.runner)
+        self._runner_state = handle.state if handle else RunnerState()
         self._handle = handle
-        if handle and handle.runner is not None:
-            handle.stack.runner.attach(handle.runner)
         for function in self._runner_state.kept_calls.values():
             function(self.env)
         self._next_seed: int | None = None
@@ -47,7 +48,22 @@ class Adapter(Forwarding):
         self._extras = Extras(self) if adapter_config.layouts else None
         self._runners_seed: int | None = None
         self._before_reset: Callable[[], None] | None = None
-        self._recording: Recording | None = None  # of the episode under way
+        self._recording: Any = None  # of the episode under way
+        if handle:
+            handle.when_known(self._meet_runner)
+
+    def _meet_runner(self) -> None:
+        """A reset that the runner's constructor has tried before this does not count."""
+        handle = self._handle
+        assert handle is not None
+        handle.stack.runner.attach(handle.runner, has_agents=self._has_agents)
+        if handle.evaluates:
+            self._adapter_config = self._adapter_config.for_evaluation()
+        self._was_reset = False
+
+    @property
+    def _scope(self) -> ContextManager[None]:
+        return UNDER_CONFIG if self._adapter_config.is_rlshims else _NO_SCOPE
 
     def _forwards(self, name: str) -> bool:
         return super()._forwards(name) and name != "env"
@@ -71,15 +87,15 @@ class Adapter(Forwarding):
         return self._totals
 
     def players(self, totals: EpisodeTotals) -> list[Any]:
-        """The agents that took part in that episode."""
+        """Return the agents that took part in that episode."""
         return list(totals.acted)
 
     def player_of(self, agent: AgentID) -> tuple[str, bool, list[Space]]:
-        """The agent's policy in this episode, whether that is scripted, and the agent's spaces."""
+        """Return the agent's policy in this episode, whether that is scripted, and the agent's spaces."""
         raise NotImplementedError
 
     def has_ended(self, agent: AgentID) -> bool:
-        """Before the episode has."""
+        """Tell whether the agent has ended before its episode."""
         return False
 
     def before_next_reset(self, function: Callable[[], None]) -> None:
@@ -101,7 +117,7 @@ class Adapter(Forwarding):
         if self._adapter_config.output:
             if self._recording:
                 self._recording.abandon()
-            self._recording = Recording(self) if is_wanted else None
+            self._recording = self._adapter_config.new_recording(self) if is_wanted else None
 
     def close(self) -> None:
         self._runner_state.finish_recordings()
@@ -113,7 +129,8 @@ class Adapter(Forwarding):
             raise self._first_error
         is_first = not self._was_reset
         try:
-            return self._reset(seed, options)
+            with self._scope:
+                return self._reset(seed, options)
         except RlshimError as error:
             if is_first and self._handle:  # some releases take it for a sign of gym's old API
                 self._first_error = error
@@ -122,7 +139,8 @@ class Adapter(Forwarding):
 
     def step(self, action: Any) -> Any:
         try:
-            return self._step(action)
+            with self._scope:
+                return self._step(action)
         except RlshimError as error:
             self._runner_state.note_failure(error)
             raise
@@ -134,7 +152,7 @@ class Adapter(Forwarding):
         raise NotImplementedError
 
     def seed(self, seed: int | None = None) -> list[int | None]:
-        """How RLlib seeds before gymnasium. The seed belongs to the next reset only."""
+        """This is how RLlib seeds before gymnasium. The seed belongs to the next reset only."""
         self._next_seed = seed
         return [seed]
 
@@ -151,8 +169,8 @@ class Adapter(Forwarding):
         if seed is None:
             seed = self._next_seed
         if not self._was_reset:
-            self._handle = self._handle or find_runner()
-            self._runner_state = runner_state(self._handle and self._handle.runner)
+            if self._handle is None:
+                self._look_for_runner()
             own = self._handle.next_seed() if self._handle else None
             if own is not None:
                 self._runners_seed, seed, self._is_building = seed, own, True
@@ -166,6 +184,12 @@ class Adapter(Forwarding):
             self._extras.rng = np.random.default_rng(seed)
         return seed
 
+    def _look_for_runner(self) -> None:
+        """Under RLlib's own config, an adapter may have been made before its runner."""
+        self._handle = find_runner()
+        if self._handle:
+            self._runner_state = self._handle.state
+
     def _refuse_unexpected_mask(self) -> None:
         key, infos = self._adapter_config.unexpected_mask_key, self._totals.infos.values()
         if key and any(isinstance(info, dict) and key in info for info in infos):
@@ -177,7 +201,8 @@ class Adapter(Forwarding):
     def _warn(self, kind: str, message: str) -> None:
         if kind not in self._warned:
             self._warned.add(kind)
-            if self._adapter_config.keeps_totals and self._handle and self._handle.worker_index:
+            is_remote = self._handle and self._handle.worker_index
+            if self._adapter_config.is_rlshims and is_remote:
                 self._runner_state.stats.warnings[kind] = message
             else:
                 warn(DataLossWarning(message, kind))

@@ -11,7 +11,7 @@ from rlshim._codecs.observations import flat_codec, plain_codec
 from rlshim._codecs.padded_spaces import padded_space
 from rlshim._codecs.specs import ROLES, Layout
 from rlshim._env.buffer import are_finite_floats, as_reward
-from rlshim._stacks.choice import RunnerHandle
+from rlshim._stacks.handle import RunnerHandle
 from rlshim._types import ALL, COMMON, ONLY_AGENT, AgentID, ByAgent, Space, Step
 
 LOG_FOLDER = "logdir"  # as `output`
@@ -54,7 +54,10 @@ class AdapterConfig:
     output_max_file_size: int | None = None
     recorded_mask_key: str | None = None
     has_groups = False  # whose codecs differ
-    keeps_totals = False  # for callbacks and `metrics`
+    is_rlshims = False  # one of rlshim's configs has made it, and not the import alone
+
+    def for_evaluation(self) -> AdapterConfig:
+        return self
 
     def padded(self, role: str, space: Space) -> Space:
         return padded_space(space, self.max_sizes) if self.pads and role == "observation" else space
@@ -80,6 +83,10 @@ class AdapterConfig:
 
     def new_assignment(self, handle: RunnerHandle | None) -> PolicyAssignment:
         return PolicyAssignment()
+
+    def new_recording(self, adapter: Any) -> Any:
+        """Return what records the adapter's next episode, in a config that has an `output`."""
+        raise NotImplementedError
 
 
 class EpisodeTotals:

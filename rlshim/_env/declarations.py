@@ -11,7 +11,7 @@ from rlshim._codecs.backports import gym
 from rlshim._codecs.gym_spaces import convert, fingerprint
 from rlshim._codecs.specs import ROLES, kind_of, leaves_of, parts_of
 from rlshim._helpers import Parameters
-from rlshim._stored import stored
+from rlshim._storing import stored
 from rlshim._types import ALL, ONLY_AGENT, AgentID, AnyEnv, Settings, Space
 from rlshim.errors import EnvError, SpaceError
 

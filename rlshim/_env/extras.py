@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from rlshim._checkpoints.descriptions import running_stat
 from rlshim._codecs.conversions import Codec
 from rlshim._codecs.masks import allows_an_action, made_legal
 from rlshim._codecs.observations import PackedCodec
 from rlshim._codecs.previous import previous_entries
 from rlshim._codecs.specs import Layout, SpaceMismatch, flat_state
 from rlshim._env.buffer import as_reward
-from rlshim._types import AgentID, Array, ByAgent, Filter
+from rlshim._filters.statistics import keep_signs
+from rlshim._stacks.corrections import Correction
+from rlshim._types import AgentID, Array, ByAgent
 from rlshim.errors import EnvError
 
 
@@ -32,12 +33,15 @@ class Extras:
     def start_episode(self) -> None:
         self._actions: ByAgent = {}  # each agent's latest, as RLlib gave it
         self._earned: ByAgent = {}  # since then
+        self._masked: set[AgentID] = set()  # their models are to obey the mask that they were shown
 
     def start_life(self, agent: AgentID) -> None:
         self._actions.pop(agent, None)
         self._earned.pop(agent, None)
 
     def note_action(self, agent: AgentID, action: object) -> None:
+        if agent in self._masked:
+            self._adapter._runner_state.needed.add(Correction.MASKS)
         if self._looks_back:
             self._actions[agent], self._earned[agent] = action, 0.0
 
@@ -74,8 +78,11 @@ class Extras:
         if mask is not None and not allows_an_action(mask, layout.choices):
             self.without_actions.add(agent)
         if layout.redraws:
-            self._to_enforce.update({} if mask is None else {agent: (mask, layout)})
+            if mask is not None:
+                self._to_enforce[agent] = mask, layout
             return
+        if mask is not None:
+            self._masked.add(agent)
         if layout.state:
             if self._state is None:
                 self._state = (
@@ -119,16 +126,3 @@ class Extras:
                 for agent, codec in self._everyone.items()
             ]
         )
-
-
-def keep_signs(
-    observation_filter: Filter, vector: Array, flags: Any, *, updates: bool = True
-) -> None:
-    """A filter subtracts the mean, so a 1 stays positive once the filter has seen a 0 there."""
-    stat, (count, mean, _) = running_stat(observation_filter)
-    means = np.ravel(getattr(stat, mean))
-    is_new = updates and not getattr(stat, count)
-    if flags.size and (is_new or (means[flags[flags < len(means)]] >= 1).any()):
-        zeroed = vector.copy()
-        zeroed[flags] = 0
-        observation_filter(zeroed)

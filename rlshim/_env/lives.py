@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any, Container
 
-from rlshim._stored import stored
+from rlshim._storing import stored
 from rlshim._types import ALL, AgentID, ByAgent, Step
 
 _INTEGERS_APART = 10**9

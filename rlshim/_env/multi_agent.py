@@ -27,7 +27,7 @@ from rlshim._env.lives import Lives, env_id
 from rlshim._env.multi_agent_spaces import MultiAgentSpaces
 from rlshim._env.team_reward import TeamReward, with_shares
 from rlshim._settings.context import PROFILE
-from rlshim._stacks.choice import RunnerHandle, caller_of_to_base_env
+from rlshim._stacks.handle import RunnerHandle, caller_of_to_base_env
 from rlshim._types import ALL, COMMON, AgentID, ByAgent, Space, Step
 from rlshim.errors import EnvError
 
@@ -50,9 +50,13 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         self._reassigned: set[AgentID] = set()
         self._team_reward = TeamReward(self._report)
         self._respawns = getattr(self.env, "respawns", False) is True
-        self._may_respawn = adapter_config.keeps_totals
+        self._may_respawn = adapter_config.is_rlshims
         self._ahead: list[Step] = []  # that the env has played, and that are yet to be recorded
         log_once("ma_env_super_ctor_called")  # spends the checker's complaint about `_agent_ids`
+
+    def _meet_runner(self) -> None:
+        super()._meet_runner()
+        self._buffer = None  # so that the next episode follows this runner's rules
 
     def to_base_env(self, *args: Any, **kwargs: object) -> object:
         self._handle = self._handle or caller_of_to_base_env()
@@ -120,7 +124,7 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         self._play_until_asked(buffer)
         step = self._emit(buffer)
         self._totals.is_over = buffer.over
-        self._runner_state.count_step(len(action))
+        self._runner_state.note_steps(1, len(action))
         return step if FIVE_VALUES else four_values(step)
 
     def players(self, totals: EpisodeTotals) -> list[AgentID]:
@@ -144,11 +148,12 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         return self._env_api.reset()
 
     def _peek(self) -> ByAgent:
-        observations = self._env_api.reset()[0]
-        for _ in range(PATIENCE):
-            if observations:
-                break
-            observations = self._env_api.step({})[0]
+        with self._scope:
+            observations = self._env_api.reset()[0]
+            for _ in range(PATIENCE):
+                if observations:
+                    break
+                observations = self._env_api.step({})[0]
         return observations
 
     def _is_at_rllibs_horizon(self, buffer: TransitionBuffer) -> bool:
@@ -186,7 +191,7 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
             self._totals.note_latest(step[0], acting, step[1])
         if self._adapter_config.render_env:
             self.render()
-        if self._adapter_config.keeps_totals:
+        if self._adapter_config.is_rlshims:
             try:
                 self._totals.add(acting, step[1], step[4])
                 if buffer.over:  # one that is shown the end took part, if only for nothing
@@ -224,16 +229,19 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         )
         if self._recording:
             self._recording.note(step, buffer)
-        for agent in map(env_id, buffer.asked) if extras and extras.without_actions else ():
-            if extras and agent in extras.without_actions:
-                raise extras.error(agent, buffer.step, "allows nothing, though it is asked to act")
+        if extras and extras.without_actions:
+            for agent in map(env_id, buffer.asked):
+                if agent in extras.without_actions:
+                    raise extras.error(
+                        agent, buffer.step, "allows nothing, though it is asked to act"
+                    )
 
     def _by_life(self, buffer: TransitionBuffer, step: Step) -> Step:
         lives, scripted = self._lives, self._scripted
         ended = buffer.ended | scripted.ended if scripted and scripted.ended else buffer.ended
         returning = lives.returning(step, ended)
         for agent in returning:
-            if not self._adapter_config.keeps_totals:  # RLlib's mapping would get another id
+            if not self._adapter_config.is_rlshims:  # RLlib's mapping would get another id
                 found = "it had ended, and has come back, which RLlib's own config cannot train on"
                 fix = "Use rlshim's configs; or, if the agent stays done, keep its flag set"
                 self._report(Problem("respawn", agent, buffer.step + 1, found, fix, fatal=True))

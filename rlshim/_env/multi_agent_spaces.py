@@ -23,9 +23,10 @@ class MultiAgentSpaces(Adapter):
 
     @functools.cached_property
     def _agent_spaces(self) -> AgentSpaces:
-        agent_spaces = AgentSpaces(
-            self._env_api.declarations, self._peek, self._adapter_config.padded
-        )
+        with self._scope:
+            agent_spaces = AgentSpaces(
+                self._env_api.declarations, self._peek, self._adapter_config.padded
+            )
         agent_spaces.agents = [
             agent
             for agent in agent_spaces.agents

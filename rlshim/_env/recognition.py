@@ -11,7 +11,7 @@ import numpy as np
 from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
 
 from rlshim._codecs.specs import ROLES, kind_of, parts_of
-from rlshim._env.batched_apis import FirstCopyApi, batched_api_of
+from rlshim._env.batched.apis import FirstCopyApi, batched_api_of
 from rlshim._env.declarations import declared
 from rlshim._env.env_apis import AecApi, MultiAgentApi, ParallelApi, SingleAgentApi
 from rlshim._releases.rllib_names import TIME_LIMIT

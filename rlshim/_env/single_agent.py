@@ -17,7 +17,7 @@ from rlshim._env.declarations import declared
 from rlshim._env.env_apis import FIVE_VALUES, SingleAgentApi, four_values_of_one
 from rlshim._env.extras import Extras
 from rlshim._releases.settings import DEFAULT_POLICY
-from rlshim._stacks.choice import RunnerHandle
+from rlshim._stacks.handle import RunnerHandle
 from rlshim._types import ALL, ONLY_AGENT, AgentID, ByAgent, Json, Space
 from rlshim.errors import EnvError
 
@@ -115,7 +115,7 @@ class SingleAgentAdapter(Adapter, gym.Env):
         shown = totals.shown if ends_unseen else self._show(observation, info)
         truncated = (truncated or totals.length == config.max_steps) and not terminated
         totals.is_over = terminated or truncated
-        self._runner_state.count_step(1)
+        self._runner_state.note_steps(1, 1)
         if extras:
             self._check_mask(extras)
         if self._recording:

@@ -1,1 +1,1 @@
-"""`Actor` and `evaluate`, on a live algorithm or on a weights file."""
+"""Acts with one policy, whether it is live or comes from a weights file."""

@@ -8,9 +8,9 @@ import json
 import numpy as np
 
 from rlshim._algorithm.spec import adapter_config_of, template_of
-from rlshim._checkpoints.snapshot import NETWORK, Snapshot
 from rlshim._codecs.gym_spaces import convert
 from rlshim._codecs.specs import Layout, leaves_of, map_leaves, spec_of, width_of
+from rlshim._files.snapshot import NETWORK, Snapshot
 from rlshim._helpers import isolated_rng
 from rlshim._inference.graph import ACTING_RUNS
 from rlshim._inference.live_policy import LivePolicy
@@ -34,9 +34,10 @@ def describe_acting(algo: Algorithm, policy_id: str, snapshot: Snapshot) -> Json
         acting = json.loads(json.dumps(_description(live, own, config.networks.get(template))))
         if snapshot.family == NETWORK:
             return acting
-        for acting["squashes"] in (
-            ("always", "exploring") if snapshot.family == "soft_actor_critic" else (None,)
-        ):
+        is_soft = snapshot.family == "soft_actor_critic"  # releases differ in when SAC squashes
+        candidates = ["always", "exploring"] if is_soft else [None]
+        for squashes in candidates:
+            acting["squashes"] = squashes
             if _agree(live, StoredPolicy(policy_id, snapshot, acting, None, 0), own["observation"]):
                 return acting
         return {

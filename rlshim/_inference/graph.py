@@ -7,8 +7,8 @@ from typing import Any, Callable, Sequence
 
 import numpy as np
 
-from rlshim._checkpoints.snapshot import Snapshot
 from rlshim._codecs.specs import Layout
+from rlshim._files.snapshot import Snapshot
 from rlshim._types import Array, Json
 
 # By family, the run of layers that takes the observation, and the one that gives the outputs.

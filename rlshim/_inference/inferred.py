@@ -6,12 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rlshim._checkpoints.snapshot import NETWORK, Snapshot, unknowns
-from rlshim._codecs.specs import (
-    CodecSpec,
-    width_of,
-    with_sorted_keys,
-)
+from rlshim._codecs.specs import CodecSpec, width_of, with_sorted_keys
+from rlshim._files.snapshot import NETWORK, Snapshot, unknowns
 from rlshim._types import Json
 from rlshim.errors import CheckpointError
 

@@ -9,7 +9,6 @@ from ray.rllib.env.env_context import EnvContext
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 
 from rlshim._algorithm.spec import adapter_config_of, template_of
-from rlshim._checkpoints.snapshot import Filters
 from rlshim._codecs.actions import unsquashed
 from rlshim._codecs.conversions import Codec
 from rlshim._codecs.gym_spaces import convert
@@ -17,17 +16,18 @@ from rlshim._codecs.masks import made_legal
 from rlshim._codecs.observations import PackedCodec, plain_codec
 from rlshim._codecs.specs import ROLES, Layout, SpaceMismatch, kind_of, spec_of
 from rlshim._env.adapt import adapt
-from rlshim._env.extras import keep_signs
 from rlshim._env.single_agent import SingleAgentAdapter
+from rlshim._files.snapshot import Filters
+from rlshim._filters.filter import ObservationFilter
+from rlshim._filters.statistics import keep_signs
 from rlshim._inference.models import mask_for
 from rlshim._inference.prediction import Prediction, by_output, prediction
 from rlshim._inference.stored_policy import complete, wrong_action, wrong_observation
-from rlshim._learning.filter import ObservationFilter
 from rlshim._policies.encoding import TrainingAdapterConfig
 from rlshim._policies.mapping import mapping_of
 from rlshim._releases.settings import DEFAULT_POLICY
-from rlshim._stacks.choice import stack_of
-from rlshim._stacks.interface import Inference, Stack
+from rlshim._stacks.choice import Stack, stack_of
+from rlshim._stacks.interface import Inference
 from rlshim._stacks.runners import local_runner
 from rlshim._types import AgentID, Algorithm, Array, Memory, RLlibConfig
 from rlshim.errors import ConfigError, UnsupportedError
@@ -151,8 +151,9 @@ class LivePolicy:
             encoded = [self.observations.convert(row) for row in rows]
         except SpaceMismatch as mismatch:
             raise wrong_observation(self.policy_id, mismatch) from None
-        for vector, memory in zip(encoded, memories) if self.layout else ():
-            complete(vector, self.layout, memory, global_state)  # type: ignore[arg-type]
+        if self.layout:
+            for vector, memory in zip(encoded, memories):
+                complete(vector, self.layout, memory, global_state)
         if self._packed or any(mask is not None for mask in masks):
             masks = list(map(self._add_mask, encoded, rows, masks))
         return encoded, masks
@@ -162,7 +163,9 @@ class LivePolicy:
         assert codec is not None
         if mask is not None and codec.layout.appended_mask:
             encoded[codec.layout.mask] = mask
-        for each in () if codec.layout.redraws else self.inference.filters().values():
+        if codec.layout.redraws:  # the model is shown no mask
+            return mask
+        for each in self.inference.filters().values():
             vector = encoded if hasattr(encoded, "shape") else codec.flat.convert(observation)
             keep_signs(each, vector, codec.flags, updates=False)
         return mask

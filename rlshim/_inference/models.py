@@ -10,7 +10,6 @@ from typing import Any, Callable
 
 import numpy as np
 
-from rlshim._checkpoints.snapshot import BY_NAME, Snapshot, actor_names
 from rlshim._codecs.masks import allows_an_action, flat_mask
 from rlshim._codecs.specs import (
     CodecSpec,
@@ -21,6 +20,7 @@ from rlshim._codecs.specs import (
     map_leaves,
     refuse_nan,
 )
+from rlshim._files.snapshot import BY_NAME, Snapshot, actor_names
 from rlshim._helpers import Parameters
 from rlshim._types import Array, Json, Space
 from rlshim.errors import CheckpointError, ConfigError, SpaceError

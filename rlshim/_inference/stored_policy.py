@@ -7,24 +7,19 @@ from typing import Any, Callable
 
 import numpy as np
 
-from rlshim._checkpoints import weights_file
-from rlshim._checkpoints.files import reading
-from rlshim._checkpoints.places import place_of
-from rlshim._checkpoints.snapshot import NETWORK, Snapshot
 from rlshim._codecs.conversions import decoder, flattener
 from rlshim._codecs.previous import previous_entries
 from rlshim._codecs.specs import Layout, SpaceMismatch, flat_state
+from rlshim._files import weights_file
+from rlshim._files.places import place_of
+from rlshim._files.reading import reading
+from rlshim._files.snapshot import NETWORK, Snapshot
+from rlshim._filters.filter import ObservationFilter, filter_for
 from rlshim._helpers import warn
 from rlshim._inference.graph import ACTING_RUNS, Graph, NumPyMath
 from rlshim._inference.inferred import acting_from_descriptions
-from rlshim._inference.models import (
-    ActionHead,
-    TorchNetwork,
-    acting_part,
-    mask_for,
-)
+from rlshim._inference.models import ActionHead, TorchNetwork, acting_part, mask_for
 from rlshim._inference.prediction import Prediction, by_output, prediction
-from rlshim._learning.filter import ObservationFilter, filter_for
 from rlshim._types import AgentID, Array, Json, Memory
 from rlshim.errors import CheckpointError, SpaceError
 

@@ -1,1 +1,1 @@
-"""What each algorithm is to learn, and how often. Plain arrays and numbers, with no Ray."""
+"""Works out value targets and the ratio of updates, and finds what training has changed."""

@@ -31,22 +31,34 @@ def note_first_numbers(holder: object) -> None:
 
 def read_learnt(holder: object) -> Learnt:
     first, learnt = vars(holder).get(_FIRST, {}), {}
+    places = list(_places(holder))
+    in_modules = {id(box[key]) for route, box, key in places if "_parameters" in route}
+    saved_by_rllib = _trained_by_optimizers(holder) & in_modules
+    for route, box, key in places:
+        value = box[key]
+        if _is_number(value):
+            if _has_changed(value, first.get(route), box):
+                learnt[route] = value, first.get(route)
+        elif id(value) not in saved_by_rllib:
+            learnt[route] = value.detach().cpu().clone(), None
+    return learnt
+
+
+def _trained_by_optimizers(holder: object) -> set[int]:
+    """Return the ids of those tensors. A Policy and a Learner name their optimizers differently."""
     optimizers = [
         *getattr(holder, "_optimizers", ()),
         *getattr(holder, "_optimizer_parameters", ()),
     ]
     groups = (group for each in optimizers for group in getattr(each, "param_groups", ()))
-    trained = {id(x) for group in groups for x in group["params"] if x.requires_grad}
-    places = list(_places(holder))
-    weights = trained & {id(box[key]) for route, box, key in places if "_parameters" in route}
-    for route, box, key in places:
-        value = box[key]
-        if not _is_number(value):
-            if id(value) not in weights:
-                learnt[route] = value.detach().cpu().clone(), None
-        elif value != first[route] if route in first else isinstance(box, defaultdict):
-            learnt[route] = value, first.get(route)
-    return learnt
+    return {id(x) for group in groups for x in group["params"] if x.requires_grad}
+
+
+def _has_changed(number: float, at_build: float | None, box: object) -> bool:
+    """A number that the build lacked counts only in a defaultdict, which makes entries on first use."""
+    if at_build is None:
+        return isinstance(box, defaultdict)
+    return number != at_build
 
 
 def write_learnt(learnt: Learnt, holder: object) -> None:

@@ -1,1 +1,1 @@
-"""What training reports: callbacks, the recording of episodes, and `metrics`."""
+"""Defines the callbacks that users write, and the `metrics` that they read."""

@@ -13,7 +13,7 @@ from rlshim._env.adapter import Adapter
 from rlshim._env.single_agent import SingleAgentAdapter
 from rlshim._helpers import Forwarding
 from rlshim._metrics.metrics import LIFETIME_SUM
-from rlshim._releases.rllib_names import member_name
+from rlshim._releases.rllib_names import spelling_of
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.state import LoggedValue
@@ -202,7 +202,7 @@ class Logger(Forwarding):
 def _mergeable(options: Settings) -> Json:
     """Where RLlib needs a window, one that is as long as its moving average remembers."""
     if options.get("reduce") == LIFETIME_SUM:
-        return {**options, "reduce": member_name(PROFILE, LIFETIME_SUM)}
+        return {**options, "reduce": spelling_of(PROFILE, LIFETIME_SUM)}
     is_moving = options.get("reduce", "mean") == "mean" and not options.get("window")
     if not (is_moving and PROFILE.means_need_a_window):
         return options

@@ -1,1 +1,1 @@
-"""`Network`, masks and the central critic."""
+"""Holds `Network`, the default network and their parts. It needs no Ray."""

@@ -13,7 +13,7 @@ from rlshim._helpers import isolated_rng
 from rlshim._models.convolutions import Filters
 from rlshim._models.network import Network
 from rlshim._models.parts import LSTM, MLP, CentralCritic, DuelingHead, Encoder
-from rlshim._stored import stored
+from rlshim._storing import stored
 from rlshim._types import Json, Settings, Space
 
 
@@ -195,7 +195,9 @@ class DefaultNetwork(Network):
             )
 
         twin = None if fits(self) else next(filter(fits, self.variants()), None)
-        for own, other in zip(self.modules(), twin.modules() if twin else ()):
+        if twin is None:
+            return
+        for own, other in zip(self.modules(), twin.modules()):
             vars(own).update({x: vars(other)[x] for x in _SIZES if x in vars(other)})
             for mine, theirs in zip(own.parameters(False), other.parameters(False)):
                 if mine.shape != theirs.shape:

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from rlshim._checkpoints.descriptions import activation_name
 from rlshim._codecs.specs import Leaf, leaves_in, leaves_of, spec_of, width_of
 from rlshim._helpers import did_you_mean
+from rlshim._models.activations import activation_name
 from rlshim._models.convolutions import Filters, convolutions, filters_for
 from rlshim._types import Array, Space
 from rlshim.errors import ConfigError

@@ -11,7 +11,7 @@ from rlshim._codecs.actions import ActionLimits
 from rlshim._codecs.conversions import Codec
 from rlshim._codecs.specs import Layout, Leaf
 from rlshim._helpers import Parameters, isolated_rng
-from rlshim._stored import StoredRecord, stored
+from rlshim._storing import StoredRecord, stored
 from rlshim._types import Module, Settings, Space
 
 # In the old stack's `custom_model_config`. A stored config without it builds as it did.
@@ -28,9 +28,13 @@ class ModelNeeds(NamedTuple):
     has_filters: bool
     action_limits: ActionLimits | None  # None: the user's own
     all_presets: bool = False  # for images; format 1 knew only those of every release
-    is_ours: bool = (
-        False  # rlshim's default network, which takes a Box as that stack does, or a vector
-    )
+    # It is rlshim's default network, which takes a Box as that stack does, or a vector.
+    is_ours: bool = False
+
+    @property
+    def follows_a_stack(self) -> bool:
+        """Tell whether it takes observations as a stack's default model does."""
+        return self.observations not in ("flat", "own", "vectors")
 
 
 def takes_vectors(network: object) -> bool:

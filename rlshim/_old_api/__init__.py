@@ -1,1 +1,1 @@
-"""RLlib's past calls, results, callbacks and models, on top of the rest."""
+"""Serves RLlib's past calls, results, callbacks and models on a built algorithm."""

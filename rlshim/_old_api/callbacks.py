@@ -8,15 +8,15 @@ from typing import Any, Callable
 
 import numpy as np
 
+from rlshim._algorithm.episodes import runner_in
 from rlshim._codecs.observations import flat_codec
 from rlshim._codecs.specs import kind_of
 from rlshim._helpers import Forwarding, Parameters
 from rlshim._metrics.callbacks import Callbacks, Episode, own_hooks
-from rlshim._metrics.episodes import runner_in
 from rlshim._old_api.workers import BaseEnv, worker_of
+from rlshim._releases.members import has, owner_named
 from rlshim._releases.rllib_names import HOOKS, KEYWORDS, default_callbacks
-from rlshim._stacks.choice import STACKS
-from rlshim._stacks.interface import Stack
+from rlshim._stacks.choice import Stack, stack_of_runner
 from rlshim._types import ONLY_AGENT, AgentID, Json, RLlibEpisode, Settings
 
 _TODAY = {older: name for name, names in HOOKS.items() for older in names[1:]}
@@ -35,9 +35,7 @@ def MultiCallbacks(callback_class_list: list[type]) -> list[type]:
 def todays_callbacks(given: list[Any], stack: Stack) -> list[Any]:
     found = []
     for each in given:
-        several = (
-            each if isinstance(each, (list, tuple)) else getattr(each, "_callback_class_list", None)
-        )
+        several = _parts_of(each)
         if several is not None:
             found += todays_callbacks(list(several), stack)
         elif isinstance(each, Mapping):
@@ -46,6 +44,17 @@ def todays_callbacks(given: list[Any], stack: Stack) -> list[Any]:
         else:
             found.append(_on_our_base(each, stack) if isinstance(each, type) else each)
     return found
+
+
+def _parts_of(given: Any) -> Any:
+    """Return the classes in a list of callbacks or in RLlib's MultiCallbacks, or else None."""
+    if isinstance(given, (list, tuple)):
+        return given
+    if has("MultiCallbacks._callback_class_list") and isinstance(
+        given, owner_named("MultiCallbacks")
+    ):
+        return given._callback_class_list
+    return None
 
 
 def _with_info(function: Callable[[Json], object], **keywords: Any) -> None:
@@ -58,12 +67,11 @@ def _on_our_base(cls: Any, stack: Stack) -> type:
     base, is_ours = default_callbacks(), issubclass(cls, Callbacks)
     every = own_hooks(cls)
     hooks = [x for x in every if not getattr(getattr(cls, x), "__module__", "").startswith("ray.")]
-    silent = stack.runner.silent_hooks()
+    silent = stack.traits.silent_hooks
     renamed = [x for x in hooks if x in _TODAY and (is_ours or x in silent or not hasattr(base, x))]
     is_missing = any(x in HOOKS and (x in silent or not hasattr(base, x)) for x in hooks)
-    if not (renamed or (is_missing and not is_ours)) and (
-        is_ours or stack.has_policies or not _is_old(cls, hooks)
-    ):
+    wants_old_objects = not stack.traits.runners_are_workers and _is_old(cls, hooks)
+    if not renamed and (is_ours or not (is_missing or wants_old_objects)):
         return cls
     body: Settings = {name: getattr(Callbacks, name, None) for name in every if name not in hooks}
     for name in renamed:
@@ -89,7 +97,7 @@ def with_old_keywords(keywords: Settings, whole: Episode | None) -> Settings:
     runner = runner_in(keywords)
     if runner is not None:
         holder = getattr(runner, "stands_for", runner)
-        stack = next(x for x in STACKS.values() if x.has_policies == hasattr(holder, "policy_map"))
+        stack = stack_of_runner(holder)
         older.update(worker=worker_of(stack, holder), base_env=BaseEnv(stack, runner))
         older.update(policies=_Policies(older["worker"]), sub_environment=keywords.get("env"))
     found = {**keywords, **{k: x for k, x in older.items() if keywords.get(k) is None}}

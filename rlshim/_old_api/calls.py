@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import re
-import weakref
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rlshim._algorithm.spec import adapter_config_of, spec_of_algorithm, template_of
+from rlshim._hooks import Order, hook, provide, rllibs_method
 from rlshim._inference.live_policy import LivePolicy
 from rlshim._old_api.acting import Acting
 from rlshim._old_api.policy import Policy, set_weights
@@ -26,22 +26,35 @@ _UNUSED = ("timestep", "episode", "episodes", "clip_action", "clip_actions", "no
 
 def add_old_calls(algo: Algorithm) -> None:
     calls = _Calls(algo)
-    names = ["compute_single_action", "compute_actions", "get_policy", "get_weights", "set_weights"]
-    algo.__dict__.update({name: getattr(calls, name) for name in (*names, "restore")})
-    algo.__dict__["compute_action"] = calls.compute_single_action
+    provide(algo, "compute_single_action", calls.compute_single_action)
+    provide(algo, "compute_action", calls.compute_single_action)
+    provide(algo, "compute_actions", calls.compute_actions)
+    provide(algo, "get_policy", calls.get_policy)
+    provide(algo, "get_weights", calls.get_weights)
+    provide(algo, "set_weights", calls.set_weights)
+    hook(algo, "restore", _restore, Order.OLD_API)
+
+
+def _restore(
+    algo: Algorithm, restore: Any, /, checkpoint_path: Any, *args: Any, **keywords: Any
+) -> Any:
+    """Old scripts spell out the one file that a checkpoint was, as in checkpoint_7/checkpoint-7."""
+    if isinstance(checkpoint_path, (str, Path)):
+        path = Path(checkpoint_path)
+        folder = re.fullmatch(r"checkpoint_0*(\d+)", path.parent.name)
+        file = re.fullmatch(r"checkpoint-0*(\d+)", path.name)
+        if folder and file and folder[1] == file[1] and path.parent.is_dir():
+            checkpoint_path = str(path if path.exists() else path.parent)
+    return restore(checkpoint_path, *args, **keywords)
 
 
 class _Calls:
     def __init__(self, algo: Algorithm) -> None:
-        self._weak, self._stack = weakref.ref(algo), stack_of(algo)
+        self._algo, self._stack = algo, stack_of(algo)
         self._acting: dict[str, tuple[int, Acting]] = {}
 
-    @property
-    def _algo(self) -> Algorithm:
-        return self._weak()
-
     def _own(self, name: str) -> Any:
-        return getattr(type(self._algo), name).__get__(self._algo)
+        return rllibs_method(self._algo, name)
 
     def _id_of(self, policy_id: str) -> str:
         """A lone policy also answers to RLlib's usual name."""
@@ -61,21 +74,9 @@ class _Calls:
             self._acting[policy_id] = identity, acting
         return self._acting[policy_id][1]
 
-    def restore(self, checkpoint_path: Any, *args: Any, **keywords: Any) -> Any:
-        """Old scripts spell out the one file that a checkpoint was, as in checkpoint_7/checkpoint-7."""
-        if isinstance(checkpoint_path, (str, Path)):
-            path = Path(checkpoint_path)
-            folder, file = (
-                re.fullmatch(rf"checkpoint{x}0*(\d+)", y.name)
-                for x, y in (("_", path.parent), ("-", path))
-            )
-            if folder and file and folder[1] == file[1] and path.parent.is_dir():
-                checkpoint_path = str(path if path.exists() else path.parent)
-        return self._own("restore")(checkpoint_path, *args, **keywords)
-
     def get_policy(self, policy_id: str = DEFAULT_POLICY) -> Any:
         policy_id = self._id_of(policy_id)
-        if self._stack.has_policies:
+        if self._stack.traits.has_policy_objects:
             return self._own("get_policy")(policy_id)
         if policy_id not in self._stack.learner.policy_ids(self._algo):
             return None
@@ -124,7 +125,7 @@ class _Calls:
         try:
             acting = self._acting_of(policy_id)
         except UnsupportedError:
-            if not self._stack.has_policies:
+            if not self._stack.traits.has_policy_objects:
                 raise
             results = self._through_rllib(policy_id, observation, state, options)
         else:

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import functools
-import weakref
 from typing import Any, Callable
 
 from ray.rllib.env.env_context import EnvContext
 
 from rlshim._algorithm.spec import lifecycle_of
 from rlshim._helpers import imported
+from rlshim._hooks import Order, hook
 from rlshim._metrics.callbacks import Callbacks
 from rlshim._metrics.metrics import SECTION, metrics
 from rlshim._old_api.callbacks import with_old_keywords
 from rlshim._old_api.calls import add_old_calls
 from rlshim._old_api.results import add_episode_keys, add_training_keys, episode_keys
 from rlshim._old_api.workers import WorkerSet, add_worker_methods
-from rlshim._releases.rllib_names import EVALUATION, OLDEST_AGENT_STEPS
+from rlshim._releases.rllib_names import AGENT_STEPS, EVALUATION
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.choice import stack_of
 from rlshim._stacks.runners import on_all_runners, runner_group
 from rlshim._stacks.state import EpisodeSummary
-from rlshim._stored import stored
+from rlshim._storing import stored
 from rlshim._types import Algorithm, AnyEnv, Json, Settings
 
 # Among the algorithm's counters, which checkpoints keep.
@@ -38,31 +38,34 @@ class OldApi(Callbacks):
 
     def on_algorithm_init(self, *, algorithm: Algorithm, **_: Any) -> None:
         add_old_calls(algorithm)
-        weak, own = weakref.proxy(algorithm), algorithm.__dict__
-        own["evaluate"] = functools.partial(_evaluate, own["evaluate"], weak)
+        hook(algorithm, "evaluate", _evaluate, Order.OLD_API)
         if PROFILE.env_runner_groups:
             evaluates = runner_group(algorithm, evaluation=True) is not None
-            own["workers"] = WorkerSet(weak)
-            own["evaluation_workers"] = WorkerSet(weak, evaluation=True) if evaluates else None
-        elif not stack_of(algorithm).has_policies:
+            evaluation_workers = WorkerSet(algorithm, evaluation=True) if evaluates else None
+            algorithm.__dict__.update(
+                workers=WorkerSet(algorithm), evaluation_workers=evaluation_workers
+            )
+        elif not stack_of(algorithm).traits.runners_are_workers:
             on_all_runners(
                 algorithm, functools.partial(add_worker_methods, stack_of(algorithm).name)
             )
         if not PROFILE.writes_logs and algorithm.trial_id == "default":  # or else Tune writes them
             self._start_logs(algorithm)
 
-    def on_checkpoint_loaded(self, **_: Any) -> None:
+    def on_checkpoint_loaded(self, *, algorithm: Algorithm, **_: Any) -> None:
         self._window = []
+        counters = algorithm._counters
+        if not counters.get(_AGENT_STEPS):  # plain RLlib has written the checkpoint
+            counters[_AGENT_STEPS] = counters.get(AGENT_STEPS, 0)
 
     def on_train_result(self, *, algorithm: Algorithm, result: Json, **_: Any) -> None:
         recorder, reported = lifecycle_of(algorithm), metrics(result)
         fresh, most = recorder.ended, algorithm.config["metrics_num_episodes_for_smoothing"]
         self._window = [*self._window, *fresh][-max(most, len(fresh)) :]
-        counters = algorithm.__dict__.get("_counters", {})
+        counters = algorithm._counters
         counters[_EPISODES] = counters.get(_EPISODES, 0) + len(fresh)
         counters[_AGENT_STEPS] = counters.get(_AGENT_STEPS, 0) + recorder.agent_steps
-        stack, agent_steps = stack_of(algorithm), result.get(OLDEST_AGENT_STEPS) or 0
-        agent_steps = stack.learner.lifetime_steps(agent_steps, counters[_AGENT_STEPS])
+        stack, agent_steps = stack_of(algorithm), counters[_AGENT_STEPS]
         add_episode_keys(result, episode_keys(self._window, len(fresh), reported.custom), stack)
         add_training_keys(result, counters[_EPISODES], agent_steps)
         if reported.evaluation:
@@ -89,18 +92,25 @@ class OldApi(Callbacks):
         logger = (
             creator(algorithm.config.to_dict()) if creator else kind(config, logdir=str(folder))
         )
-        algorithm._logdir, own = logger.logdir, algorithm.__dict__
-        own["log_result"] = functools.partial(_then, algorithm.log_result, logger.on_result)
-        own["cleanup"] = functools.partial(_then, algorithm.cleanup, logger.close)
+        algorithm._logdir = logger.logdir
+        hook(algorithm, "log_result", functools.partial(_then, logger.on_result), Order.OLD_API)
+        hook(algorithm, "cleanup", functools.partial(_then, logger.close), Order.OLD_API)
 
 
-def _then(first: Callable[..., object], second: Callable[..., object], *args: object) -> None:
-    first(*args)
-    second(*args)
+def _then(
+    afterwards: Callable[..., object],
+    algorithm: Algorithm,
+    own: Any,
+    /,
+    *args: object,
+    **kwargs: object,
+) -> None:
+    own(*args, **kwargs)
+    afterwards(*args, **kwargs)
 
 
 def _evaluate(
-    own: Callable[..., Json], algorithm: Algorithm, *args: object, **kwargs: object
+    algorithm: Algorithm, own: Callable[..., Json], /, *args: object, **kwargs: object
 ) -> Json:
     """Some releases put the numbers under "evaluation" and some do not, so they are in both places."""
     result = own(*args, **kwargs)

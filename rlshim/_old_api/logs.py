@@ -37,6 +37,9 @@ class Logger:
     def close(self) -> None: ...
 
 
+NoopLogger = Logger
+
+
 class UnifiedLogger(Logger):
     """`params.json`, `result.json`, `progress.csv` and TensorBoard's events."""
 

@@ -16,7 +16,7 @@ from rlshim._codecs.specs import Layout, leaves_in, map_leaves, spec_of
 from rlshim._helpers import imported
 from rlshim._models.network import NEVER_Q, Network, unpacked
 from rlshim._settings.names import older_model_keys
-from rlshim._stored import stored
+from rlshim._storing import stored
 from rlshim._types import Settings, Space
 from rlshim.errors import ConfigError, UnsupportedError
 

@@ -7,22 +7,22 @@ from typing import Any, Callable
 
 import numpy as np
 
-from rlshim._checkpoints.modules import as_arrays
-from rlshim._checkpoints.portable import fitted, put_weights, take_snapshot
-from rlshim._checkpoints.snapshot import BY_NAME, followed_by, portable_names
+from rlshim._files.modules import as_arrays
+from rlshim._files.snapshot import BY_NAME, followed_by, portable_names
 from rlshim._helpers import Forwarding
 from rlshim._old_api.acting import Acting
-from rlshim._stacks.choice import STACKS, stack_of
-from rlshim._stacks.interface import Stack
+from rlshim._releases.support import STACK_NAMES
+from rlshim._stacks.choice import Stack, stack_of
 from rlshim._stacks.runners import local_runner
 from rlshim._types import Algorithm, Array, EnvRunner, Json, Module, Space
+from rlshim._weights.portable import fitted, put_weights, take_snapshot
 from rlshim.errors import CheckpointError
 
 
 def set_weights(algo: Algorithm, policy_id: str, weights: dict[str, Array]) -> None:
     """They may have the names of either stack, and of RLlib's default models."""
     built, errors = take_snapshot(algo, policy_id), []
-    for stack in sorted(STACKS, key=lambda name: name != built.stack):
+    for stack in sorted(STACK_NAMES, key=lambda name: name != built.stack):
         family, names = portable_names(weights, stack)
         tensors = {new: np.asarray(weights[old]) for old, new in names.items()}
         is_same = tensors.keys() == built.tensors.keys()

@@ -11,7 +11,7 @@ from typing import Any, Sequence
 from rlshim._metrics.metrics import SECTION, metrics
 from rlshim._releases import rllib_names as keys
 from rlshim._releases.settings import DEFAULT_POLICY
-from rlshim._stacks.interface import Stack
+from rlshim._stacks.choice import Stack
 from rlshim._stacks.state import EpisodeSummary
 from rlshim._types import Json
 
@@ -68,7 +68,9 @@ def add_episode_keys(section: Json, own: Json, stack: Stack) -> None:
     native = {k: x for name in keys.SAMPLING[::-1] for k, x in (section.get(name) or {}).items()}
     for name, value in own.items():
         given = section.get(name, native.get(name, value))
-        if not stack.has_policies:  # it means something else by these names, or miscounts them
+        if (
+            not stack.traits.reports_old_keys
+        ):  # it means something else by these names, or miscounts them
             given = {**(section.get(name) or {}), **value} if name in _TABLES else value
         section[name] = {**value, **(given or {})} if name in _TABLES else given
         if name.startswith("policy_"):
@@ -88,14 +90,16 @@ def add_training_keys(result: Json, episodes_total: int, agent_steps: int) -> No
     steps, sampling = metrics(result).env_steps_lifetime, result[keys.SAMPLING[0]]
     counts = dict.fromkeys((keys.OLDEST_STEPS, keys.STEPS, keys.LIFETIME_STEPS), steps)
     counts[keys.ITERATION_STEPS] = result[SECTION]["env_steps_this_iter"]
-    result.update({name: x for name, x in counts.items() if result.get(name) is None})
+    result.update(counts)
     result.update(dict.fromkeys((keys.OLDEST_AGENT_STEPS, keys.AGENT_STEPS), agent_steps))
     # Some releases count anew after a restore.
     result["episodes_total"] = max(episodes_total, result.get("episodes_total") or 0)
-    sampling.setdefault(keys.LIFETIME_STEPS, steps)
+    sampling[keys.LIFETIME_STEPS] = steps
     sampling.setdefault("num_episodes_lifetime", result["episodes_total"])
     _add_learner_keys(result)
-    result["info"].setdefault("num_steps_sampled", steps)
+    result["info"]["num_steps_sampled"] = steps
+    if keys.STEPS in result["info"]:
+        result["info"][keys.STEPS] = steps
 
 
 def _add_learner_keys(result: Json) -> None:

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlshim._algorithm.spec import callback_classes
-from rlshim._config.base import defaults_of_entries, value_of
-from rlshim._models.choosing import ALGORITHMS
+from rlshim._build.base import defaults_of_entries, value_of
 from rlshim._old_api.callbacks import todays_callbacks
 from rlshim._old_api.hooks import OldApi
+from rlshim._policies.network_choice import ALGORITHMS
 from rlshim._policies.requests import request_of, scripted_policies_in
 from rlshim._releases import settings as table
 from rlshim._releases.settings import DEFAULT_POLICY
@@ -29,10 +29,10 @@ def with_old_api(algorithm: str, given: Settings) -> Settings:
     settings, stack = dict(given), choose_stack(algorithm, given)
     requests = _requests(algorithm, settings)
     requests = {name: _without_repeats(algorithm, x, settings) for name, x in requests.items()}
-    if not stack.has_policies:
+    if not stack.traits.takes_policy_classes:
         requests = {name: _without_stock_class(algorithm, x) for name, x in requests.items()}
-        if algorithm in ALGORITHMS:
-            _wrap_custom_models(algorithm, settings, requests)
+    if algorithm in ALGORITHMS and not stack.traits.runs_model_v2:
+        _wrap_custom_models(algorithm, settings, requests)
     for name, request in requests.items():
         spaces = request.observation_space, request.action_space
         settings["policies"] = {
@@ -49,9 +49,11 @@ def with_old_api(algorithm: str, given: Settings) -> Settings:
 def _requests(algorithm: str, settings: Settings) -> dict[str, PolicyRequest]:
     """Those that can be read. The build reports the others."""
     given, found = settings.get("policies"), {}
-    for name in given.keys() - scripted_policies_in(settings) if isinstance(given, Mapping) else ():
+    if not isinstance(given, Mapping):
+        return {}
+    for name in given.keys() - scripted_policies_in(settings):
         with contextlib.suppress(RlshimError):
-            found[name] = request_of(name, given[name], None, algorithm)  # type: ignore[index]
+            found[name] = request_of(name, given[name], None, algorithm)
     return found
 
 

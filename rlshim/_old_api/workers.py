@@ -6,10 +6,11 @@ import functools
 from typing import Any, Callable
 
 from rlshim._helpers import Forwarding
+from rlshim._hooks import provide
 from rlshim._old_api.policy import RunnerPolicy
+from rlshim._releases.members import has
 from rlshim._releases.settings import DEFAULT_POLICY
-from rlshim._stacks.choice import STACKS, stack_of
-from rlshim._stacks.interface import Stack
+from rlshim._stacks.choice import STACKS, Stack, stack_of
 from rlshim._stacks.runners import local_runner, on_runners, runner_group
 from rlshim._types import Algorithm, AnyEnv, EnvRunner
 
@@ -79,10 +80,10 @@ class Worker(Forwarding):
 
 
 def worker_of(stack: Stack, runner: EnvRunner) -> Any:
-    if not stack.has_policies:
+    if not stack.traits.runners_are_workers:
         return Worker(stack, runner)
-    if not hasattr(runner, "policy_config"):
-        runner.policy_config = runner.config
+    if not has("RolloutWorker.policy_config"):
+        runner.__dict__.setdefault("policy_config", runner.config)
     return runner
 
 
@@ -122,13 +123,12 @@ class WorkerSet(Forwarding):
 
     def sync_weights(self, *args: Any, **kwargs: object) -> None:
         """Without a Policy, setting weights has already reached every runner."""
-        if stack_of(self._algo).has_policies:
+        if stack_of(self._algo).traits.runners_are_workers:
             self._forwarded("sync_weights")(*args, **kwargs)
 
 
 def add_worker_methods(stack: str, runner: EnvRunner) -> None:
     """Where `algo.workers` is still RLlib's own group, and holds the new stack's runners."""
     worker = Worker(STACKS[stack], runner)
-    runner.__dict__.update(
-        {x: getattr(worker, x) for x in ("foreach_env", "foreach_policy", "get_policy")}
-    )
+    for name in ("foreach_env", "foreach_policy", "get_policy"):
+        provide(runner, name, getattr(worker, name))

@@ -1,1 +1,1 @@
-"""Which policies a config has, which agents they serve, and how that changes in self-play."""
+"""Plans each policy's codecs, model and mask, and maps agents to policies."""

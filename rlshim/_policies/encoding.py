@@ -12,14 +12,16 @@ from rlshim._codecs.conversions import Codec
 from rlshim._codecs.observations import PackedCodec, flat_codec, plain_codec
 from rlshim._codecs.specs import ROLES, kind_of
 from rlshim._env.adapter_config import AdapterConfig
-from rlshim._models.choosing import is_left_to_rllib, users_network, why_not_default
 from rlshim._models.spec import ModelNeeds
 from rlshim._policies.mapping import EpisodeAssignment, PolicyMapping
+from rlshim._policies.network_choice import is_left_to_rllib, users_network, why_not_default
+from rlshim._recording.recording import Recording
 from rlshim._releases.support import CLONING
 from rlshim._settings.context import BuildContext
-from rlshim._stacks.choice import STACKS, RunnerHandle
+from rlshim._stacks.choice import STACKS
+from rlshim._stacks.handle import RunnerHandle
 from rlshim._stacks.interface import PolicyRequest
-from rlshim._stored import StoredRecord, stored
+from rlshim._storing import StoredRecord, stored
 from rlshim._types import AgentID, Json, Settings, Space
 
 _LIMITS: dict[str, dict[str, bool]] = {
@@ -51,7 +53,7 @@ def needs_of(
     needs = STACKS[context.stack].model.model_needs(settings, policy_id, limits, context)
     if not why_not_default(settings, context):
         return needs._replace(is_ours=True)
-    takes_vectors = users_network(settings) and needs.observations in STACKS
+    takes_vectors = users_network(settings) and needs.follows_a_stack
     return needs._replace(observations="flat") if takes_vectors else needs
 
 
@@ -61,7 +63,7 @@ def codec_for(role: str, space: Space, needs: ModelNeeds) -> Codec:
         return action_codec(space, limits) if limits else plain_codec(space, action=True)
     if needs.is_ours and kind_of(space) != "Box":
         return flat_codec(space)
-    if needs.observations in STACKS:
+    if needs.follows_a_stack:
         return STACKS[needs.observations].model.observation_codec(space, needs)
     is_nested = kind_of(space) in ("Dict", "Tuple")
     if needs.observations == "flat" or (needs.observations == "vectors" and is_nested):
@@ -88,7 +90,18 @@ class TrainingAdapterConfig(AdapterConfig, StoredRecord):
     dataset: tuple[str, ...] = ()  # the paths that training reads, in place of an env
     actions_are_normalized: bool | None = None  # there, in RLlib's files, if the user has said so
     evaluation: TrainingAdapterConfig | None = None  # where it differs
-    keeps_totals = True
+    is_rlshims = True
+
+    def for_evaluation(self) -> TrainingAdapterConfig:
+        return self.evaluation or self
+
+    @staticmethod
+    def _upgraded(fields: Json) -> Json:
+        needs = {}
+        for name, (observations, has_filters, head, *later) in fields.get("needs", {}).items():
+            limits = head and ActionLimits(*head)
+            needs[name] = ModelNeeds(observations, has_filters, limits, *later)
+        return {**fields, "needs": needs}
 
     def codec(self, role: str, space: Space, group: str) -> Codec:
         """The group is a policy."""
@@ -144,6 +157,9 @@ class TrainingAdapterConfig(AdapterConfig, StoredRecord):
             if self.multi_agent
             else spaces
         )
+
+    def new_recording(self, adapter: Any) -> Recording:
+        return Recording(adapter)
 
     def new_assignment(self, handle: RunnerHandle | None) -> EpisodeAssignment:
         def latest() -> PolicyMapping:

@@ -15,10 +15,9 @@ from rlshim._env.adapter_config import PolicyAssignment, ScriptedPolicy
 from rlshim._env.lives import env_id
 from rlshim._helpers import Forwarding, Parameters, isolated_rng
 from rlshim._releases.settings import DEFAULT_POLICY, SHARED_POLICY
-from rlshim._stacks.choice import stack_of, stack_of_episode
-from rlshim._stacks.interface import Stack
+from rlshim._stacks.choice import Stack, stack_of, stack_of_episode
 from rlshim._stacks.runners import local_runner
-from rlshim._stored import StoredRecord, stored
+from rlshim._storing import StoredRecord, stored
 from rlshim._types import AgentID, Algorithm, EnvRunner, RLlibEpisode
 from rlshim.errors import ConfigError
 
@@ -116,6 +115,8 @@ class PolicyMapping(StoredRecord):
     def __call__(
         self, agent_id: AgentID, episode: RLlibEpisode = None, worker: EnvRunner = None, **_: Any
     ) -> str:
+        if episode is None:
+            return self.ask(agent_id, _EpisodeOfEitherStack(None), worker)
         stack = stack_of_episode(episode)
         if stack.league.maps_after_each_cut:
             assignment = self._remembered_assignment(stack, episode)

@@ -40,7 +40,7 @@ def read_policies(settings: Mapping[str, Any], context: BuildContext) -> dict[st
     if (
         context.multi_agent
         and list(given) == [DEFAULT_POLICY]
-        and not STACKS[context.stack].has_policies
+        and not STACKS[context.stack].traits.shares_default_policy
     ):
         given = {SHARED_POLICY: given[DEFAULT_POLICY]}
     to_train = settings.get("policies_to_train")
@@ -62,7 +62,9 @@ def read_policies(settings: Mapping[str, Any], context: BuildContext) -> dict[st
     for name in learners:
         with refusals.of(f"policy {name!r}"):
             requests[name] = request_of(name, given[name], per_module.get(name), context.algorithm)
-        for setting, value in requests[name].overrides.items() if name in requests else ():
+        if name not in requests:  # it was refused
+            continue
+        for setting, value in requests[name].overrides.items():
             with refusals.of(f"{setting} of {name!r}"):
                 if Is[f"PER_{context.stack.upper()}_POLICY"] not in setting_named(setting).traits:
                     remedy = "Set it for all policies"
@@ -108,9 +110,10 @@ def find_own_spaces(
     scripted = set(mapping.policies) - policies.keys()
     agents = [agent for agent in env.spaces if not mapping.always_gives(agent, scripted)]
     served: dict[str, list[AgentID]] = {}
-    for agent in agents if env.multi_agent else ():
-        for policy_id in sorted(mapping.possible_answers(agent), key=str):
-            served.setdefault(mapping.checked(agent, policy_id), []).append(agent)
+    if env.multi_agent:
+        for agent in agents:
+            for policy_id in sorted(mapping.possible_answers(agent), key=str):
+                served.setdefault(mapping.checked(agent, policy_id), []).append(agent)
 
     found: dict[str, Settings] = {policy_id: {} for policy_id in policies}
     are_policies = False

@@ -94,6 +94,8 @@ FAMILIES: dict[str, dict[str, dict[str, tuple[str, ...]]]] = {
     },
 }
 
+MODEL_V2_NAMES = "old"  # a ModelV2 has that stack's names, on whichever it runs
+
 # The name that gives a family away, on either stack.
 FAMILY_PREFIXES = {
     "soft_actor_critic": ("action_model.", "pi_encoder."),

@@ -66,6 +66,8 @@ class Profile:
 
     # API stacks
 
+    # Policy, ModelV2 and RolloutWorker are there, and train.
+    old_stack = Behaviour("1.11-")
     # RLModule, Learner and a multi-agent EnvRunner work together.
     new_stack = Behaviour("2.10-")
     # PPO defaults to RLModules sampled by the old workers, unless two flags say no.
@@ -137,12 +139,10 @@ class Profile:
 
     # The new stack's PPO fills a batch by sampling repeatedly, and counts those steps rightly.
     samples_repeatedly = Behaviour("2.11-2.39, 2.41-2.42, 2.53-")
-    # A group has the property `local_env_runner`, in place of the method `local_worker`.
+    # An algorithm has groups of env runners, and its `workers` only raises.
     env_runner_groups = Behaviour("2.34-")
     # A Learner reports on modules that it did not update, and PPO then fails to read their metrics.
     reports_idle_modules = Behaviour("2.21-2.31")
-    # The new stack's PPO gives its schedules the count of agent steps.
-    schedules_get_agent_steps = Behaviour("2.11-2.12")
     # A runner of one agent logs its steps inside its sampling loop, and has no method for that.
     logs_steps_in_its_loop = Behaviour("2.20")
     # A mean that a runner logs cannot be merged unless it has a window.

@@ -1,59 +1,18 @@
-"""What each release calls its classes, members, hooks and result keys, and its defaults."""
+"""What each release calls its hooks, arguments and result keys, and its defaults."""
 
 from __future__ import annotations
 
 import functools
-import importlib
 from typing import Any
 
-from rlshim._releases.profile import Profile, installed_profile
+from rlshim._releases.members import owner_named
+from rlshim._releases.profile import Profile
 from rlshim._releases.settings import is_deprecation_mark
 from rlshim._releases.table import pick
 from rlshim._types import Settings
 
-# Below `ray.rllib`.
-_CLASSES = {
-    "algorithms": {
-        "-1.13": "agents.registry:ALGORITHMS",
-        "2.0-": "algorithms.registry:ALGORITHMS",
-    },
-    "callbacks": {
-        "-1.13": "agents.callbacks:DefaultCallbacks",
-        "2.0-": "algorithms.callbacks:DefaultCallbacks",
-    },
-    "actor_critic_catalog": {"2.10-": "algorithms.ppo.ppo_catalog:PPOCatalog"},
-    "q_catalog": {
-        "-2.40": "algorithms.dqn.dqn_rainbow_catalog:DQNRainbowCatalog",
-        "2.41-": "algorithms.dqn.dqn_catalog:DQNCatalog",
-    },
-    "soft_catalog": {"2.35-": "algorithms.sac.sac_catalog:SACCatalog"},
-    "module_spec": {
-        "-2.34": "core.rl_module.rl_module:SingleAgentRLModuleSpec",
-        "2.35-": "core.rl_module.rl_module:RLModuleSpec",
-    },
-    "multi_module_spec": {
-        "-2.34": "core.rl_module.marl_module:MultiAgentRLModuleSpec",
-        "2.35-": "core.rl_module.multi_rl_module:MultiRLModuleSpec",
-    },
-}
-_MEMBERS = {
-    "runner_group": {"-2.33": "workers", "2.34-": "env_runner_group"},
-    "evaluation_runner_group": {"-2.33": "evaluation_workers", "2.34-": "eval_env_runner_group"},
-    "foreach_runner": {"-2.40": "foreach_worker", "2.41-": "foreach_env_runner"},
-    "aggregate_metrics": {
-        "-2.23": "log_n_dicts",
-        "2.24-2.46": "merge_and_log_n_dicts",
-        "2.47-": "aggregate",
-    },
+_VALUES = {
     "lifetime_sum": {"-2.52": "sum", "2.53-": "lifetime_sum"},  # a reduction of the MetricsLogger
-    "sample_steps": {"-2.42": "_sample_timesteps", "2.43-": "_sample"},
-    "spec_model_config": {"-2.37": "model_config_dict", "2.38-": "model_config"},
-    "spec_parts": {"-2.37": "module_specs", "2.38-": "rl_module_specs"},
-    "training_step": {
-        "-1.12": "_exec_plan_or_training_iteration_fn",
-        "1.13": "training_iteration",
-        "2.0-": "training_step",
-    },
     "tune_report": {
         "-2.6": "ray.tune:report",
         "2.7-2.40": "ray.train:report",
@@ -69,7 +28,6 @@ RUNNER_MODULES = {
     "new": ("ray.rllib.env.multi_agent_env_runner", "ray.rllib.env.single_agent_env_runner"),
 }
 
-SAMPLING_LOOPS = ("_sample", "_sample_timesteps", "_sample_episodes")  # of an EnvRunner
 KL_LOSS = "mean_kl_loss"  # among the metrics of a PPO Learner
 # By the name under which SAC's Learner registers an optimizer, the setting with its rate.
 SAC_RATE_OF_OPTIMIZER = {
@@ -81,12 +39,7 @@ SAC_RATE_OF_OPTIMIZER = {
 MODULE_STATE, MODULE_SPECS = "rl_module", "_multi_rl_module_spec"  # in an EnvRunner's state
 ENV_SPACES_KEYS = ("__env__", "__env_single__")  # of the `spaces` that a connector factory gets
 # Where Tune's schedulers, searchers, Stoppers and checkpoint configs keep the name of a metric.
-METRIC_FIELDS = (
-    "_metric",
-    "_time_attr",
-    "checkpoint_score_attribute",
-    "_checkpoint_score_attribute",
-)
+METRIC_FIELDS = ("_metric", "_time_attr", "checkpoint_score_attribute")
 # The local variables in which Tune holds what it is to run, while it looks at the param_space.
 TRAINABLE_LOCALS = ("run_or_experiment", "trainable")
 TIME_LIMIT = "TimeLimit.truncated"  # how four-value envs mark truncation in their infos
@@ -117,6 +70,14 @@ _OLDER_HOOKS = {
 }
 # today's name: the names that may stand for it, of which the first that a release has counts
 HOOKS = {name: (name, *_OLDER_HOOKS.get(name, ())) for name in _HOOKS}
+# By stack, the hooks that RLlib's class of callbacks has and that never fire there.
+SILENT_HOOKS = {
+    "old": ("on_environment_created",),
+    "new": (
+        *("on_postprocess_trajectory", "on_learn_on_batch"),
+        *("on_create_policy", "on_sub_environment_created"),
+    ),
+}
 # today's name of a hook's keyword: its older ones
 KEYWORDS = {
     "algorithm": ("trainer",),
@@ -128,7 +89,6 @@ SAMPLING = ("env_runners", "env_runner_results", "sampler_results")
 EVALUATION = ("evaluation", "evaluation_results")
 LEARNING = ("learners", "learner_results")
 EPISODE_COUNT = ("episodes_this_iter", "num_episodes")
-OLD_TRAINING_STEPS = ("_training_step_old_api_stack", "_training_step_old_stack")
 LIFETIME_STEPS = "num_env_steps_sampled_lifetime"
 STEPS = "num_env_steps_sampled"  # for the lifetime on the old stack, and one iteration on the new
 AGENT_STEPS = "num_agent_steps_sampled"
@@ -179,26 +139,17 @@ EXPECTED_BY_TUNE = (
 )
 
 
-def class_path(profile: Profile, role: str) -> str:
-    return "ray.rllib." + pick(_CLASSES[role], profile.release.minor)
-
-
-def member_name(profile: Profile, role: str) -> str:
-    return pick(_MEMBERS[role], profile.release.minor)
-
-
-def rllib_class(role: str) -> Any:
-    module, _, name = class_path(installed_profile(), role).partition(":")
-    return getattr(importlib.import_module(module), name)
+def spelling_of(profile: Profile, role: str) -> str:
+    return pick(_VALUES[role], profile.release.minor)
 
 
 def algorithm_class(name: str) -> type[Any]:
     # Not through Tune's registry, which imports every algorithm and so needs their dependencies.
-    return rllib_class("algorithms")[name]()[0]
+    return owner_named("algorithms").ALGORITHMS[name]()[0]
 
 
 def default_callbacks() -> type[Any]:
-    return rllib_class("callbacks")
+    return owner_named("Callbacks")
 
 
 @functools.lru_cache(maxsize=None)

@@ -658,3 +658,25 @@ def is_stock_buffer(kind: object) -> bool:
     path = f"{kind.__module__}.{kind.__name__}" if isinstance(kind, type) else str(kind)
     module, _, name = path.rpartition(".")
     return kind is None or (name in STOCK_BUFFERS and (not module or module.startswith("ray.")))
+
+
+def saved_stack(profile: Profile, saved: Mapping[str, object]) -> str:
+    """Return the stack that a whole config of this release asks for."""
+    asks_for_new = any(saved.get(flag) for flag in SAVED_STACK_FLAGS)
+    return "new" if profile.new_stack and asks_for_new else "old"
+
+
+def reads_model(profile: Profile, stack: str, key: str | None) -> bool:
+    """Tell whether that stack of this release reads a key of the setting `model`."""
+    if stack == "old":
+        return key != "post_fcnet_activation"
+    return not profile.module_model_config
+
+
+def is_lost_on_new_stack(setting: Setting) -> bool:
+    return setting.stack == "old"
+
+
+def came_with_new_stack(setting: Setting) -> bool:
+    """Such a setting may be missing on a release that has that stack."""
+    return setting.stack == "new"

@@ -68,17 +68,24 @@ def algorithm_name(given: str) -> str:
 
 def default_stack(profile: Profile, algorithm: str) -> str:
     is_new = profile.release.minor in Span(ALGORITHMS[algorithm].new_by_default)
-    return "new" if is_new else "old"
+    return "new" if is_new or not profile.old_stack else "old"
+
+
+def _trains(profile: Profile, algorithm: str, stack: str) -> bool:
+    releases = Span(getattr(ALGORITHMS[algorithm], stack))
+    return stack in stacks_of(profile) and profile.release.minor in releases
 
 
 def refusal(profile: Profile, algorithm: str, stack: str) -> str | None:
-    """Why this release cannot train the algorithm on that stack, and what can; None if it can."""
-    spans = {name: Span(getattr(ALGORITHMS[algorithm], name)) for name in ("old", "new")}
-    if profile.release.minor in spans[stack]:
+    """Say why this release cannot train the algorithm on that stack, and what can, or return None."""
+    if _trains(profile, algorithm, stack):
         return None
-    having = {name: [r for r in RELEASES if r.minor in span] for name, span in spans.items()}
-    other = "old" if stack == "new" else "new"
-    if profile.release.minor in spans[other]:
+    having = {
+        name: [each for each in RELEASES if _trains(Profile(each.version), algorithm, name)]
+        for name in STACK_NAMES
+    }
+    other = other_stack(stack)
+    if _trains(profile, algorithm, other):
         elsewhere = f", or use Ray {describe(having[stack])}" if having[stack] else ""
         return (
             f"Ray {profile.version} has no working {algorithm} on the {stack} API stack. "
@@ -110,7 +117,11 @@ def supports(feature: str, stack: str | None = None) -> Support:
 
 
 def stacks_of(profile: Profile) -> list[str]:
-    return list(STACK_NAMES) if profile.new_stack else ["old"]
+    return [name for name in STACK_NAMES if getattr(profile, f"{name}_stack")]
+
+
+def other_stack(name: str) -> str:
+    return "old" if name == "new" else "new"
 
 
 def support_in(profile: Profile, feature: str, stack: str | None = None) -> Support:
@@ -130,11 +141,11 @@ def support_in(profile: Profile, feature: str, stack: str | None = None) -> Supp
         reason = refusal(profile, feature, stack)
         has = f"Ray {profile.version} has {feature} on the {stack} API stack."
         return Support(reason is None, reason or has)
-    if stack == "new" and not profile.new_stack:
+    if stack not in stacks_of(profile):
         return Support(
             False,
-            f"The new API stack needs Ray {Profile.new_stack}; found {profile.version}. "
-            "Use the old stack, or upgrade Ray.",
+            f"The {stack} API stack needs Ray {getattr(Profile, f'{stack}_stack')}; found "
+            f"{profile.version}. Use the {other_stack(stack)} stack, or one of those releases.",
         )
     if feature not in _FEATURES:
         return Support(True, f"Ray {profile.version} has the {stack} API stack.")

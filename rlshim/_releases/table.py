@@ -17,7 +17,7 @@ _Value = TypeVar("_Value")
 
 @functools.lru_cache(maxsize=None)
 def minor_of(version: str) -> Minor:
-    """`(2, 40)` for `2.40`, `2.40.1`, `2.40.0rc0` and `2.40.0+local` alike."""
+    """Return `(2, 40)` for `2.40`, `2.40.1`, `2.40.0rc0` and `2.40.0+local` alike."""
     parsed = Version(version)
     return parsed.major, parsed.minor
 
@@ -38,12 +38,12 @@ class Span:
 
 
 def pick(choices: Mapping[str, _Value], minor: Minor) -> _Value:
-    """The value whose span holds this release."""
+    """Return the value whose span holds this release."""
     return next(value for span, value in choices.items() if minor in Span(span))
 
 
 def user_span(text: str) -> Span:
-    """A span that a user typed, also with comparisons: `">=2.10"`, `">=2.10,<=2.40"`."""
+    """Return a span that a user typed, also with comparisons: `">=2.10"`, `">=2.10,<=2.40"`."""
     if not isinstance(text, str):
         raise ConfigError(f"Releases are given as {text!r}. Write text, or 2.10 would be 2.1.")
     try:
@@ -133,12 +133,13 @@ RELEASES = (
 )
 OLDEST, NEWEST = RELEASES[0], RELEASES[-1]
 
-# The releases on either side of the largest changes. CI runs these.
+# The releases on either side of the largest changes, and those that wrote the stored checkpoints.
+# CI runs these, and the newest.
 BOUNDARIES = Span("1.11-1.13, 2.2, 2.6, 2.10, 2.34, 2.40, 2.61")
 
 
 def release_for(version: str) -> Release:
-    """The row that describes an installed Ray: its own, or the last one before it."""
+    """Return the row that describes an installed Ray: its own, or the last one before it."""
     try:
         minor = minor_of(version)
     except InvalidVersion:
@@ -155,13 +156,15 @@ def release_for(version: str) -> Release:
 
 
 def select(text: str) -> Release:
-    """The release that a user named, as `2.6`, `2.6.1`, `ray2.6` or `v2.6.1`.
+    """Return the release that a user named, as `2.6`, `2.6.1`, `ray2.6`, `v2.6.1` or `newest`.
 
     A patch number is kept; without one the last patch is meant.
     """
     number = text.strip().lower()
     if number.startswith("ray"):
         number = number[3:].lstrip("-=_ ")
+    if number == "newest":
+        return NEWEST
     try:
         wanted = Version(number)
     except InvalidVersion:
@@ -183,7 +186,7 @@ def select(text: str) -> Release:
 
 
 def describe(releases: tuple[Release, ...] | list[Release], *, skip_gaps: bool = True) -> str:
-    """Runs of releases in words, such as `1.11-2.2, 2.6`."""
+    """Return runs of releases in words, such as `1.11-2.2, 2.6`."""
     runs: list[list[Release]] = []
     for release in releases:
         if runs and _follows(release, runs[-1][-1], skip_gaps):

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from rlshim._releases import audit
 from rlshim._releases.profile import installed_profile
 from rlshim._releases.rllib_names import defaults_of
-from rlshim._releases.settings import native_key, setting_named
-from rlshim._releases.support import STACK_NAMES, support_in
-from rlshim._stored import stored
+from rlshim._releases.settings import came_with_new_stack, native_key, setting_named
+from rlshim._releases.support import other_stack, support_in
+from rlshim._storing import stored
 from rlshim._types import Settings
 from rlshim.errors import ConfigError, UnsupportedError
 
@@ -57,11 +57,11 @@ class BuildContext(NamedTuple):
 
     def way_out(self, name: str) -> str:
         """It names the other stack only if that is here, and has a use for the setting."""
-        (stack,) = set(STACK_NAMES) - {self.stack}
+        stack, setting = other_stack(self.stack), setting_named(name)
         other = self._replace(stack=stack)
-        is_absent = setting_named(name).stack == stack == STACK_NAMES[1] and not other.has(name)
+        is_absent = setting.stack == stack and came_with_new_stack(setting) and not other.has(name)
         if is_absent or not support_in(PROFILE, self.algorithm, stack) or other.is_dead(name):
-            return setting_named(name).remedy or "Remove it"
+            return setting.remedy or "Remove it"
         return f'Remove it, or choose api_stack("{stack}")'
 
 

@@ -18,7 +18,7 @@ from rlshim._helpers import warn
 from rlshim._releases import audit
 from rlshim._releases import settings as table
 from rlshim._releases.profile import Profile
-from rlshim._releases.support import MAIN_ALGORITHMS, STACK_NAMES
+from rlshim._releases.support import MAIN_ALGORITHMS
 from rlshim._releases.table import RELEASES
 from rlshim._settings import names
 from rlshim._settings.names import is_search_space
@@ -191,19 +191,19 @@ class _Whole:
 
     @functools.cached_property
     def _stack(self) -> str:
-        flags = (self._given.get(flag) for flag in table.SAVED_STACK_FLAGS)
-        return STACK_NAMES[self._profile.new_stack and any(flags)]
+        return table.saved_stack(self._profile, self._given)
 
     def _shapes_learning(self, key: str, inner: str | None) -> bool:
         name, minor = table.TODAY.get(key, key), self._release.minor
         if not audit.is_hyperparameter(minor, name):
             return False
-        if inner == "post_fcnet_activation" and self._stack == STACK_NAMES[0]:  # it was never read
+        is_head_activation = inner == "post_fcnet_activation"
+        if is_head_activation and not table.reads_model(self._profile, self._stack, inner):
             return False
         if name == "model":
             (model_key,) = names.todays_model_keys({inner or "": None})
             is_used = self._algorithm != "SAC"  # which has a config for each network
-            is_used &= self._stack == STACK_NAMES[0] or not self._profile.module_model_config
+            is_used &= table.reads_model(self._profile, self._stack, inner)
             return is_used and model_key in table.MODEL_KEYS
         verdict = audit.verdict(
             minor, self._algorithm, self._stack, table.native_key(self._profile, name)

@@ -7,9 +7,11 @@ import itertools
 import threading
 from pathlib import Path
 from typing import (
+    TYPE_CHECKING,
     Any,
     Callable,
     Collection,
+    ContextManager,
     Hashable,
     Iterable,
     Iterator,
@@ -22,11 +24,11 @@ from typing import (
 
 import numpy as np
 
-from rlshim._checkpoints.files import Contents
 from rlshim._codecs.actions import ActionLimits
 from rlshim._codecs.conversions import Codec
-from rlshim._models.spec import ModelNeeds, ModelSpec
 from rlshim._settings.context import BuildContext, NativeConfig
+from rlshim._stacks.corrections import require_run
+from rlshim._stacks.state import RunnerState, runner_state
 from rlshim._types import (
     AgentID,
     Algorithm,
@@ -43,6 +45,10 @@ from rlshim._types import (
     Settings,
     Space,
 )
+
+if TYPE_CHECKING:  # the import alone loads neither
+    from rlshim._files.reading import Contents
+    from rlshim._models.spec import ModelNeeds, ModelSpec
 
 _Result = TypeVar("_Result")
 
@@ -178,9 +184,6 @@ class ModelApi(Protocol):
     trips_on_nested_sequences: bool = False  # of actions, unless rlshim wraps the model
     masks_distributions: bool = False  # those of DQN's `num_atoms`
 
-    def model_defaults(self, context: BuildContext) -> Settings:
-        """The keys of this stack's model config, by today's names."""
-
     def set_model(self, native: NativeConfig, model: Settings) -> None:
         """DQN's `hiddens` are still pending."""
 
@@ -214,17 +217,43 @@ class ModelApi(Protocol):
 
 class RunnerApi(Protocol):
     can_filter_by_agent: bool = False  # as older files need
-
-    def silent_hooks(self) -> tuple[str, ...]:
-        """The native callbacks that never fire here."""
+    # A runner that evaluates is known before its envs are made, or can make them anew.
+    can_replace_stand_ins: bool = True
 
     def setting(self, runner: EnvRunner, name: str) -> Any: ...
 
     def adapter_rules(self, runner: EnvRunner) -> AdapterRules: ...
 
-    def attach(self, runner: EnvRunner) -> None:
-        """As an adapter is made for it."""
+    def attach(self, runner: EnvRunner, *, has_agents: bool) -> None:
+        """Prepare the runner for an adapter that is bound to it."""
+
+    def runner_being_built(self) -> EnvRunner:
+        """Return the runner whose constructor is running, if the stack can tell before its envs exist."""
+        return None
+
+    def may_be_making_envs(self, runner: EnvRunner) -> bool:
+        """Tell whether an env that is made now can be for this runner, which may be None."""
+
+    def hook_env_making(self, runner: EnvRunner, scope: Callable[[], ContextManager[None]]) -> None:
+        """Let the runner make its envs inside `scope()`, once its constructor has ended."""
+
+    def remake_envs(self, runner: EnvRunner) -> None:
+        """Replace the envs that were made before the runner was known."""
         return
+
+    def after_sample(self, runner: EnvRunner, samples: Batch) -> None:
+        """Note what a sample shows: its steps, or a correction that it needed."""
+        return
+
+    def correctors(self, runner: EnvRunner) -> Iterator[object]:
+        """Yield the policies and the parts of their networks, on which corrections are noted."""
+
+    def check_corrections(self, runner: EnvRunner) -> None:
+        """Raise if the runner has needed a correction that has not run."""
+        state = runner_state(runner)
+        for correction in state.needed - state.confirmed:
+            require_run(self.correctors(runner), correction)
+            state.confirmed.add(correction)
 
     def own_first_observations(self, runner: EnvRunner) -> None:
         """Make it copy those that it holds, since a wrapper may write into them."""
@@ -244,8 +273,8 @@ class RunnerApi(Protocol):
     def envs_of(self, runner: EnvRunner) -> list[AnyEnv]:
         return [getattr(env, "unwrapped", env) for env in self.held_envs(runner)]
 
-    def env_context(self, runner: EnvRunner, given: Settings) -> Settings:
-        """The env config for the next env that the env runner makes."""
+    def env_context(self, runner: EnvRunner, state: RunnerState, given: Settings) -> Settings:
+        """Return the env config for the next env that the runner makes. The runner may be None."""
         return given
 
     def wrap_env_factory(self, runner: EnvRunner, wrap: Callable[[Any], object]) -> None:
@@ -323,6 +352,9 @@ class LeagueApi(Protocol):
     reads_steps_late: bool = False  # a step's outcome may wait in the env until the next sample()
     maps_after_each_cut: bool = False  # it asks the mapping again for each piece of an episode
 
+    def changing_methods(self) -> list[str]:
+        """Return the names of RLlib's methods that add a policy to an algorithm, or remove one."""
+
     def policies_in(self, runner: EnvRunner) -> list[str]: ...
 
     def mapping_in(self, runner: EnvRunner) -> Any:
@@ -360,6 +392,10 @@ class LearnerApi(Protocol):
     def policy(self, algo: Algorithm, policy_id: str) -> object:
         """RLlib's Policy or RLModule."""
 
+    def runner_without_env(self, algo: Algorithm) -> EnvRunner:
+        """Return a runner that follows the learner, for an algorithm that has no local one."""
+        return None
+
     def on_learners(
         self, algo: Algorithm, policy_id: str, function: Callable[[Module], _Result]
     ) -> list[_Result]:
@@ -380,11 +416,17 @@ class LearnerApi(Protocol):
     def on_optimizers(self, algo: Algorithm, function: Callable[[str, Any], None]) -> None:
         """Call a function on each policy's id and each of its torch optimizers."""
 
-    def steps_sampled(self, algo: Algorithm) -> int | None:
-        """RLlib's own lifetime count of env steps, where a checkpoint may lack it."""
+    def rllibs_steps(self, algo: Algorithm) -> int:
+        """Return RLlib's own lifetime count of env steps, for a run that rlshim has not counted."""
 
-    def lifetime_steps(self, reported: int, counted: int) -> int:
-        """The one to trust: what RLlib reported, or what the adapters counted."""
+    def steps_arrived(self, algo: Algorithm) -> int:
+        """Return a count that grows as samples reach the algorithm. Only its changes mean anything."""
+
+    def check_corrections(self, algo: Algorithm, has_losses: bool) -> bool:
+        """Raise if something has learnt without a correction that it needs.
+
+        Return whether anything has learnt yet. `has_losses` says that the result shows so.
+        """
 
     def prepare(self, algo: Algorithm) -> None:
         """For an algorithm that rlshim's config has built, and again after a runner's restart."""
@@ -409,10 +451,6 @@ class LearnerApi(Protocol):
     def forget_old_agents(self, algo: Algorithm, declared: Collection[AgentID]) -> None:
         """After each iteration, since an env may never use an id twice."""
         return
-
-    def evaluator(self, algo: Algorithm) -> Callable[..., Json]:
-        """RLlib's own method that evaluates here."""
-        return type(algo).evaluate.__get__(algo)
 
     def missing_losses(self, algo: Algorithm) -> dict[str, float]:
         """Losses that the algorithm computed but leaves out of its results."""
@@ -473,15 +511,3 @@ class Inference(Protocol):
 
     def outputs(self, observation: Any, agent: AgentID, memory: Memory) -> tuple[Any, Any]:
         """The network's outputs and its value for one observation, each None if it has none."""
-
-
-class Stack(NamedTuple):
-    name: str
-    config: ConfigApi
-    model: ModelApi
-    runner: RunnerApi
-    sampling: SamplingApi
-    league: LeagueApi
-    learner: LearnerApi
-    checkpoint: CheckpointApi
-    has_policies: bool = False  # with their ModelV2, and the workers and episodes that go with them

@@ -1,4 +1,4 @@
-"""What both stacks do to the objects that learn: mixins in front, and the optimizers' options."""
+"""Puts mixins in front of the objects that learn, and sets their optimizers' options."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import functools
 import re
 from typing import Any
 
+from rlshim._hooks import change_class
 from rlshim._releases.rllib_names import ALGORITHM_OF_CLASS
 from rlshim._types import Module, Settings
 
 
 def algorithm_of(cls: type) -> str | None:
-    """The algorithm whose torch loss this class has, or inherits."""
+    """Return the algorithm whose torch loss this class has, or inherits."""
     names = (base.__name__ for base in cls.__mro__ if base.__module__.startswith("ray.rllib"))
     prefixes = (re.split("Torch", name)[0] for name in names if "Torch" in name)
     return next(filter(None, map(ALGORITHM_OF_CLASS.get, prefixes)), None)
@@ -26,8 +27,9 @@ def with_mixin(mixin: type, cls: Any) -> type:
 
 
 def add_mixin(mixin: type, instance: Module) -> None:
-    """For what RLlib has built from a config of checkpoint format 1 or 2, which names no mixin."""
-    instance.__class__ = with_mixin(mixin, instance.__class__)
+    """Put a mixin in front of the class of an object that RLlib has built without it."""
+    own_class: Any = type(instance)
+    change_class(instance, with_mixin(mixin, own_class))
 
 
 def mend_optimizer(optimizer: Any) -> None:
@@ -59,5 +61,6 @@ def set_options(options_by_policy: dict[str, Settings], policy_id: str, optimize
     options = options_by_policy.get(policy_id, {})
     for group in optimizer.param_groups:
         group.update(options)
-    for state in optimizer.state.values() if options.get("amsgrad") else ():
-        state.setdefault("max_exp_avg_sq", state["exp_avg_sq"].clone())
+    if options.get("amsgrad"):
+        for state in optimizer.state.values():
+            state.setdefault("max_exp_avg_sq", state["exp_avg_sq"].clone())

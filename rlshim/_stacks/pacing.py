@@ -6,94 +6,79 @@ many, and takes a whole episode for one fragment.
 
 from __future__ import annotations
 
-import weakref
-from typing import Any, Callable
+import functools
+from typing import Any, Callable, ContextManager
 
 from rlshim._helpers import replaced
+from rlshim._hooks import Order, hook
 from rlshim._learning.pace import Pace
-from rlshim._releases.rllib_names import member_name
+from rlshim._releases.members import has, name_of, owner_named
 from rlshim._releases.settings import native_key
 from rlshim._settings.context import PROFILE
+from rlshim._stacks.corrections import Correction, missed, note_run
+from rlshim._stacks.runners import remote_runner_count
+from rlshim._stacks.state import algorithm_state
+from rlshim._stacks.steps import current_steps
 from rlshim._types import Algorithm, RLlibConfig, Settings
 
-
-class _Intensity(float):
-    """RLlib divides `training_intensity` by its own estimate, and makes that many updates."""
-
-    quotient: Any
-
-    def __truediv__(self, estimate: float) -> Any:
-        return self.quotient
+# Within its block, RLlib's next round samples that often and then updates that often.
+RoundOf = Callable[[Algorithm, int, int], ContextManager[None]]
+_HUGE_INTENSITY = 1e15  # so that RLlib's rounding does not show
 
 
-class PacedStep:
-    """An algorithm calls this in place of its training step."""
+def pace_of(algo: Algorithm, intensity: float | None) -> Pace | None:
+    """Return None where one update for each batch is what the config says.
 
-    def __init__(self, algo: Algorithm, pace: Pace, count_steps: Callable[[Any], int]) -> None:
-        self._algo, self._pace, self._count_steps = weakref.ref(algo), pace, count_steps
-        self._counted = 0
-
-    def __call__(self) -> object:
-        algo: Algorithm = self._algo()
-        self._counted = self._count_steps(algo)  # a restore may have moved it
-        step = getattr(type(algo), member_name(PROFILE, "training_step"))
-        if PROFILE.replays_in_execution_plan:
-            return step(algo)
-        samples, updates = self._pace.plan(must_update=PROFILE.intensity_sets_samples)
-        with replaced(
-            _entries(algo.config), **_asking_for(algo, 1 / samples if samples > 1 else updates)
-        ):
-            result = step(algo)
-        self._note_steps()
-        return result
-
-    def _note_steps(self) -> None:
-        before, self._counted = self._counted, self._count_steps(self._algo())
-        self._pace.note(self._counted - before)
-
-    # An execution plan is given this object as its number of updates, and reads it in each round.
-
-    def __int__(self) -> int:
-        self._note_steps()
-        return self._pace.plan(must_update=False)[1]
-
-    def __sub__(self, whole_part: int) -> float:
-        return 0.0
+    `intensity` is for releases whose own config cannot hold it.
+    """
+    config, entries = algo.config, entries_of(algo.config)
+    intensity = intensity or entries["training_intensity"]
+    counts_agents = {**entries.get("multiagent", {}), **entries}["count_steps_by"] == "agent_steps"
+    samples_envs = entries[native_key(PROFILE, "input_")] == "sampler"
+    if not samples_envs or (counts_agents and not intensity):
+        return None
+    if PROFILE.config_objects:
+        fragment = config.get_rollout_fragment_length()
+    else:
+        fragment = config["rollout_fragment_length"]
+    envs_each = entries[native_key(PROFILE, "num_envs_per_env_runner")]
+    steps_per_sample = fragment * envs_each * max(remote_runner_count(config), 1)
+    if not intensity:
+        return Pace(1 / steps_per_sample, steps_per_sample)
+    if has("AlgorithmConfig.total_train_batch_size"):
+        return Pace(intensity / config.total_train_batch_size, steps_per_sample)
+    return Pace(intensity / config["train_batch_size"], steps_per_sample)
 
 
-def _entries(config: RLlibConfig) -> Settings:
+def entries_of(config: RLlibConfig) -> Settings:
     return config.__dict__ if PROFILE.config_objects else config
 
 
-def _asking_for(algo: Algorithm, updates: object) -> Settings:
-    intensity = _Intensity(1)
-    intensity.quotient = updates
-    divisor = (
-        {} if PROFILE.intensity_sets_samples else {"num_workers": algo.config["num_workers"] or 1}
-    )
-    return {"training_intensity": intensity, **divisor}
+def pace_training_step(algo: Algorithm, pace: Pace, round_of: RoundOf) -> None:
+    algorithm_state(algo).is_paced = True
+    step = functools.partial(_paced_step, pace, round_of)
+    hook(algo, name_of("Algorithm.training_step"), step, Order.CORRECTION)
 
 
-def pace_updates(
-    algo: Algorithm, count_steps: Callable[[Any], int], intensity: float | None
-) -> None:
-    """`intensity` is for releases whose own config cannot hold it."""
-    config, entries = algo.config, _entries(algo.config)
-    intensity = intensity or entries["training_intensity"]
-    counts_agents = {**entries.get("multiagent", {}), **entries}["count_steps_by"] == "agent_steps"
-    if entries[native_key(PROFILE, "input_")] != "sampler" or (counts_agents and not intensity):
-        return  # one update for each batch is then what the config says
-    fragment = (
-        config.get_rollout_fragment_length()
-        if PROFILE.config_objects
-        else config["rollout_fragment_length"]
-    )
-    envs = max(config["num_workers"], 1) * entries[native_key(PROFILE, "num_envs_per_env_runner")]
-    batch_size = getattr(config, "total_train_batch_size", None) or config["train_batch_size"]
-    rate = intensity / batch_size if intensity else 1 / (fragment * envs)
-    step = PacedStep(algo, Pace(rate, fragment * envs), count_steps)
-    setattr(algo, member_name(PROFILE, "training_step"), step)
-    if PROFILE.replays_in_execution_plan:
-        algo.train_exec_impl = algo.execution_plan(
-            algo.workers, {**config, **_asking_for(algo, step)}, **algo._kwargs_for_execution_plan()
-        )
+def _paced_step(pace: Pace, round_of: RoundOf, algo: Algorithm, step: Callable[[], Any]) -> Any:
+    note_run(algo, Correction.PACE)
+    before = current_steps(algo)
+    samples, updates = pace.plan(must_update=PROFILE.intensity_sets_samples)
+    with round_of(algo, samples, updates):
+        result = step()
+    pace.note(current_steps(algo) - before)
+    return result
+
+
+def round_by_intensity(algo: Algorithm, samples: int, updates: int) -> ContextManager[None]:
+    """Set the `training_intensity` from which RLlib's own formula works out just this round."""
+    updates_at_huge = _round_at(algo, _HUGE_INTENSITY)[1]
+    intensity = _HUGE_INTENSITY / updates_at_huge * updates / samples
+    if _round_at(algo, intensity) != [samples, updates]:
+        raise missed(Correction.PACE)
+    return replaced(entries_of(algo.config), training_intensity=intensity)
+
+
+def _round_at(algo: Algorithm, intensity: float) -> list[int]:
+    with replaced(entries_of(algo.config), training_intensity=intensity):
+        return list(owner_named("dqn").calculate_rr_weights(algo.config))

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import pickle
 from dataclasses import field
-from typing import TYPE_CHECKING, Any, Callable, Mapping, NamedTuple, Sequence, Tuple
+from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence, Tuple
 
 from rlshim._types import AgentID, Algorithm, AnyEnv, EnvRunner, Settings
 from rlshim.errors import RlshimError
-
-if TYPE_CHECKING:
-    from rlshim._env.buffer import TransitionBuffer
-    from rlshim._policies.league import League
 
 LoggedValue = Tuple[str, str, float]  # name, reduction and value
 _ATTRIBUTE = "rlshim_state"
@@ -29,7 +26,7 @@ class EpisodeSummary(NamedTuple):
 
 @dataclasses.dataclass
 class RunnerStats:
-    """What the envs of some runners have done since the algorithm last asked."""
+    """Holds what the envs of some runners have done since the algorithm last asked."""
 
     steps: int = 0
     agent_steps: int = 0
@@ -37,10 +34,42 @@ class RunnerStats:
     logged: list[LoggedValue] = field(default_factory=list)
     warnings: dict[str, str] = field(default_factory=dict)  # by kind, for the main process
 
+    def count(self, steps: int, agent_steps: int) -> None:
+        self.steps += steps
+        self.agent_steps += agent_steps
+
     def __add__(self, other: RunnerStats) -> RunnerStats:
         counts = self.steps + other.steps, self.agent_steps + other.agent_steps
         lists = self.episodes + other.episodes, self.logged + other.logged
         return RunnerStats(*counts, *lists, {**self.warnings, **other.warnings})
+
+
+class RunnerClock:
+    """Tells the algorithm's env steps inside a runner, for the schedule of exploration.
+
+    Since the algorithm's count was last settled, it takes each runner to have played as much as this one.
+    """
+
+    def __init__(self) -> None:
+        self.own_steps = 0
+        self._settled = self._own_when_settled = self._own_when_collected = 0
+        self._runners = 1
+
+    def __deepcopy__(self, memo: object) -> RunnerClock:
+        return self  # a copy of a module follows the same clock
+
+    def start(self, steps: int, runners: int) -> RunnerClock:
+        self._settled, self._runners = steps, runners
+        self._own_when_settled = self._own_when_collected = self.own_steps
+        return self
+
+    def follow(self, settled: int) -> None:
+        """Take the algorithm's count, which holds all that it had collected before now."""
+        self._settled, self._own_when_settled = settled, self._own_when_collected
+        self._own_when_collected = self.own_steps
+
+    def now(self) -> int:
+        return self._settled + (self.own_steps - self._own_when_settled) * self._runners
 
 
 @dataclasses.dataclass(eq=False)
@@ -48,6 +77,13 @@ class RunnerState:
     """It outlives each of the runner's envs."""
 
     stats: RunnerStats = field(default_factory=RunnerStats)
+    clock: RunnerClock = field(default_factory=RunnerClock)
+    # The runner steps its envs ahead of its samples, so a step counts once a sample holds it.
+    counts_sampled_steps: bool = False
+    has_configured_envs: bool = False  # rlshim's config makes them, and no other adapter is bound
+    is_remaking_envs: bool = False  # after its constructor has ended
+    needed: set[Any] = field(default_factory=set)  # corrections
+    confirmed: set[Any] = field(default_factory=set)  # those among them that have run
     channel: str | None = None  # under which it leaves its stats, in case it dies
     failure_key: str | None = None  # under which it leaves the error of rlshim's that it dies of
     league_version: str | None = None
@@ -55,35 +91,39 @@ class RunnerState:
     envs_made: int = 0
     seeds_given: int = 0
     connectors: dict[str, Settings] = field(default_factory=dict)  # of the old stack, by policy
-    buffers: dict[int, TransitionBuffer] = field(default_factory=dict)  # of its envs' episodes
+    buffers: dict[int, Any] = field(default_factory=dict)  # the transition buffers of its envs
     guests: dict[AgentID, None] = field(default_factory=dict)  # undeclared agents, oldest first
     agents_join_late: bool = False
     source: Callable[..., list[Any]] | None = None  # of pieces, in place of its own sampling
-    spare_envs: list[AnyEnv] = field(default_factory=list)  # a simulator's further copies
+    spare_envs: Iterator[AnyEnv] = field(default_factory=lambda: iter(()))  # a simulator's copies
     writer: Any = None  # of its recordings
-    _clock_start: int = 0
-    _runners: int = 1
 
-    def count_step(self, agents: int) -> None:
-        self.stats.steps += 1
-        self.stats.agent_steps += agents
+    def note_steps(self, steps: int, agent_steps: int) -> None:
+        """Note steps that an env has played, or that were read from a dataset."""
+        self.clock.own_steps += steps
+        if not self.counts_sampled_steps:
+            self.stats.count(steps, agent_steps)
 
     def sample(self, steps: int | None, episodes: int | None, explore: bool) -> list[Any]:
         assert self.source is not None
-        try:
+        with self.reporting_failure():
             return self.source(steps, episodes, explore)
-        except RlshimError as error:
-            self.note_failure(error)
-            raise
 
     def finish_recordings(self) -> None:
         if self.writer:
             self.writer.write(is_last=True)
 
     def take_stats(self) -> RunnerStats:
-        self._clock_start = self._now()
         taken, self.stats = self.stats, RunnerStats()
         return taken
+
+    @contextlib.contextmanager
+    def reporting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except RlshimError as error:
+            self.note_failure(error)
+            raise
 
     def note_failure(self, error: RlshimError) -> None:
         from ray.experimental import internal_kv as store  # `metrics` needs no Ray
@@ -91,19 +131,14 @@ class RunnerState:
         if self.failure_key:
             store._internal_kv_put(self.failure_key, pickle.dumps(error))
 
-    def start_clock(self, steps: int, runners: int) -> Callable[[], int]:
-        """It tells the env steps of all runners, if the others sample as much as this one."""
-        self._clock_start, self._runners = steps - self.stats.steps * runners, runners
-        return lambda: self._now()  # a copy of a module would copy a bound method's object too
-
-    def _now(self) -> int:
-        return self._clock_start + self.stats.steps * self._runners
-
 
 @dataclasses.dataclass(eq=False)
 class AlgorithmState:
-    league: League | None = None  # None: nothing has changed since the build
-    first_league: League | None = None
+    league: Any = None  # None: nothing has changed since the build
+    first_league: Any = None
+    settled_steps: int | None = None  # see `steps.py`
+    arrived_when_settled: int = 0
+    is_paced: bool = False
     is_in_checkpoint: bool = False  # a save or restore is under way, which rlshim will finish
     # Under `create_local_env_runner=False`, a runner with no env, and the iteration of its weights.
     own_runner: EnvRunner = None
@@ -111,9 +146,13 @@ class AlgorithmState:
 
 
 def runner_state(runner: EnvRunner) -> RunnerState:
-    """Without a runner, one that nobody reads."""
+    """Return the runner's record. Without a runner, it is one that nobody else has."""
     holder: Settings = {} if runner is None else runner.__dict__
     return holder.get(_ATTRIBUTE) or holder.setdefault(_ATTRIBUTE, RunnerState())
+
+
+def give_state(runner: EnvRunner, state: RunnerState) -> None:
+    runner.__dict__[_ATTRIBUTE] = state
 
 
 def algorithm_state(algo: Algorithm) -> AlgorithmState:

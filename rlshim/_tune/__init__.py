@@ -1,1 +1,1 @@
-"""Ray Tune over rlshim's configs."""
+"""Runs Ray Tune over one of rlshim's configs."""

@@ -7,9 +7,9 @@ import os
 
 from ray import tune as ray_tune
 
-from rlshim._checkpoints.places import Remote, place_of
+from rlshim._files.places import Remote, place_of
 from rlshim._helpers import Parameters, Refusals, did_you_mean
-from rlshim._releases.rllib_names import CHECKPOINT_ARGUMENTS, RETIRED_TUNE_ARGUMENTS, member_name
+from rlshim._releases.rllib_names import CHECKPOINT_ARGUMENTS, RETIRED_TUNE_ARGUMENTS, spelling_of
 from rlshim._settings.context import PROFILE
 from rlshim._types import Settings
 from rlshim.errors import ConfigError
@@ -42,7 +42,7 @@ def _from_checkpoint_config(config: object) -> Settings:
 
 def _storage_options(given: Settings) -> Settings:
     """It takes what says where results go out of `given`. A URI beside a local folder wins."""
-    key = member_name(PROFILE, "tune_storage")
+    key = spelling_of(PROFILE, "tune_storage")
     path, local, upload = (given.pop(x, None) for x in ("storage_path", "local_dir", "upload_dir"))
     if path is not None and given.get("storage_filesystem") is not None:  # it is one inside that
         return {"storage_path": os.fspath(path)}

@@ -13,9 +13,9 @@ from ray import tune as ray_tune
 from ray.tune.logger import JsonLoggerCallback
 from ray.tune.utils import flatten_dict
 
+from rlshim._build.base import copied
+from rlshim._build.nodes import check_nodes
 from rlshim._config.algorithm_config import AlgorithmConfig
-from rlshim._config.base import copied
-from rlshim._config.nodes import check_nodes
 from rlshim._helpers import Parameters, did_you_mean
 from rlshim._metrics.metrics import (
     NOT_EVALUATED,
@@ -28,12 +28,14 @@ from rlshim._metrics.metrics import (
     number_at,
     path_of,
 )
+from rlshim._releases.member_table import Need
+from rlshim._releases.members import require_members
 from rlshim._releases.rllib_names import METRIC_FIELDS, OTHER_OLD_RESULTS
 from rlshim._releases.settings import DEFAULT_POLICY, SHARED_POLICY
 from rlshim._settings import names
 from rlshim._settings.names import cleaned
+from rlshim._trials.trial import Search, trial_class
 from rlshim._tune.arguments import run_arguments
-from rlshim._tune.trial import Search, trial_class
 from rlshim._types import Settings
 from rlshim.errors import ConfigError
 
@@ -52,14 +54,12 @@ def tune(
 
     Other keywords are those of `ray.tune.run`, and take the names of `Metrics` too.
     """
+    require_members(Need.TUNE)
     search = Search(config.copy().update_from_dict(param_space or {}))
     example = search.example()
-    others = (
-        {}
-        if callable(stop)
-        else {k: x for k, x in stop.items() if k.split("/")[0] in OTHER_OLD_RESULTS}
-    )
+    others = {}
     if not callable(stop):
+        others = {name: x for name, x in stop.items() if name.split("/")[0] in OTHER_OLD_RESULTS}
         own = {name: limit for name, limit in stop.items() if name not in others}
         stop = limits_of(own, example) if own or not others else _Limits({})
     search.metric_paths = {

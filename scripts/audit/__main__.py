@@ -1,4 +1,4 @@
-"""Audits the installed Ray, and records the result in `rlshim/_releases/audit.json`.
+"""Audits the installed Ray, and records the result in `rlshim/_releases/audits/`.
 
 `tox run-parallel -p 2 -m audit` does so for every release. `--check PPO` audits one algorithm,
 records nothing, and fails if it disagrees with the record on whether a setting is read.
@@ -7,13 +7,14 @@ records nothing, and fails if it disagrees with the record on whether a setting 
 from __future__ import annotations
 
 import argparse
+import gc
 import logging
 import os
 import sys
 import warnings
 
-from rlshim._env.check.training import local_cluster
-from rlshim._releases.audit import READ, verdict
+from rlshim._check.training import local_cluster
+from rlshim._releases.audit import DEFAULTS, READ, verdict
 from rlshim._releases.support import MAIN_ALGORITHMS, stacks_of, support_in
 from rlshim._settings.context import PROFILE
 from scripts.audit import record
@@ -30,17 +31,18 @@ algorithms = [checked] if checked else sorted(MAIN_ALGORITHMS, key=IS_ASYNC.__co
 verdicts, defaults = {}, {}
 with local_cluster(), quick_stack_inspection():
     for algorithm in algorithms:  # the asynchronous ones last, since their threads linger
-        defaults[algorithm] = plain_defaults(algorithm)
+        defaults[DEFAULTS, algorithm] = plain_defaults(algorithm)
         for stack in stacks_of(PROFILE):
             if support_in(PROFILE, algorithm, stack):
-                found = verdicts[f"{algorithm} {stack}"] = audit(algorithm, stack)
+                gc.collect()  # or what the last run has left is finalized under the tracer
+                found = verdicts[stack, algorithm] = audit(algorithm, stack)
                 unread = sum(verdict != "read" for verdict in found.values())
                 print(f"{algorithm} {stack}: {len(found)} settings, {unread} not read", flush=True)
 changed = [
-    f"{group} {key}: now {found}"
-    for group, keys in verdicts.items()
+    f"{algorithm} {stack} {key}: now {found}"
+    for (stack, algorithm), keys in verdicts.items()
     for key, found in keys.items()
-    if (found == READ) != (verdict(PROFILE.release.minor, *group.split(), key) == READ)
+    if (found == READ) != (verdict(PROFILE.release.minor, algorithm, stack, key) == READ)
 ]
 if checked:
     print("\n".join(changed))

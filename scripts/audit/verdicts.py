@@ -12,7 +12,7 @@ from rlshim._releases.rllib_names import defaults_of
 from rlshim._releases.settings import MODEL
 from rlshim._settings.context import PROFILE, BuildContext
 from rlshim._settings.names import older_model_keys
-from rlshim._stacks.choice import STACKS
+from rlshim._stacks.model_defaults import model_defaults
 from scripts.audit.judge import INERT, UNREACHED, UNREAD
 from scripts.audit.reads import Reads
 from scripts.audit.runs import IS_ASYNC, SWITCHES, Run, scenarios_of
@@ -67,7 +67,7 @@ def _trace(algorithm: str, stack: str) -> Reads:
 
 
 def _defaults(algorithm: str, stack: str) -> dict[str, Any]:
-    model = STACKS[stack].model.model_defaults(BuildContext(algorithm, stack))
+    model = model_defaults(BuildContext(algorithm, stack))
     settings = {**defaults_of(algorithm), **{MODEL + key: x for key, x in model.items()}}
     return {key: x for key, x in settings.items() if not table.is_deprecation_mark(x)}
 

@@ -10,6 +10,7 @@ import pytest
 
 from rlshim import Actor
 from rlshim._codecs.specs import leaves_of
+from rlshim._releases.table import NEWEST
 
 ACTING = Path(os.environ.get("RLSHIM_EXCHANGE", "exchange"), "acting")
 
@@ -19,7 +20,8 @@ def numbers(actions):
 
 
 @pytest.mark.parametrize(
-    "source", ["1.11-old", "1.13-old", "2.40-old", "2.40-new", "2.61-old", "2.61-new"]
+    "source",
+    ["1.11-old", "1.13-old", "2.40-old", "2.40-new", f"{NEWEST.name}-old", f"{NEWEST.name}-new"],
 )
 def test_the_actions_are_those_of_the_live_policy(source):
     assert not any(map(find_spec, ("ray", "torch", "gymnasium")))

@@ -7,13 +7,22 @@ import numpy as np
 import pytest
 
 from rlshim import Actor, import_weights, metrics, restore
+from rlshim._releases.table import NEWEST
 from rlshim.errors import CheckpointError
 from tests.across.test_write import EXCHANGE, POLICY, SETUPS, config_for
 from tests.support import deployed, native
 from tests.support.configs import built
 from tests.support.outputs import outputs
 
-SOURCES = ["1.11-old", "1.13-old", "2.6-old", "2.40-old", "2.40-new", "2.61-old", "2.61-new"]
+SOURCES = [
+    "1.11-old",
+    "1.13-old",
+    "2.6-old",
+    "2.40-old",
+    "2.40-new",
+    f"{NEWEST.name}-old",
+    f"{NEWEST.name}-new",
+]
 
 
 @pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.replace("-", "_"))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rlshim
-from rlshim._env.check.training import check_training
+from rlshim._check.training import check_training
 from rlshim.errors import DataLossWarning
 from tests.support.configs import built, tiny
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from ray.rllib.utils.spaces.simplex import Simplex
 
 from rlshim import Actor, adapt, metrics, spaces
+from rlshim._check.values import random_action
 from rlshim._codecs.actions import ActionLimits, action_codec
 from rlshim._codecs.observations import flat_codec
 from rlshim._codecs.specs import children_of
-from rlshim._env.check.values import random_action
 from rlshim._releases.profile import installed_profile
 from rlshim.errors import RlshimError, SpaceError
 from tests.support import native, oracle

@@ -6,7 +6,7 @@ from ray.rllib.env.env_context import EnvContext
 
 import rlshim
 from rlshim import metrics, spaces
-from rlshim._env.check.training import check_training
+from rlshim._check.training import check_training
 from rlshim.errors import ConfigError, EnvError
 from tests.integration.test_targets import (
     ALGORITHMS,

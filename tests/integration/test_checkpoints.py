@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlshim import Actor, export_weights, from_checkpoint, import_weights, metrics, restore, save
-from rlshim._checkpoints import folder as manifest
-from rlshim._checkpoints.files import checksum
+from rlshim._files.reading import checksum
 from rlshim._metrics.metrics import lifetime_steps
 from rlshim._stacks.runners import on_runners
+from rlshim._weights import folder as manifest
 from rlshim.errors import CheckpointError
 from tests.support import configs, native
 from tests.support.configs import built, tiny

@@ -16,8 +16,8 @@ from ray.rllib.env.env_context import EnvContext
 import rlshim
 from rlshim import metrics, spaces
 from rlshim._codecs.specs import spec_of
-from rlshim._offline import sampler
-from rlshim._offline.files import TrainedPolicy, files_at
+from rlshim._datasets import sampler
+from rlshim._datasets.files import TrainedPolicy, files_at
 from rlshim.errors import DataError, UnsupportedError
 from tests.integration.test_targets import assert_true_targets, with_fixed_critic
 from tests.support import native, oracle

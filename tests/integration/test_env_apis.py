@@ -9,10 +9,10 @@ import pytest
 
 import rlshim
 from rlshim import check_env, metrics, spaces
+from rlshim._check.training import check_training
 from rlshim._cli.command import main
 from rlshim._codecs.backports import gym
-from rlshim._env.adapt import create
-from rlshim._env.check.training import check_training
+from rlshim._env.creators import create
 from rlshim.errors import (
     ConfigError,
     EnvCheckError,

@@ -150,7 +150,7 @@ def test_the_downstream_example_conforms_and_a_faulty_copy_does_not(assert_confo
 
 
 def test_conformance_fails_for_an_env_that_loses_a_reward(api_stack):
-    from rlshim._env.check.training import check_training
+    from rlshim._check.training import check_training
 
     class PaysNobody(Pair):
         def step(self, actions):
@@ -175,7 +175,7 @@ def test_conformance_fails_for_an_env_that_loses_a_reward(api_stack):
 def test_conformance_fails_for_batches_that_differ_from_the_play(
     api_stack, spoil, complaint, monkeypatch
 ):
-    from rlshim._env.check.training import check_training
+    from rlshim._check.training import check_training
     from rlshim._stacks.choice import STACKS
 
     sample = STACKS[api_stack].runner.sample_rows

@@ -68,7 +68,7 @@ def duel(stack, algorithm="PPO", **settings):
 
 def always(algo, policy_id, action):
     """Makes the policy play this action, by the bias of its last layer."""
-    from rlshim._checkpoints import portable
+    from rlshim._weights import portable
 
     snapshot = portable.take_snapshot(algo, policy_id)
     snapshot.tensors["logits.0.bias"] = np.float32(np.eye(3)[action] * 100)
@@ -76,7 +76,7 @@ def always(algo, policy_id, action):
 
 
 def state_of(algo, policy_id):
-    from rlshim._checkpoints import portable
+    from rlshim._weights import portable
 
     snapshot = portable.take_snapshot(algo, policy_id)
     return [x.tolist() for x in snapshot.tensors.values()], snapshot.filters

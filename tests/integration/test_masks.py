@@ -7,7 +7,7 @@ import pytest
 
 import rlshim
 from rlshim import Actor, metrics, spaces
-from rlshim._checkpoints import weights_file
+from rlshim._files import weights_file
 from rlshim.errors import EnvError, RlshimWarning, SpaceError
 from tests.support import configs, native
 from tests.support.configs import built, tiny

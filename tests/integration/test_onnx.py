@@ -6,7 +6,7 @@ import pytest
 import rlshim
 from rlshim import Actor, export_onnx
 from rlshim._cli.command import main
-from rlshim._inference import onnx
+from rlshim._weights import onnx
 from rlshim.errors import CheckpointError
 from tests.support.configs import built, tiny
 from tests.support.deployed import SETUPS, config_of, observations_of, played

@@ -19,7 +19,7 @@ from rlshim import (
     spaces,
 )
 from rlshim._codecs.backports import gym
-from rlshim._releases.rllib_names import rllib_class
+from rlshim._releases.members import owner_named
 from rlshim.errors import UnsupportedError
 from tests.support import native
 from tests.support.configs import built, need, tiny
@@ -139,7 +139,7 @@ def structured_dqn_or_sac(stack, algorithm, env=TwoSensors):
             encoder.register_forward_pre_hook(join)
             return encoder
 
-    spec = rllib_class("module_spec")(catalog_class=Joining)
+    spec = owner_named("RLModuleSpec")(catalog_class=Joining)
     return tiny(env, stack, algorithm, rl_module_spec=spec, n_step=2)
 
 

@@ -5,7 +5,7 @@ from ray.rllib.env.env_context import EnvContext
 
 import rlshim
 from rlshim import metrics
-from rlshim._env.check.training import check_training
+from rlshim._check.training import check_training
 from tests.integration.test_targets import (
     ALGORITHMS,
     assert_true_targets,

@@ -3,7 +3,7 @@
 import pytest
 
 from rlshim import check_env, metrics
-from rlshim._env.check.training import check_training
+from rlshim._check.training import check_training
 from rlshim._env.env_apis import AecApi
 from rlshim.errors import (
     EnvError,

@@ -176,7 +176,7 @@ class Far(rlshim.Env):
 
 
 def filter_of(algo, evaluation=False):
-    from rlshim._checkpoints.descriptions import describe_filter
+    from rlshim._files.descriptions import describe_filter
 
     stack = stack_of(algo)
     read = lambda sampler: describe_filter(stack.runner.filters(sampler, "default_policy")[None])  # noqa: E731

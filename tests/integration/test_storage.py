@@ -12,8 +12,8 @@ import pytest
 
 import rlshim
 from rlshim import Actor, metrics
-from rlshim._checkpoints import places
-from rlshim._checkpoints import unpickling as inert
+from rlshim._files import places
+from rlshim._files import unpickling as inert
 from rlshim.errors import CheckpointError
 from tests.support import native
 from tests.support.configs import built, tiny
@@ -130,7 +130,7 @@ def test_two_savers_that_want_one_number_both_succeed(algo, tmp_path, monkeypatc
 
 WRITER = """
 import pathlib, sys, time
-from rlshim._checkpoints.places import scratch_in
+from rlshim._files.places import scratch_in
 with scratch_in(pathlib.Path(sys.argv[1])) as scratch:
     print(scratch, flush=True)
     time.sleep(600)

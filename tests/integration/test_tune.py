@@ -14,7 +14,7 @@ from rlshim import metrics
 from rlshim._releases.rllib_names import algorithm_class
 from rlshim._releases.support import default_stack
 from rlshim._settings.context import PROFILE
-from rlshim._tune.trial import Search
+from rlshim._trials.trial import Search
 from rlshim.errors import ConfigError
 from tests.support import configs, native
 from tests.support.configs import tiny

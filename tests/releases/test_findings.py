@@ -107,7 +107,7 @@ def test_value_targets(stack, record_finding, monkeypatch):
     present = [name for name in ALGORITHMS if rlshim.supports(name, stack)]
     ours = [name for name in present if not has_true_targets(name, stack)]
     monkeypatch.setattr(STACKS[stack].config, "add_mixins", lambda *_: None)
-    for cure in ("prepare", "prepare_replay"):
+    for cure in ("prepare", "prepare_replay", "check_corrections"):
         monkeypatch.setattr(STACKS[stack].learner, cure, lambda *_: None)
     plain = [name for name in present if not has_true_targets(name, stack)]
     record_finding(stack, "targets", plain, ours)

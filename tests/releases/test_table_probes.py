@@ -14,7 +14,7 @@ from packaging.version import Version
 
 from rlshim._releases import settings
 from rlshim._releases.profile import Behaviour, Profile, installed_profile
-from rlshim._releases.rllib_names import algorithm_class, defaults_of, member_name, rllib_class
+from rlshim._releases.rllib_names import algorithm_class, defaults_of, spelling_of
 from rlshim._releases.support import ALGORITHMS, default_stack
 from rlshim._releases.table import Span, select
 from tests.releases.test_table_trials import TRIALS
@@ -89,6 +89,7 @@ PROBES = {
     "appo_cannot_add_modules": lambda: has(
         "algorithms/appo/appo_learner.py", "super().add_module(module_id=module_id)"
     ),
+    "old_stack": lambda: has("evaluation/rollout_worker.py") and has("policy/policy.py"),
     "new_stack": lambda: NEW,
     "hybrid_by_default": lambda: defaults_of("PPO").get("_enable_rl_module_api") is True,
     "api_stack_method": lambda: has(CONFIG, "def api_stack("),
@@ -145,22 +146,8 @@ def test_every_behaviour_is_as_the_table_says():
     }
 
 
-def test_moved_classes_and_members_are_where_the_table_says():
-    places = {
-        "runner_group": ALGORITHM if has(ALGORITHM) else "agents/trainer.py",
-        "foreach_runner": "env/env_runner_group.py"
-        if has("env/env_runner_group.py")
-        else "evaluation/worker_set.py",
-        "tune_storage": "../tune/tune.py",
-    }
-    places["evaluation_runner_group"] = places["runner_group"]
-    if NEW:
-        assert rllib_class("module_spec") and rllib_class("multi_module_spec")
-        assert hasattr(rllib_class("module_spec")(), member_name(PROFILE, "spec_model_config"))
-        assert hasattr(rllib_class("multi_module_spec"), member_name(PROFILE, "spec_parts"))
-    if has("utils/metrics/metrics_logger.py"):
-        places["aggregate_metrics"] = "utils/metrics/metrics_logger.py"
-    assert [r for r, path in places.items() if not has(path, member_name(PROFILE, r))] == []
+def test_tunes_arguments_are_spelt_as_the_table_says():
+    assert has("../tune/tune.py", spelling_of(PROFILE, "tune_storage"))
 
 
 def test_every_spelling_is_the_one_that_this_release_has():

@@ -13,12 +13,12 @@ import torch
 
 import rlshim
 from rlshim import metrics, spaces
-from rlshim._metrics.metrics import lifetime_steps
 from rlshim._releases.profile import Profile, installed_profile
+from rlshim._stacks.choice import stack_of
 from tests.integration import test_targets, test_updates
 from tests.integration.test_reported_faults import structured_dqn_or_sac
 from tests.support import native
-from tests.support.configs import built, learning_rates, tiny
+from tests.support.configs import built, tiny
 from tests.support.envs import BOX, TWO, Pair, Walk, point
 from tests.support.fixed_critic import Alone
 
@@ -44,6 +44,12 @@ def trains(config):
         assert metrics(algo.train()).losses
 
 
+def rllibs_steps_after_an_iteration(algo):
+    """Results hold rlshim's count, so this reads RLlib's own."""
+    algo.train()
+    return stack_of(algo).learner.rllibs_steps(algo)
+
+
 def counts_on_after_a_restore(stack, folder):
     config = tiny(Pair, stack, train_batch_size=24, rollout_fragment_length=24)
     with built(config) as source, built(config) as fresh:
@@ -54,7 +60,7 @@ def counts_on_after_a_restore(stack, folder):
         source.train()
         for algo in (fresh, source):
             rlshim.restore(algo, path)
-            assert [lifetime_steps(algo.train()) for _ in range(2)] == [48, 72]
+            assert [rllibs_steps_after_an_iteration(algo) for _ in range(2)] == [48, 72]
 
 
 @trial(healthy=True, fails_with=r"foreach_batch_item_change_in_place: IndexError")
@@ -141,7 +147,7 @@ def replays_idle_agents(folder):
 def samples_repeatedly(folder):
     for env in (Walk, Pair):
         with built(tiny(env, "new", batch_mode="truncate_episodes")) as algo:
-            assert [lifetime_steps(algo.train()) for _ in range(3)] == [20, 40, 60]
+            assert [rllibs_steps_after_an_iteration(algo) for _ in range(3)] == [20, 40, 60]
 
 
 @trial(
@@ -252,14 +258,6 @@ def test_no_name_keeps_a_networks_weight_from_the_runner(algorithm):
 @trial(healthy=False, fails_with=r"KeyError: .*mean_kl_loss")
 def reports_idle_modules(folder):
     trains(tiny(Pair, "new", policies={"a", "b"}, policies_to_train=["a"]))
-
-
-@trial(healthy=False, fails_with=r"assert \[0.008\] == \[0.009\]")
-def schedules_get_agent_steps(folder):
-    config = tiny(Pair, "new", lr=[[0, 0.01], [240, 0.0]], train_batch_size=24)
-    with built(config.env_runners(rollout_fragment_length=24)) as algo:
-        algo.train()
-        assert learning_rates(algo, "new", "shared_policy") == [0.009]
 
 
 @trial(healthy=False, fails_with=r"merge_in_parallel: TypeError: can't multiply sequence")

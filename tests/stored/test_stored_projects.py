@@ -12,6 +12,7 @@ import pytest
 
 import rlshim
 from rlshim import _legacy, _stored, metrics
+from rlshim._storing import FORMAT
 from tests.fixtures import make_projects
 from tests.support import native, stored_project
 from tests.support.configs import built, updates_made
@@ -142,7 +143,7 @@ def test_every_stored_public_and_former_name_resolves():
 
 def test_a_record_of_a_later_format_is_refused():
     with pytest.raises(rlshim.errors.CheckpointError, match="Upgrade rlshim"):
-        object.__new__(_stored.League).__setstate__({"format": _stored.FORMAT + 1})
+        object.__new__(_stored.League).__setstate__({"format": FORMAT + 1})
 
 
 def test_rllibs_own_loader_finds_all_that_it_names(stored):

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import rlshim
 from rlshim import export_weights, import_weights
-from rlshim._checkpoints import unpickling as inert
-from rlshim._checkpoints import weights_file
+from rlshim._files import unpickling as inert
+from rlshim._files import weights_file
 from rlshim._stacks.choice import stack_of
 from rlshim.errors import CheckpointError
 from tests.integration.test_checkpoints import damaged

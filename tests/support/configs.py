@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rlshim
-from rlshim._checkpoints.portable import take_snapshot
+from rlshim._weights.portable import take_snapshot
 from tests.support import native
 
 

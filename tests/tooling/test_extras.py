@@ -10,7 +10,7 @@ import pytest
 
 def test_released_weights_files_are_read():
     pytest.importorskip("safetensors", reason="not run: it needs the extra `deploy`")
-    from rlshim._checkpoints import weights_file
+    from rlshim._files import weights_file
 
     paths = sorted((Path(__file__).parents[1] / "fixtures").glob("*.safetensors"))
     assert paths and all(each.tensors for p in paths for each in weights_file.read(p).values())
@@ -21,7 +21,7 @@ def test_a_video_is_written(name, mark, tmp_path):
     pytest.importorskip("imageio", reason="not run: it needs the extra `video`")
     import numpy as np
 
-    from rlshim._inference.video import Video
+    from rlshim._evaluation.video import Video
 
     video = Video(tmp_path / name)
     for shade in (0, 200):

@@ -1,6 +1,5 @@
 """The audit's record covers every release, and someone has looked at all that it found."""
 
-import json
 import re
 
 import pytest
@@ -27,15 +26,28 @@ def test_each_release_and_stack_was_audited(algorithm):
 
 
 def test_the_shipped_verdicts_are_those_on_what_was_observed():
-    observed = json.loads(record.OBSERVED.read_bytes())
-    assert audit.entries("verdicts") == record.verdicts(observed), (
-        "run: python -m scripts.audit.record"
-    )
+    for release in RELEASES:
+        observed = audit.read(audit.file_of(release, record.OBSERVED))
+        shipped = audit.read(audit.file_of(release))
+        verdicts = {group: keys for group, keys in shipped.items() if group[0] != audit.DEFAULTS}
+        assert verdicts == record.verdicts(observed), "run: python -m scripts.audit.record"
+
+
+def test_a_release_without_an_audit_takes_the_last_one_before_it():
+    assert audit.audit_of((99, 0)) == audit.read(audit.file_of(RELEASES[-1]))
+
+
+def results_of_all_releases():
+    return {
+        (section, key, result)
+        for release in RELEASES
+        for (section, _), keys in audit.audit_of(release.minor).items()
+        for key, result in keys.items()
+    }
 
 
 def test_each_setting_without_an_effect_has_been_reviewed():
-    entries = audit.entries("verdicts").items()
-    dead = {tuple(entry.split()[1:]) for entry, verdicts in entries if audit.NO_EFFECT in verdicts}
+    dead = {(stack, key) for stack, key, x in results_of_all_releases() if x == audit.NO_EFFECT}
     assert sorted(x for x in dead if not is_reviewed(*x)) == [], (
         "list each in scripts/audit/judge.py"
     )
@@ -54,9 +66,9 @@ AS_THEY_ARE = """
 
 def test_each_setting_whose_default_tells_no_type_has_one_in_the_table():
     untyped = {
-        todays(entry.split()[1])
-        for entry, defaults in audit.entries("defaults").items()
-        if "null" in defaults and "." not in entry
+        todays(key)
+        for section, key, result in results_of_all_releases()
+        if (section, result) == (audit.DEFAULTS, "null") and "." not in key
     }
     unknown = (name for name in untyped if table.kind_of_setting(name, None) is None)
     assert [name for name in unknown if not re.fullmatch("|".join(AS_THEY_ARE), name)] == []

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rlshim._config.files import choose_experiment
+from rlshim._build.files import choose_experiment
 from rlshim.errors import ConfigError
 
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(30))

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from rlshim._learning.filter import ObservationFilter, filter_for
+from rlshim._filters.filter import ObservationFilter, filter_for
 from rlshim.errors import ConfigError
 
 

@@ -1,4 +1,4 @@
-"""Imports, exported names and generated files."""
+"""Imports, holds on RLlib, exported names and generated files. import-linter holds the layers."""
 
 import ast
 import re
@@ -11,8 +11,7 @@ import graphlib
 import pytest
 
 import rlshim
-from scripts import findings, matrix
-from scripts.digest import source_digest
+from rlshim._releases.member_table import SECTIONS
 
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "rlshim"
@@ -60,15 +59,140 @@ def test_the_public_names_are_at_the_top_and_all_else_is_private():
 
 def test_no_modules_import_each_other_in_a_circle():
     graph = {module: set(imports_of(module)) for module in SOURCES}
-    graph["rlshim._stacks.state"].remove("rlshim._policies.league")  # for type checkers alone
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(SOURCES)
 
 
 def test_the_old_api_enters_in_one_place():
-    users = {
-        m for m in SOURCES if "_old_api" not in m and any("_old_api" in x for x in imports_of(m))
+    users = {layer_of(m) for m in SOURCES if any("_old_api" in x for x in imports_of(m))}
+    assert users == {"_old_api", "_config", "old"}
+
+
+def test_no_import_hides_from_the_layers():
+    """Only the tables of public and of stored names, which lie on top, import rlshim by text."""
+    by_text = re.compile(r"import_module\(f?.(rlshim|\{__package__)|imported\(f?.rlshim")
+    found = {module for module, path in SOURCES.items() if by_text.search(path.read_text())}
+    assert found == {
+        "rlshim._stored",
+        "rlshim._legacy",
+        "rlshim._stacks.choice",  # which loads its own package's parts
     }
-    assert users == {"rlshim._config.algorithm_config", "rlshim.old"}
+
+
+# Private names of Python's, torch's, pytest's and PettingZoo's.
+OTHER_LIBRARIES = """
+    _asdict _fields _replace _getframe _current_frames _Unpickler _frombuffer _reconstruct
+    _arg2fixturedefs _calls _cumulative_rewards _modules _parameters _buffers _l0
+    _load_from_state_dict _load_from_bytes _rebuild_parameter _rebuild_tensor_v2
+    _register_state_dict_hook _register_load_state_dict_pre_hook
+""".split()
+# Texts that are rlshim's own names, parts of keys, or an argument that Tune has dropped.
+NO_MEMBERS = """
+    _containers _flips _hist_data _old _rlshim_agents _rlshim_reading_ids _WithMeanStdFilter
+    _make_gym_env _mean _max_ _experiment_checkpoint_dir
+""".split()
+# These name settings and the contents of stored files. The audit and the fixtures hold those.
+DATA = {f"rlshim._releases.{x}" for x in ("settings", "checkpoints", "past_names", "member_table")}
+PRIVATE = re.compile(r"_[A-Za-z]\w*")
+
+
+def names_defined_in(tree):
+    """Methods, class attributes, and what is assigned to `self`. An annotation alone defines none."""
+    for node in ast.walk(tree):
+        if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+            yield node.name
+        elif isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value:
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            for target in (x for each in targets for x in ast.walk(each)):
+                if isinstance(target, ast.Name):
+                    yield target.id
+                elif isinstance(target, ast.Attribute) and ast.unparse(target.value) == "self":
+                    yield target.attr
+
+
+def private_names_used_in(tree):
+    """Attributes, and whole texts. A text that is joined to another, or tested as a part, is none."""
+    parts = set()
+    for node in ast.walk(tree):
+        is_affix = getattr(getattr(node, "func", None), "attr", "") in ("endswith", "replace")
+        if isinstance(node, ast.JoinedStr) or is_affix:
+            parts.update(id(x) for x in ast.walk(node) if isinstance(x, ast.Constant))
+        elif isinstance(node, ast.Attribute) and PRIVATE.fullmatch(node.attr):
+            yield node.attr
+        elif isinstance(node, ast.Constant) and id(node) not in parts:
+            if isinstance(node.value, str) and PRIVATE.fullmatch(node.value):
+                yield node.value
+
+
+def undeclared_names(trees):
+    """`_stacks` works on RLlib's objects, so there a name is its own only in the file that has it."""
+    rows = [(member, row) for section in SECTIONS for member, row in section.rows.items()]
+    known = {member.partition(".")[2] for member, _ in rows} | {*OTHER_LIBRARIES, *NO_MEMBERS}
+    known |= {name for _, row in rows if isinstance(row, dict) for name in row.values()}
+    defined = {module: set(names_defined_in(tree)) for module, tree in trees.items()}
+    anywhere = set().union(*(x for m, x in defined.items() if layer_of(m) != "_stacks"))
+    for module, tree in trees.items():
+        own = defined[module] if layer_of(module) == "_stacks" else anywhere
+        inherited = {
+            node.attr
+            for node in ast.walk(tree)
+            if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "super()"
+        }
+        if layer_of(module) == "_stacks":
+            own = own - inherited
+        yield from (f"{module}: {x}" for x in set(private_names_used_in(tree)) - known - own)
+
+
+def test_each_private_name_of_rllibs_is_in_the_table_of_members():
+    trees = {m: ast.parse(path.read_text()) for m, path in SOURCES.items() if m not in DATA}
+    assert sorted(undeclared_names(trees)) == [], "add each to rlshim/_releases/member_table.py"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "runner._unheard_of",
+        "getattr(runner, '_unheard_of', None)",
+        "def _unheard_of(self): super()._unheard_of()",
+    ],
+)
+def test_a_new_private_name_is_found(line):
+    trees = {"rlshim._stacks.new.runner": ast.parse(line)}
+    assert list(undeclared_names(trees)) == ["rlshim._stacks.new.runner: _unheard_of"]
+
+
+def test_no_member_that_only_some_releases_have_is_probed_for():
+    """`has()` asks the table. A probe would take a renamed member for one that this release lacks."""
+    rows = [(member, row) for section in SECTIONS for member, row in section.rows.items()]
+    partial = {member.partition(".")[2] for member, row in rows if row != "-"}
+    probed = {
+        (module, node.args[1].value)
+        for module, node in nodes_outside("_cli")
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("hasattr", "getattr")
+        if len(node.args) == (2 if node.func.id == "hasattr" else 3)
+        if isinstance(node.args[1], ast.Constant) and node.args[1].value in partial
+    }
+    # These tell one kind of object from another, or a built one from one that is being built.
+    common = {"agents", "step", "config", "model_config", "local_worker", "policy_config"}
+    assert {(module, name) for module, name in probed if name not in common} == {
+        ("rlshim._stacks.new.learner_thread", "_buffer"),
+        ("rlshim._stacks.old.runner", "_env_runner_obj"),
+    }
+
+
+def test_only_hooks_and_the_import_alone_change_the_class_of_a_live_object():
+    changing = re.compile(r'\.__class__ = |\["__class__"\]|MethodType')
+    found = {module for module, path in SOURCES.items() if changing.search(path.read_text())}
+    assert found == {"rlshim._hooks", "rlshim._env.autowrap.interception"}
+
+
+def test_no_loop_over_nothing_stands_for_an_if():
+    loops = [
+        f"{module}:{node.iter.lineno}"
+        for module, node in nodes_outside()
+        if isinstance(node, (ast.For, ast.comprehension)) and isinstance(node.iter, ast.IfExp)
+        if {ast.unparse(node.iter.body), ast.unparse(node.iter.orelse)} & {"()", "[]", "{}"}
+    ]
+    assert loops == []
 
 
 def test_only_autowrap_reads_call_frames():
@@ -87,6 +211,13 @@ def test_only_stacks_knows_one_stack_from_the_other():
         if isinstance(node, ast.Constant) and node.value in ("old", "new")
     }
     assert naming == {"rlshim._config.sections"}  # the type of `api_stack`'s argument
+    roundabout = re.compile(
+        r"STACK_NAMES\[|\bin STACKS\b(?!\[)|has_policies|stack(\.name)? [=!]= [A-Z]"
+    )
+    for module, path in SOURCES.items():
+        assert layer_of(module) in ("_stacks", "_releases") or not roundabout.search(
+            path.read_text()
+        ), module
     for module in SOURCES:
         inner = [name for name in imports_of(module) if re.match(r"rlshim._stacks.(old|new)", name)]
         assert layer_of(module) in ("_stacks", "_legacy") or not inner, module
@@ -97,7 +228,10 @@ def test_only_stacks_knows_one_stack_from_the_other():
 def test_only_the_release_table_compares_versions_and_nothing_tries_imports():
     for module, path in SOURCES.items():
         text = path.read_text()
-        assert not re.search(r"except \(?(ImportError|ModuleNotFoundError)", text), path
+        if (
+            module != "rlshim._releases.member_lookup"
+        ):  # which turns the failure into an error of ours
+            assert not re.search(r"except \(?(ImportError|ModuleNotFoundError)", text), path
         if layer_of(module) != "_releases":
             assert not re.search(r"[<>]=? *(\(\d+, \d+\)|Version\(\")|Span\(\"", text), path
 
@@ -108,7 +242,7 @@ def test_only_the_release_table_compares_versions_and_nothing_tries_imports():
 def test_each_helper_exists_once(call):
     allowed = {
         "_codecs.backports",  # it asks gymnasium's constructor, not a user's
-        "_config.base",  # for type checkers alone
+        "_build.base",  # for type checkers alone
         "_policies.mapping",  # it forwards nothing, and only raises
     }
     users = {m.partition(".")[2] for m, path in SOURCES.items() if call in path.read_text()}
@@ -128,7 +262,7 @@ def test_importing_loads_nothing_heavy():
         import rlshim._cli.command, rlshim._cli.tox_plugin, rlshim._cli.pytest_plugin
     """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert (done.stdout, done.returncode) == ("['rlshim']\n", 0)
+    assert (done.stdout, done.returncode) == ("['rlshim', 'rlshim._stored']\n", 0)
 
 
 def test_the_version():
@@ -163,45 +297,6 @@ figures.episode_reward_mean
     assert revealed[0].endswith(".PPOConfig")
     assert revealed[1:] == ["float | None", "float | None", "int", "float"]
     assert re.findall(r"error: .*\[(.*)\]\n", said) == ["arg-type", "attr-defined"]
-
-
-def test_the_compatibility_matrix_is_that_of_its_records():
-    """For the source that it names: after an edit its rows are stale, which fails nothing."""
-    page = (ROOT / "compat_matrix.md").read_text()
-    assert page == matrix.render(re.search(r"digest `(\w+)`", page)[1]), "run: tox -e matrix"
-    assert "passed on 0 of" in matrix.render("another")
-
-
-def test_findings_are_grouped_and_a_fault_of_rlshims_shows():
-    def found(ours):
-        topics = {"transitions": ["a habit"], "targets": [], "restores": ["counters"]}
-        return {"old": {name: {"plain": x, "rlshim": ours} for name, x in topics.items()}}
-
-    probed = {"1.11": found([]), "1.12": found([]), "2.0": found(["PPO"]), "2.1": {"old": {}}}
-    rows = findings.table(probed, briefly=True).splitlines()[2:]
-    assert (
-        rows[0] == "| 1.11-1.12 | old | wrong in 1 of 4 envs | right | lose counters | all right |"
-    )
-    assert len(rows) == 2 and rows[1].startswith("| 2.0 |") and "WRONG" in rows[1]
-    assert findings.coverage(probed).startswith("Not probed: 1.13, 2.1-")
-
-
-def test_the_matrix_has_a_column_for_each_test_file():
-    named = [f"test_{name}.py" for names in matrix.FEATURES.values() for name in names]
-    assert sorted(named) == sorted(
-        x.name
-        for part in ("integration", "releases", "stored")
-        for x in (ROOT / "tests" / part).glob("test_*.py")
-    )
-
-
-def test_the_digest_follows_the_library_its_locks_and_the_tests(tmp_path):
-    seen = [source_digest(tmp_path)]
-    for name in ("rlshim/a.py", "rlshim/locks/b.txt", "tests/c.py", "tests/__pycache__/c.pyc"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text("")
-        seen.append(source_digest(tmp_path))
-    assert len(set(seen)) == 4 and seen[-1] == seen[-2]
 
 
 @pytest.mark.parametrize("page", ["reference.md", "defaults.md"])

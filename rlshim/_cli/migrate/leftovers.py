@@ -10,8 +10,8 @@ from importlib.util import find_spec
 from typing import Iterator, NamedTuple
 
 from rlshim._releases import past_names as past
-from rlshim._releases.settings import ALIASES, ANY, MODEL, setting_named
-from rlshim._releases.support import ALGORITHMS, MAIN_ALGORITHMS, STACK_NAMES
+from rlshim._releases.settings import ALIASES, ANY, MODEL, is_lost_on_new_stack, setting_named
+from rlshim._releases.support import ALGORITHMS, MAIN_ALGORITHMS
 from rlshim._releases.table import RELEASES, Span, describe
 
 _TORCHS_WORDS = ("dim", "decay", "momentum")  # far more often than settings
@@ -55,15 +55,14 @@ def _of_node(node: ast.AST, imported: dict[str, str]) -> Iterator[Leftover]:
         for base in node.bases:
             path = imported.get(_last_name(base), "ray." if isinstance(base, ast.Attribute) else "")
             name = path.rpartition(".")[2] or _last_name(base)
-            for pattern, (what, route) in (
-                past.BASES.items() if path.startswith(("ray", "rlshim.old")) else ()
-            ):
-                if re.fullmatch(pattern, name):
+            is_rays = path.startswith(("ray", "rlshim.old"))
+            for pattern, (what, route) in past.BASES.items():
+                if is_rays and re.fullmatch(pattern, name):
                     yield Leftover(node.lineno, f"{node.name} {what}", route)
             if path.startswith("ray.rllib.models.tf") or "keras" in ast.dump(base):
                 yield Leftover(node.lineno, f"{node.name} is for TensorFlow", past.TO_TORCH)
-        for each in node.body if node.bases else ():
-            if isinstance(each, ast.FunctionDef) and each.name in past.METHODS:
+        for each in node.body:
+            if node.bases and isinstance(each, ast.FunctionDef) and each.name in past.METHODS:
                 yield Leftover(
                     each.lineno,
                     f"the new API stack never calls {each.name}",
@@ -170,7 +169,7 @@ def _of_setting(name: str, node: ast.expr) -> Iterator[Leftover]:
     for setting in map(setting_named, (ALIASES.get(name, name), MODEL + name)):
         is_unset = any(x is ANY or (type(x) is type(value) and x == value) for x in setting.neutral)
         is_passed_over = name in past.SERVED_SETTINGS or name in _TORCHS_WORDS
-        if setting.stack == STACK_NAMES[0] and not (is_unset or is_passed_over):
+        if is_lost_on_new_stack(setting) and not (is_unset or is_passed_over):
             yield Leftover(
                 node.lineno,
                 f"the new API stack has no {name}",

@@ -1,4 +1,4 @@
-"""Who calls: RLlib, gym, the user or rlshim, and under which env runner."""
+"""Tells who calls, be it RLlib, gym, the user or rlshim, and under which env runner."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from types import FrameType
 from typing import Callable, Iterator
 
 from rlshim._codecs.backports import gym
+from rlshim._env.scope import UNDER_CONFIG
 from rlshim._releases.rllib_names import RUNNER_MODULES, TRAINABLE_LOCALS
-from rlshim._stacks.choice import RunnerHandle
+from rlshim._stacks.handle import RunnerHandle
+from rlshim._stacks.state import runner_state
 
 RLLIB, RLSHIM, USER = "rllib", "rlshim", "user"
 BETWEEN = "between"  # gym's wrappers and vector envs, which pass a call on
@@ -41,11 +43,18 @@ def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def find_runner(start: FrameType | None = None) -> RunnerHandle | None:
-    """The nearest among the callers. RLlib tells an env neither its API stack nor, often, the seed."""
+    """Return the nearest among the callers, if RLlib's own config has built it.
+
+    RLlib tells an env neither its API stack nor, often, the seed.
+    """
+    if start is None and UNDER_CONFIG.is_open:
+        return None
     for frame in frames_from(start or sys._getframe(1)):
         stack_name = _STACK_OF_MODULE.get(frame.f_globals.get("__name__", ""))
         if stack_name and "self" in frame.f_locals:
-            return RunnerHandle(stack_name, frame.f_locals["self"])
+            runner = frame.f_locals["self"]
+            is_served = runner_state(runner).has_configured_envs
+            return None if is_served else RunnerHandle(stack_name, runner)
     return None
 
 

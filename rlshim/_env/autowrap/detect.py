@@ -26,14 +26,15 @@ from rlshim._env.autowrap.callers import (
 from rlshim._env.autowrap.interception import OWN, Interceptor, interceptor_of, release
 from rlshim._env.autowrap.wrap import Wrapping, wrapping_of
 from rlshim._env.declarations import WrittenForRlshim, layers_of
+from rlshim._env.scope import UNDER_CONFIG
 from rlshim._releases.rllib_names import (
     ENV_ATTRIBUTES,
     ENV_METHODS,
     GYM_ID_PREFIX,
     MULTI_AGENT_ENV_ATTRIBUTES,
 )
-from rlshim._stacks.choice import RunnerHandle, caller_of_gym_make, caller_of_to_base_env
-from rlshim._stored import stored
+from rlshim._stacks.handle import RunnerHandle, caller_of_gym_make, caller_of_to_base_env
+from rlshim._storing import stored
 from rlshim._types import AnyEnv
 from rlshim.errors import EnvError
 
@@ -52,19 +53,24 @@ class Detectable(WrittenForRlshim):
 
     @property
     def unwrapped(self) -> AnyEnv:
-        if not _is_routine(self, sys._getframe(1)):
+        if not (UNDER_CONFIG.is_open or _is_routine(self, sys._getframe(1))):
             detect(self, sys._getframe(1))
         return super().unwrapped  # type: ignore[misc]
 
     @property
     def spec(self) -> Any:
-        detect(self, sys._getframe(1))
+        if not UNDER_CONFIG.is_open:
+            detect(self, sys._getframe(1))
         return self._spec
 
     @spec.setter
     def spec(self, spec: Any) -> None:
-        self._spec, maker = spec, sys._getframe(1)
-        if str(getattr(spec, "id", "")).startswith(GYM_ID_PREFIX) and find_runner() is None:
+        self._spec = spec
+        is_rllibs = str(getattr(spec, "id", "")).startswith(GYM_ID_PREFIX)
+        if UNDER_CONFIG.is_open and not is_rllibs:
+            return
+        maker = sys._getframe(1)
+        if is_rllibs and find_runner(maker) is None:
             _detect_in_subprocess(self, maker, caller_of_gym_make())
         else:
             detect(self, maker)
@@ -83,6 +89,8 @@ def _prepare(env: AnyEnv) -> None:
     cls = type(env)
     if not isinstance(vars(cls).get("reset"), ResetHook):
         cls.reset = ResetHook(vars(cls).get("reset"))
+    if UNDER_CONFIG.is_open:
+        return
     for start in _call_stacks(sys._getframe(1)):
         handle = None if _is_inside_adapter(start) else find_runner(start)
         if handle is not None:
@@ -143,8 +151,8 @@ class ResetHook:
         self._own = own  # None if the class inherits it
 
     def __get__(self, env: AnyEnv, owner: type) -> Any:
-        is_open = env is not None and interceptor_of(env) is None
-        if is_open and detect(env, sys._getframe(1), is_call=True):
+        is_free = env is not None and not UNDER_CONFIG.is_open and interceptor_of(env) is None
+        if is_free and detect(env, sys._getframe(1), is_call=True):
             return env.reset
         own = self._own
         if own is None:

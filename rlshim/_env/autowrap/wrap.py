@@ -18,7 +18,7 @@ from rlshim._env.env_apis import InstalledProtocol, MultiAgentApi, SingleAgentAp
 from rlshim._env.multi_agent import MultiAgentAdapter
 from rlshim._env.single_agent import SingleAgentAdapter
 from rlshim._releases.rllib_names import ENV_ATTRIBUTES, ENV_METHODS, MULTI_AGENT_ENV_ATTRIBUTES
-from rlshim._stacks.choice import RunnerHandle
+from rlshim._stacks.handle import RunnerHandle
 from rlshim._types import AnyEnv
 from rlshim.errors import EnvError
 

@@ -7,6 +7,7 @@ from typing import Any, Collection, Iterator
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 
 from rlshim._codecs.specs import ROLES
+from rlshim._releases.members import has, owner_named
 from rlshim._releases.rllib_names import AGENT_STEPS
 from rlshim._stacks.state import runner_state
 from rlshim._types import AgentID, ByAgent, EnvRunner, Space
@@ -21,46 +22,47 @@ def admit(runner: EnvRunner, agent: AgentID, spaces: dict[str, Space]) -> None:
     for role, table in _tables(runner):
         table[agent] = get_base_struct_from_space(spaces[role])
     state.guests[agent] = state.guests.pop(agent, None)
-    if len(state.guests) > _REMEMBERED:
-        oldest = next(iter(state.guests))
-        del state.guests[oldest]
-        if any(
-            oldest in x.living or oldest in x.ended or oldest in x.asked
-            for x in state.buffers.values()
-        ):
-            state.guests[oldest] = None
-        else:
-            for _, table in _tables(runner):
-                table.pop(oldest, None)
+    if len(state.guests) <= _REMEMBERED:
+        return
+    oldest = next(iter(state.guests))
+    del state.guests[oldest]
+    is_playing = any(
+        oldest in x.living or oldest in x.ended or oldest in x.asked for x in state.buffers.values()
+    )
+    if is_playing:
+        state.guests[oldest] = None
+    else:
+        for _, table in _tables(runner):
+            table.pop(oldest, None)
 
 
 def _tables(runner: EnvRunner) -> Iterator[tuple[str, ByAgent]]:
-    for role, pipeline in zip(ROLES, ("_env_to_module", "_module_to_env")):
-        for connector in getattr(getattr(runner, pipeline, None), "connectors", ()):
-            found = vars(connector).items()
-            yield from (
-                (role, x) for name, x in found if name.endswith("struct") and isinstance(x, dict)
-            )
+    """A runner that is being built has no connectors yet."""
+    pipelines = getattr(runner, "_env_to_module", None), getattr(runner, "_module_to_env", None)
+    for role, pipeline in zip(ROLES, pipelines):
+        for connector in getattr(pipeline, "connectors", ()):
+            for name, value in vars(connector).items():
+                if name.endswith("struct") and isinstance(value, dict):
+                    yield role, value
 
 
-def prune_metrics(declared: Collection[str], holder: object) -> bool:
-    """Of an algorithm or a runner, which log several for each id. Returns whether any had to go."""
+def prune_metrics(declared: Collection[str], holder: Any) -> bool:
+    """An algorithm or a runner logs several metrics for each id. Return whether any had to go."""
+    if not has("Algorithm.metrics"):
+        return False
     pruned = False
-    for name, section in _by_agent(getattr(getattr(holder, "metrics", None), "stats", {})):
-        old = [agent for agent in section if agent not in declared and agent != _DEPARTED][
-            :-_REMEMBERED
-        ]
-        for agent in old:
+    for name, section in _by_agent(holder.metrics.stats):
+        undeclared = [agent for agent in section if agent not in declared and agent != _DEPARTED]
+        is_summed = name == f"{AGENT_STEPS}_lifetime" and hasattr(holder, "train")
+        for agent in undeclared[:-_REMEMBERED]:
             stats, pruned = section.pop(agent), True
-            if name == f"{AGENT_STEPS}_lifetime" and hasattr(holder, "train"):  # it reads their sum
-                departed = section.setdefault(_DEPARTED, stats)
-                if departed is not stats:
-                    _add(departed, stats.peek())
+            if is_summed and section.setdefault(_DEPARTED, stats) is not stats:
+                _add(section[_DEPARTED], stats.peek())
     return pruned
 
 
 def _add(stats: Any, count: float) -> None:
-    if hasattr(stats, "_lifetime_sum"):
+    if has("LifetimeSum._lifetime_sum") and isinstance(stats, owner_named("LifetimeSum")):
         stats._lifetime_sum += count
     else:
         stats.push(count)
@@ -68,5 +70,7 @@ def _add(stats: Any, count: float) -> None:
 
 def _by_agent(stats: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     for name, part in list(stats.items()):
-        if isinstance(part, dict):
-            yield from [(name, part)] if "agent" in str(name) else _by_agent(part)
+        if isinstance(part, dict) and "agent" in str(name):
+            yield name, part
+        elif isinstance(part, dict):
+            yield from _by_agent(part)

@@ -5,22 +5,25 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Mapping
 
-from rlshim._checkpoints.descriptions import agent_key, describe_filter
-from rlshim._checkpoints.files import (
+from rlshim._files.descriptions import describe_filter
+from rlshim._files.reading import (
     Contents,
+    module_states,
     note_model,
     note_scaling,
     read_json,
     read_safely,
 )
-from rlshim._checkpoints.snapshot import Filters
-from rlshim._checkpoints.unpickling import fields
+from rlshim._files.snapshot import Filters
+from rlshim._files.unpickling import fields
+from rlshim._filters.statistics import agent_key
 from rlshim._releases import checkpoints as layout
 from rlshim._releases.checkpoints import FILTERS_KEY
 from rlshim._settings.context import PROFILE
 from rlshim._settings.names import todays_model_keys
 from rlshim._stacks.interface import CheckpointApi, Inference
 from rlshim._stacks.new.config import ConnectorFactory
+from rlshim._stacks.new.runner import with_spaces
 from rlshim._types import Filter, RLlibConfig, Settings
 from rlshim.errors import UnsupportedError
 
@@ -54,7 +57,7 @@ class NewCheckpoint(CheckpointApi):
     ) -> Inference:
         from rlshim._stacks.new.inference import ModuleInference
 
-        described = policy if getattr(policy, "action_space", None) is not None else policy.config
+        described = with_spaces(policy)
         stated = config if isinstance(config, dict) else vars(config) if config else {}
         before, after = (
             ConnectorFactory(False, stated.get(f"_{way}_connector"), filters=False)()
@@ -80,16 +83,6 @@ class NewCheckpoint(CheckpointApi):
         from ray.rllib.core.rl_module.rl_module import RLModule
 
         return RLModule.from_checkpoint(str(folder))
-
-
-def module_states(folder: Path) -> dict[str, Path]:
-    """The weights file of each policy."""
-    for pattern in layout.MODULE_STATES:
-        files = sorted(folder.glob(pattern))
-        if files:
-            level = layout.EARLY_MODULE_FOLDER in pattern
-            return {file.parents[level].name: file for file in files}
-    return {}
 
 
 def _read_connector_filters(

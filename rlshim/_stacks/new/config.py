@@ -16,7 +16,7 @@ from rlshim._releases.support import CLONING
 from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
 from rlshim._stacks.interface import BufferRequest, ConfigApi
 from rlshim._stacks.mixing import with_mixin
-from rlshim._stored import stored
+from rlshim._storing import stored
 from rlshim._types import AnyEnv, RLlibConfig, Settings
 from rlshim.errors import UnsupportedError
 

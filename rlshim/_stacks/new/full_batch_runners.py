@@ -12,9 +12,11 @@ from typing import Any
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
+from rlshim._releases.members import has
 from rlshim._releases.rllib_names import AGENT_STEPS, STEPS
 from rlshim._settings.context import PROFILE
-from rlshim._stored import stored
+from rlshim._stacks.runners import remote_runner_count
+from rlshim._storing import stored
 from rlshim._types import RLlibConfig
 
 
@@ -30,9 +32,10 @@ class _FullBatch:
         episodes = more = sample(**options)
         if config.in_evaluation or options.get("num_timesteps") or options.get("num_episodes"):
             return episodes
-        share = config.total_train_batch_size / max(config["num_workers"], 1)
+        share = config.total_train_batch_size / max(remote_runner_count(config), 1)
         counts = "agent_steps" if config.count_steps_by == "agent_steps" else "env_steps"
-        timeout = getattr(config, "sample_timeout_s", None) if config["num_workers"] else None
+        has_timeout = has("AlgorithmConfig.sample_timeout_s") and remote_runner_count(config)
+        timeout = config.sample_timeout_s if has_timeout else None
         while True:
             self._steps_of_share += sum(getattr(episode, counts)() for episode in more)
             if self._steps_of_share >= share:

@@ -13,9 +13,10 @@ from ray.rllib.utils.numpy import flatten_inputs_to_1d_tensor
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, unbatch
 
 from rlshim._codecs.specs import refuse_nan
-from rlshim._learning.filter import ObservationFilter, filter_for, filtered
+from rlshim._filters.filter import ObservationFilter, filter_for, filtered
+from rlshim._releases.members import name_of
 from rlshim._stacks.interface import Inference
-from rlshim._stacks.new.q_module import EXPLORATION_IS_OVER, add_q_mixin
+from rlshim._stacks.new.q_module import EXPLORATION_IS_OVER, hook_q_module
 from rlshim._stacks.new.wrapped_catalog import NetworkEncoder
 from rlshim._types import AgentID, Batch, Filter, Memory, Module
 from rlshim.errors import UnsupportedError
@@ -34,7 +35,7 @@ class ModuleInference(Inference):
         refresh: Callable[[], object] | None = None,
     ) -> None:
         """`connectors` are those before the module, and those after it."""
-        add_q_mixin(module)
+        hook_q_module(module)
         self._module, self._filters, self._refresh = module, filters, refresh
         self.observation_space, self.action_space = spaces
         self.remembers = self.is_recurrent = bool(module.is_stateful())
@@ -112,7 +113,7 @@ class ModuleInference(Inference):
                 outputs, values = own(batch)["encoder_out"]
                 values = values() if callable(values) else values
             elif self.epsilon is not None:
-                q_values = getattr(module, "compute_q_values", None) or module._qf
+                q_values = getattr(module, name_of("DQNModule.compute_q_values"))
                 outputs, values = q_values(batch)["qf_preds"], None
             else:
                 outputs = module.forward_inference(batch).get("action_dist_inputs")

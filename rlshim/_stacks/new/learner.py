@@ -1,33 +1,32 @@
-"""A built algorithm of the new stack, with its learners."""
+"""Reaches into a built algorithm of the new stack, and into its learners."""
 
 from __future__ import annotations
 
 import functools
 import threading
 import weakref
-from collections import defaultdict, deque
+from collections import defaultdict
 from typing import Any, Callable, Collection, TypeVar
 
-from rlshim._checkpoints.modules import as_arrays, load_network
-from rlshim._helpers import replaced, wrap_method
+from rlshim._files.modules import as_arrays, load_network
+from rlshim._helpers import replaced
+from rlshim._hooks import Order, hook
+from rlshim._releases.members import has, owner_named
 from rlshim._releases.rllib_names import (
     LAST_TARGET_UPDATE,
-    LIFETIME_STEPS,
     MODULE_SPECS,
     MODULE_STATE,
-    SAMPLING,
-    STEPS,
     algorithm_class,
-    member_name,
-    rllib_class,
 )
 from rlshim._releases.settings import is_stock_buffer
 from rlshim._settings.context import PROFILE
+from rlshim._stacks.corrections import Correction, missed, require_run
+from rlshim._stacks.handle import making_envs
 from rlshim._stacks.interface import Inference, LearnerApi
 from rlshim._stacks.mixing import add_mixin, algorithm_of, mend_optimizer
 from rlshim._stacks.new.agent_ids import prune_metrics
-from rlshim._stacks.new.learner_thread import between_updates
-from rlshim._stacks.new.q_module import RecurrentQMixin, add_q_mixin
+from rlshim._stacks.new.learner_thread import between_updates, thread_of
+from rlshim._stacks.new.q_module import hook_q_module, remembers_by_network
 from rlshim._stacks.new.runner import (
     NEW_RUNNER,
     connector_named,
@@ -36,13 +35,20 @@ from rlshim._stacks.new.runner import (
     set_filter_state,
     stop_training_mode,
 )
-from rlshim._stacks.pacing import pace_updates
-from rlshim._stacks.runners import local_runner, on_all_runners, on_runners, runner_group
-from rlshim._stacks.state import runner_state
+from rlshim._stacks.new.steps import give_schedules_the_count, mend_rllibs_steps, rllibs_steps
+from rlshim._stacks.pacing import pace_of, pace_training_step, round_by_intensity
+from rlshim._stacks.runners import (
+    local_runner,
+    on_all_runners,
+    on_runners,
+    remote_runner_count,
+    runner_group,
+)
+from rlshim._stacks.state import algorithm_state, runner_state
+from rlshim._stacks.steps import settled_steps
 from rlshim._types import AgentID, Algorithm, EnvRunner, Json, Learner, Module
 
 _Result = TypeVar("_Result")
-_STEPS_KEY = SAMPLING[0], LIFETIME_STEPS
 
 
 class NewLearner(LearnerApi):
@@ -78,7 +84,7 @@ class NewLearner(LearnerApi):
         """APPO, IMPALA and RLlib's offline algorithms send it weights late, or never."""
         modules = modules_in(local_runner(algo).module)
         is_in_step = algorithm_of(algo.config.learner_class) in ("PPO", "DQN", "SAC")
-        is_in_step &= getattr(algo, "offline_data", None) is None
+        is_in_step &= not _reads_offline(algo)
         is_gone = not algo.learner_group.is_local and algo.learner_group._is_shut_down
         if not (is_in_step or is_gone):
             weights = each_learner(algo, functools.partial(_weights_of, policy_ids))[0]
@@ -96,21 +102,49 @@ class NewLearner(LearnerApi):
         return each_learner(algo, functools.partial(_with_target_times, function))
 
     def threads(self, algo: Algorithm) -> list[threading.Thread]:
-        held = vars(algo.learner_group._learner) if algo.learner_group.is_local else {}
-        return list(
-            filter(None, [held.get("_learner_thread"), *held.get("_gpu_loader_threads", ())])
-        )
+        learner = algo.learner_group._learner
+        if not algo.learner_group.is_local or thread_of(learner) is None:
+            return []
+        return [thread_of(learner), *vars(learner).get("_gpu_loader_threads", ())]
 
     def release(self, algo: Algorithm) -> None:
         if not (algo.learner_group.is_local or algo.learner_group._is_shut_down):
             algo.learner_group.shutdown()
 
-    def steps_sampled(self, algo: Algorithm) -> int | None:
-        counted = getattr(algo, "metrics", None) and algo.metrics.peek(_STEPS_KEY, default=0)
-        return int(counted or 0) or None
+    def rllibs_steps(self, algo: Algorithm) -> int:
+        return rllibs_steps(algo)
 
-    def lifetime_steps(self, reported: int, counted: int) -> int:
-        return counted  # several releases miscount
+    def steps_arrived(self, algo: Algorithm) -> int:
+        buffer = algo.local_replay_buffer
+        if algorithm_state(algo).is_paced:  # some releases miscount the samples of one round
+            return buffer.get_added_timesteps()
+        return rllibs_steps(algo)
+
+    def check_corrections(self, algo: Algorithm, has_losses: bool) -> bool:
+        found = each_learner(algo, functools.partial(_missed_corrections, has_losses))
+        if all(each is None for each in found):
+            return False
+        for corrections in filter(None, found):
+            raise missed(corrections[0])
+        if _has_own_buffer(algo):
+            require_run([algo.local_replay_buffer], Correction.TARGETS)
+        return True
+
+    def runner_without_env(self, algo: Algorithm) -> EnvRunner:
+        state = algorithm_state(algo)
+        if state.own_runner is None:
+            with making_envs(None):
+                state.own_runner = runner_group(algo).env_runner_cls(
+                    config=algo.config, worker_index=0, spaces=algo.spaces
+                )
+            stop_training_mode(state.own_runner)
+        if state.own_runner_iteration != algo.iteration:
+            state.own_runner_iteration, weights = algo.iteration, algo.learner_group.get_weights()
+            for policy_id, module in modules_in(state.own_runner.module).items():
+                module.set_state(weights[policy_id])
+            if connector_named(state.own_runner, "MeanStdFilter"):
+                set_filter_state(on_runners(algo, filter_state)[-1], True, state.own_runner)
+        return state.own_runner
 
     def on_optimizers(self, algo: Algorithm, function: Callable[[str, Any], None]) -> None:
         each_learner(algo, functools.partial(_on_optimizers, function))
@@ -118,7 +152,7 @@ class NewLearner(LearnerApi):
     def share_filters(self, algo: Algorithm, *, gathers: bool) -> None:
         """RLlib's own merging misses the filter behind a connector that has no state."""
         own = connector_named(local_runner(algo), "MeanStdFilter")
-        if gathers and algo.config["num_workers"]:
+        if gathers and remote_runner_count(algo.config):
             state = own.merge_states(on_runners(algo, filter_state))
             on_runners(algo, functools.partial(set_filter_state, state, True))
         frozen = functools.partial(set_filter_state, own.get_state(), False)
@@ -127,23 +161,24 @@ class NewLearner(LearnerApi):
     def prepare(self, algo: Algorithm) -> None:
         each_learner(algo, add_missing_mixin)
         on_all_runners(algo, _prepare_runner)
-        if algorithm_of(algo.config.learner_class) == "MARWIL" and algo.offline_data is None:
-            wrap_method(algo, "training_step", _sample_and_learn)
-        self._prepare_exploration(algo, self.steps_sampled(algo) or 0)
-        if PROFILE.schedules_get_agent_steps:
-            algo.learner_group.additional_update = functools.partial(_update_schedules, algo)
+        algorithm = algorithm_of(algo.config.learner_class)
+        if algorithm == "MARWIL" and not _reads_offline(algo):
+            hook(algo, "training_step", _sample_and_learn, Order.STAND_IN)
+        if PROFILE.evaluates_only_async and runner_group(algo, evaluation=True) is not None:
+            hook(algo, "evaluate", _evaluate_async, Order.STAND_IN)
+        if algorithm and not _reads_offline(algo):
+            give_schedules_the_count(algo)
+        self._prepare_exploration(algo, settled_steps(algo))
 
     def _prepare_exploration(self, algo: Algorithm, steps: int) -> None:
         if algo.local_replay_buffer is not None:
-            on_all_runners(algo, functools.partial(_add_q_mixins, steps))
+            on_all_runners(algo, functools.partial(_hook_q_modules, steps))
 
     def prepare_replay(self, algo: Algorithm, intensity: float | None) -> None:
         from rlshim._stacks.new.replay_buffer import TransitionReplayBuffer
 
         stock, modules = algo.local_replay_buffer, modules_in(local_runner(algo).module)
-        is_users = (
-            x.is_stateful() and not isinstance(x, RecurrentQMixin) for x in modules.values()
-        )
+        is_users = (x.is_stateful() and not remembers_by_network(x) for x in modules.values())
         if is_stock_buffer(type(stock)) and not any(is_users):
             alpha = getattr(stock, "_alpha", 0.0)
             algo.local_replay_buffer = TransitionReplayBuffer(
@@ -152,7 +187,9 @@ class NewLearner(LearnerApi):
                 algo.config.seed,
                 algo.config.model_config.get("max_seq_len", 1),
             )
-        pace_updates(algo, lambda algo: algo.local_replay_buffer.get_added_timesteps(), intensity)
+        pace = pace_of(algo, intensity)
+        if pace:
+            pace_training_step(algo, pace, round_by_intensity)
 
     def trained_policies(self, algo: Algorithm) -> list[str]:
         return each_learner(algo, _trained)[0]
@@ -161,18 +198,14 @@ class NewLearner(LearnerApi):
         self, algo: Algorithm, added: dict[str, str], removed: list[str], trained: list[str]
     ) -> None:
         each_learner(algo, functools.partial(_settle, added, removed, trained))
-        for policy_id in removed if hasattr(algo.local_replay_buffer, "forget") else ():
-            algo.local_replay_buffer.forget(policy_id)
+        if _has_own_buffer(algo):
+            for policy_id in removed:
+                algo.local_replay_buffer.forget(policy_id)
 
     def forget_old_agents(self, algo: Algorithm, declared: Collection[AgentID]) -> None:
         prune = functools.partial(prune_metrics, set(map(str, declared)))
         if prune(algo):
             on_all_runners(algo, prune)
-
-    def evaluator(self, algo: Algorithm) -> Callable[..., Json]:
-        if PROFILE.evaluates_only_async and runner_group(algo, evaluation=True) is not None:
-            return algo._evaluate_async_with_env_runner
-        return super().evaluator(algo)
 
     def unsaved_buffer(self, algo: Algorithm) -> Any:
         return algo.local_replay_buffer
@@ -182,29 +215,20 @@ class NewLearner(LearnerApi):
         self._prepare_exploration(algo, steps)
         on_all_runners(algo, _take_any_weights)
         if PROFILE.restore_miscounts_steps:
-            self._settle_step_count(algo)
-
-    def _settle_step_count(self, algo: Algorithm) -> None:
-        """Schedules read this count. Let the env runners report theirs now, and then undo the sum."""
-        log, key = algo.metrics, _STEPS_KEY
-        saved = log.peek(key, default=0)
-        on_all_runners(algo, _forget_reported_counts)
-        if saved:
-            runner_group(algo).sync_env_runner_states(config=algo.config, env_steps_sampled=saved)
-            reports = on_runners(algo, lambda runner: runner.get_metrics())
-            counts = [{LIFETIME_STEPS: r[LIFETIME_STEPS]} for r in reports if LIFETIME_STEPS in r]
-            getattr(log, member_name(PROFILE, "aggregate_metrics"))(counts, key=key[0])
-            log.log_value(key, saved - log.peek(key), reduce="sum")
+            mend_rllibs_steps(algo)
 
 
 def _prepare_runner(runner: EnvRunner) -> None:
     stop_training_mode(runner)
-    wrap_method(runner, "get_state", _without_module_specs)
+    if has(f"core.{MODULE_SPECS}"):
+        hook(runner, "get_state", _without_module_specs, Order.GUARD)
 
 
-def _without_module_specs(own: Any, *args: object, **kwargs: object) -> Json:
+def _without_module_specs(
+    runner: EnvRunner, get_state: Any, /, *args: object, **kwargs: object
+) -> Json:
     """From those, a restarted runner would build an added policy by its catalog's name, and fail."""
-    state = own(*args, **kwargs)
+    state = get_state(*args, **kwargs)
     state.get(MODULE_STATE, {}).pop(MODULE_SPECS, None)
     return state
 
@@ -214,15 +238,37 @@ def _weights_of(policy_ids: Collection[str], learner: Learner) -> dict[str, Json
     return {name: as_arrays(modules[name].state_dict()) for name in policy_ids if name in modules}
 
 
-def _sample_and_learn(own: Any) -> object:
-    return algorithm_class("PPO").training_step(own.__self__)
+def _reads_offline(algo: Algorithm) -> bool:
+    """Tell whether it learns from RLlib's own reader, past the env runners."""
+    return has("Algorithm.offline_data") and algo.offline_data is not None
+
+
+def _has_own_buffer(algo: Algorithm) -> bool:
+    return hasattr(algo.local_replay_buffer, "forget")
+
+
+def _sample_and_learn(algo: Algorithm, proceed: object) -> object:
+    """RLlib's own step of BC and MARWIL cannot learn from env runners, and PPO's can."""
+    return algorithm_class("PPO").training_step(algo)
+
+
+def _evaluate_async(algo: Algorithm, proceed: object, /, *args: object, **kwargs: object) -> Json:
+    return algo._evaluate_async_with_env_runner(*args, **kwargs)
+
+
+def _missed_corrections(has_losses: bool, learner: Learner) -> list[Correction] | None:
+    """Return None if it has not learnt yet."""
+    modules = modules_in(learner.module).values()
+    has_gradients = any(x.grad is not None for module in modules for x in module.parameters())
+    return learner.missed_corrections() if has_losses or has_gradients else None
 
 
 def _with_target_times(function: Callable[[str, object], _Result], learner: Learner) -> _Result:
     """Some releases keep the time of the last target update in their metrics, and never save those."""
-    log = getattr(learner, "metrics", None)
-    names = modules_in(learner.module) if log else ()
-    before = {name: log.peek((name, LAST_TARGET_UPDATE), default=0) for name in names}  # type: ignore[union-attr]
+    before = {}
+    if has("Learner.metrics"):
+        for name in modules_in(learner.module):
+            before[name] = learner.metrics.peek((name, LAST_TARGET_UPDATE), default=0)
     with replaced(learner.__dict__, rlshim_target_times=defaultdict(int, before)):
         result = function("learner", learner)
         for name, time in learner.rlshim_target_times.items():
@@ -239,30 +285,19 @@ def add_missing_mixin(learner: Learner) -> None:
         learner.finish_build()
 
 
-def _add_q_mixins(steps: int, runner: EnvRunner) -> None:
+def _hook_q_modules(steps: int, runner: EnvRunner) -> None:
     config = runner.config
-    clock = runner_state(runner).start_clock(steps, max(config["num_workers"], 1))
-    is_async = "async" in str(getattr(config, "gym_env_vectorize_mode", "")).lower()
+    clock = runner_state(runner).clock.start(steps, max(remote_runner_count(config), 1))
+    has_modes = has("AlgorithmConfig.gym_env_vectorize_mode")
+    is_async = has_modes and "async" in str(config.gym_env_vectorize_mode).lower()
     for module in modules_in(runner.module).values():
-        if add_q_mixin(module):
+        if hook_q_module(module):
             module.rlshim_clock = None if is_async or config.in_evaluation else clock
-
-
-def _forget_reported_counts(runner: EnvRunner) -> None:
-    """As in a new runner. One release asserts that the count never falls below them."""
-    reported = getattr(runner.metrics.stats.get(LIFETIME_STEPS), "_hist", None)
-    if isinstance(reported, deque):
-        reported.extend([0] * len(reported))
 
 
 def _take_any_weights(runner: EnvRunner) -> None:
     """It drops weights with a lower number than its own, and the learner's may have gone back."""
     runner._weights_seq_no = 0
-
-
-def _update_schedules(algo: Algorithm, **arguments: Any) -> object:
-    group, steps = algo.learner_group, algo._counters[STEPS]
-    return type(group).additional_update(group, **{**arguments, "timestep": steps})
 
 
 def _on_optimizers(function: Callable[[str, Any], None], learner: Learner) -> None:
@@ -272,10 +307,11 @@ def _on_optimizers(function: Callable[[str, Any], None], learner: Learner) -> No
 
 
 def _follow_schedules(steps: int, learner: Learner) -> None:
+    has_torch_schedulers = has("Learner._lr_schedulers") and learner._lr_schedulers
     for optimizer in learner._named_optimizers.values():
         mend_optimizer(optimizer)
         schedule = learner._optimizer_lr_schedules.get(optimizer)
-        if schedule is not None and not getattr(learner, "_lr_schedulers", None):
+        if schedule is not None and not has_torch_schedulers:
             learner._set_optimizer_lr(optimizer, schedule.update(timestep=steps))
     for schedule in getattr(learner, "entropy_coeff_schedulers_per_module", {}).values():
         schedule.update(timestep=steps)
@@ -306,7 +342,7 @@ def _settle(
         if policy_id not in modules_in(learner.module):
             if template in overrides:
                 overrides[policy_id] = overrides[template]
-            spec = rllib_class("module_spec").from_module(modules_in(learner.module)[template])
+            spec = owner_named("RLModuleSpec").from_module(modules_in(learner.module)[template])
             learner.add_module(module_id=policy_id, module_spec=spec)
     for policy_id in modules_in(learner.module).keys() & set(removed):
         learner.remove_module(policy_id)

@@ -23,11 +23,13 @@ from rlshim._helpers import replaced
 from rlshim._learning import targets
 from rlshim._learning.memory import note_first_numbers
 from rlshim._models.network import SHARE_OF_ENTROPY, reachable_entropy
+from rlshim._releases.members import has, owner_named
 from rlshim._releases.rllib_names import ALL_POLICIES, KL_LOSS, SAC_RATE_OF_OPTIMIZER, TOTAL_LOSS
 from rlshim._settings.context import PROFILE
+from rlshim._stacks.corrections import Correction, has_run, note_run
 from rlshim._stacks.new.learner_thread import lock_updates, wait_outside_steps
 from rlshim._stacks.new.runner import modules_in
-from rlshim._stored import stored
+from rlshim._storing import stored
 from rlshim._types import Array, Batch, Learner, Module, RLlibConfig, RLlibEpisode
 
 _POSITION = "rlshim_position"
@@ -37,20 +39,41 @@ _POSITION = "rlshim_position"
 class LearnerMixin(TorchLearner):
     rlshim_algorithm: str | None
     _vtrace: VTraceInputs | None = None  # of the update under way
+    _divergences: dict[str, list[float]] | None = None  # likewise, by module
+    rlshim_needed: set[Correction]
 
     def build(self) -> None:
         super().build()
         self.finish_build()
 
     def finish_build(self) -> None:
-        """Also for a learner that got this mixin after its build."""
-        overrides = self.config.algorithm_config_overrides_per_module.values()
-        differ = any({"gamma", "lambda_"} & own.keys() for own in overrides)  # RLlib's has one pair
-        if self.rlshim_algorithm in ("PPO", "MARWIL") and (PROFILE.gae_skips_bootstrap or differ):
-            replace_gae_connector(self._learner_connector, self.config)
+        """It is also called for a learner that got this mixin after its build."""
+        self.rlshim_needed = set()
+        if self.rlshim_algorithm in ("APPO", "IMPALA"):
+            self.rlshim_needed.add(Correction.TARGETS)
+        if self.rlshim_algorithm in ("PPO", "MARWIL"):
+            self._correct_advantages()
+        if self.rlshim_algorithm == "PPO" and has("Learner.metrics"):
+            self.rlshim_needed.add(Correction.DIVERGENCE)
         if not callable(self.config.policies_to_train):
             self.keep_frozen_modules_still()
         note_first_numbers(self)
+
+    def _correct_advantages(self) -> None:
+        is_ppo = self.rlshim_algorithm == "PPO"
+        if is_ppo and PROFILE.gae_reads_next_episode:
+            self.rlshim_needed.add(Correction.TARGETS)
+        overrides = self.config.algorithm_config_overrides_per_module.values()
+        differ = any({"gamma", "lambda_"} & own.keys() for own in overrides)  # RLlib's has one pair
+        if has("gae.GeneralAdvantageEstimation") and (PROFILE.gae_skips_bootstrap or differ):
+            was_there = replace_gae_connector(self._learner_connector, self.config)
+            if was_there or (is_ppo and self.config.add_default_connectors_to_learner_pipeline):
+                self.rlshim_needed.add(Correction.TARGETS)
+
+    def missed_corrections(self) -> list[Correction]:
+        """Return those that an update needs, and that have not run here."""
+        holders = [self, *getattr(self._learner_connector, "connectors", ())]
+        return [x for x in self.rlshim_needed if not any(has_run(each, x) for each in holders)]
 
     def keep_frozen_modules_still(self) -> None:
         """Their values are computed too, which would move a BatchNorm's statistics."""
@@ -77,45 +100,55 @@ class LearnerMixin(TorchLearner):
     def _compute_gae_from_episodes(self, *, episodes: list[RLlibEpisode]) -> tuple[Any, list[Any]]:
         if not PROFILE.gae_reads_next_episode:
             return super()._compute_gae_from_episodes(episodes=episodes)
+        note_run(self, Correction.TARGETS)
         return gae_of_episodes(self, episodes), episodes
 
     def _set_slicing_by_batch_id(self, batch: Batch, *, value: bool) -> object:
         """Every update passes here with `value` set, before its batch is split."""
         if value:
-            self._divergences: dict[str, list[float]] = {}
-        if value and self.rlshim_algorithm in ("APPO", "IMPALA"):
-            self._vtrace = VTraceInputs(batch.policy_batches, self.rlshim_algorithm)
-        for rows in batch.policy_batches.values() if PROFILE.sequence_slices_lose_infos else ():
-            if "seq_lens" in rows:
-                rows.pop("infos", None)
+            self._start_update(batch)
+        if PROFILE.sequence_slices_lose_infos:
+            for rows in batch.policy_batches.values():
+                if "seq_lens" in rows:
+                    rows.pop("infos", None)
         return super()._set_slicing_by_batch_id(batch, value=value)
+
+    def _start_update(self, batch: Batch) -> None:
+        if self.rlshim_algorithm in ("APPO", "IMPALA"):
+            self._vtrace = VTraceInputs(batch.policy_batches, self.rlshim_algorithm)
+        elif Correction.DIVERGENCE in self.rlshim_needed:
+            note_run(self, Correction.DIVERGENCE)
+            self._divergences = {}
 
     def compute_loss_for_module(self, **arguments: Any) -> object:
         if self.rlshim_algorithm == "SAC" and arguments["config"].target_entropy in (None, "auto"):
-            module_id = arguments["module_id"]
-            spec = getattr(
-                getattr(self.module[module_id].unwrapped(), "catalog", None), "model_spec", None
-            )
-            if spec:
-                self.target_entropy[module_id] = reachable_entropy(
-                    arguments["batch"]["obs"], spec.layout
-                )
-        changes = self._vtrace.columns(self.module, **arguments) if self._vtrace else {}
+            self._aim_at_reachable_entropy(arguments["module_id"], arguments["batch"])
+        changes = {}
+        if self._vtrace:
+            changes = self._vtrace.columns(self.module, **arguments)
+            note_run(self, Correction.TARGETS)
         with replaced(arguments["batch"], **changes):
             loss = super().compute_loss_for_module(**arguments)
-        if self.rlshim_algorithm == "PPO" and {"metrics", "_divergences"} <= self.__dict__.keys():
-            self._report_mean_divergence(arguments["module_id"])
+        if self._divergences is not None:
+            self._report_mean_divergence(arguments["module_id"], self._divergences)
         return loss
 
-    def _report_mean_divergence(self, module_id: str) -> None:
+    def _aim_at_reachable_entropy(self, module_id: str, batch: Batch) -> None:
+        module = self.module[module_id].unwrapped()
+        catalog = module.catalog if has("RLModule.catalog") else None
+        spec = getattr(catalog, "model_spec", None)  # rlshim's catalog has one
+        if spec:
+            self.target_entropy[module_id] = reachable_entropy(batch["obs"], spec.layout)
+
+    def _report_mean_divergence(self, module_id: str, by_module: dict[str, list[float]]) -> None:
         """The KL coefficient follows this figure, for which RLlib takes the last minibatch's."""
-        key, so_far = (module_id, KL_LOSS), self._divergences.setdefault(module_id, [])
+        key, so_far = (module_id, KL_LOSS), by_module.setdefault(module_id, [])
         so_far.append(torch.as_tensor(self.metrics.peek(key, default=0.0)).item())
         self.metrics.log_value(key, sum(so_far) / len(so_far), window=1)
 
     def _get_target_entropy(self, module_id: str) -> float:
         """SAC's own choice is below 0, which no policy for Discrete actions can reach."""
-        actions = getattr(self.module[module_id].unwrapped(), "action_space", None)
+        actions = self.module[module_id].unwrapped().action_space
         is_automatic = self.config.get_config_for_module(module_id).target_entropy in (None, "auto")
         if is_automatic and actions is not None and kind_of(actions) == "Discrete":
             return SHARE_OF_ENTROPY * math.log(actions.n)
@@ -142,9 +175,11 @@ class LearnerMixin(TorchLearner):
         if isinstance(episodes, list):
             episodes = [x for x in episodes if getattr(x, "module_id", None) in (None, *known)]
         results = super().update_from_episodes(episodes=episodes, **others)
+        if not isinstance(results, dict):
+            return results
         trained = self.config.policies_to_train
         staying = trained if isinstance(trained, list) else known
-        for name, reported in list(results.items()) if isinstance(results, dict) else ():
+        for name, reported in list(results.items()):
             has_learnt = isinstance(reported, dict) and TOTAL_LOSS in reported
             has_left = has_learnt and name not in staying and not name.startswith(ALL_POLICIES)
             if has_left or (PROFILE.reports_idle_modules and name in known and not has_learnt):
@@ -191,6 +226,7 @@ class TrueAdvantages(ConnectorV2):
         self._config = config
 
     def __call__(self, *, rl_module: Module, batch: Batch, **_: Any) -> Any:
+        note_run(self, Correction.TARGETS)
         for module_id, rows in batch.items():
             module = rl_module[module_id].unwrapped() if module_id in rl_module else None
             if hasattr(module, "compute_values"):
@@ -204,14 +240,18 @@ class TrueAdvantages(ConnectorV2):
         return batch
 
 
-def replace_gae_connector(pipeline: Any, config: RLlibConfig) -> None:
-    for i, connector in enumerate(getattr(pipeline, "connectors", ())):
-        if type(connector).__name__ == "GeneralAdvantageEstimation":
-            pipeline.connectors[i] = TrueAdvantages(config)
+def replace_gae_connector(pipeline: Any, config: RLlibConfig) -> bool:
+    """Return whether the pipeline had RLlib's own."""
+    connectors = getattr(pipeline, "connectors", [])  # a learner may have no pipeline
+    stock = owner_named("gae").GeneralAdvantageEstimation
+    places = [i for i, connector in enumerate(connectors) if type(connector) is stock]
+    for place in places:
+        connectors[place] = TrueAdvantages(config)
+    return bool(places)
 
 
 def gae_of_episodes(learner: Learner, episodes: list[RLlibEpisode]) -> dict[str, Array]:
-    """The start of a batch, for releases that take the extra rows out again before the loss."""
+    """Return the start of a batch, for releases that take the extra rows out again before the loss."""
     pipeline, batch = learner._learner_connector, {}  # type: ignore[var-annotated]
     _tell_pieces_apart(episodes)
     pieces = list(pipeline.single_agent_episode_iterator(episodes, agents_that_stepped_only=False))
@@ -248,7 +288,7 @@ def _tell_pieces_apart(episodes: list[RLlibEpisode]) -> None:
 
 
 class VTraceInputs:
-    """For one update. Each row gets its position, so minibatches may be cut and shuffled at will."""
+    """It serves one update. Each row gets its position, so minibatches may be cut and shuffled at will."""
 
     def __init__(self, whole: dict[str, SampleBatch], algorithm: str) -> None:
         self._whole, self._has_lambda = whole, algorithm == "APPO"

@@ -6,49 +6,58 @@ import threading
 import time
 from typing import Any, Callable, TypeVar
 
+from rlshim._hooks import Order, hook
+from rlshim._releases.members import has
 from rlshim._types import Learner
 
 _LONGEST_UPDATE_S = 3
+_LOCK = "rlshim_update_lock"
 _Result = TypeVar("_Result")
 
 
 def wait_outside_steps(thread: Any) -> None:
     """Inside a step it waits by spinning, which starves the sampling, and never sees `stopped`."""
-    step, queue = thread.step, thread._in_queue
+    hook(thread, "step", _step_if_fed, Order.CORRECTION)
 
-    def step_if_fed() -> None:
-        entries = list(getattr(queue, "_buffer", queue))
-        if any((each[0] if isinstance(each, list) else each) is not None for each in entries):
-            step()
-        else:
-            time.sleep(0.001)
 
-    thread.step = step_if_fed
+def _step_if_fed(thread: Any, step: Callable[[], None]) -> None:
+    queue = thread._in_queue
+    entries = list(getattr(queue, "_buffer", queue))  # APPO's is a CircularBuffer
+    batches = (entry[0] if isinstance(entry, list) else entry for entry in entries)
+    if any(batch is not None for batch in batches):
+        step()
+    else:
+        time.sleep(0.001)
+
+
+class _UpdateLock:
+    def __init__(self, lock: Any) -> None:
+        self.lock, self.has_begun = lock, threading.Event()
+
+    def update(self, thread: Any, update: Any, /, *arguments: object, **named: object) -> object:
+        self.has_begun.set()
+        with self.lock:
+            return update(*arguments, **named)
 
 
 def lock_updates(thread: Any, learner: Learner) -> None:
     # Where RLlib has a lock, the thread holds it while it reads the weights.
-    lock = getattr(learner, "_model_io_lock", None) or threading.RLock()
-    thread._update_method = _LockedUpdate(thread._update_method, lock)
+    lock = learner._model_io_lock if has("IMPALALearner._model_io_lock") else threading.RLock()
+    vars(thread)[_LOCK] = own = _UpdateLock(lock)
+    hook(thread, "_update_method", own.update, Order.GUARD)
+
+
+def thread_of(learner: Learner) -> Any:
+    """Return None for an algorithm that learns without one."""
+    return vars(learner).get("_learner_thread")
 
 
 def between_updates(function: Callable[[Learner], _Result], learner: Learner) -> _Result:
-    thread = getattr(learner, "_learner_thread", None)
+    thread = thread_of(learner)
     if thread is None:
         return function(learner)
-    if not isinstance(thread._update_method, _LockedUpdate):  # its config has no mixin
+    if _LOCK not in vars(thread):  # its config has no mixin
         lock_updates(thread, learner)
-        # One without the lock may be running.
-        thread._update_method.has_begun.wait(_LONGEST_UPDATE_S)
-    with thread._update_method.lock:
+        vars(thread)[_LOCK].has_begun.wait(_LONGEST_UPDATE_S)  # one without the lock may be running
+    with vars(thread)[_LOCK].lock:
         return function(learner)
-
-
-class _LockedUpdate:
-    def __init__(self, update: Callable[..., object], lock: threading.RLock) -> None:
-        self.update, self.lock, self.has_begun = update, lock, threading.Event()
-
-    def __call__(self, /, *arguments: object, **named: object) -> object:
-        self.has_begun.set()
-        with self.lock:
-            return self.update(*arguments, **named)

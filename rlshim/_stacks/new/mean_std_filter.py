@@ -13,11 +13,12 @@ import tree
 from ray.rllib.connectors.env_to_module import mean_std_filter
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 
-from rlshim._checkpoints.descriptions import agent_key, describe_filter
-from rlshim._learning.filter import ObservationFilter, filter_for, filtered
+from rlshim._files.descriptions import describe_filter
+from rlshim._filters.filter import ObservationFilter, filter_for, filtered
+from rlshim._filters.statistics import agent_key
 from rlshim._releases.checkpoints import FILTERS_KEY
 from rlshim._releases.settings import DEFAULT_POLICY
-from rlshim._stored import stored
+from rlshim._storing import stored
 from rlshim._types import AgentID, Batch, Json, RLlibEpisode
 
 

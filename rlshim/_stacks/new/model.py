@@ -13,23 +13,26 @@ from rlshim._codecs.actions import ActionLimits
 from rlshim._codecs.conversions import Codec
 from rlshim._codecs.observations import flat_codec, float_codec, plain_codec, zero_based
 from rlshim._codecs.specs import kind_of, leaves_in, map_leaves, spec_of
-from rlshim._models.images import is_image, shaping_keys
 from rlshim._models.spec import ModelNeeds
 from rlshim._releases import audit
+from rlshim._releases.members import name_of, owner_named
 from rlshim._releases.profile import Profile
-from rlshim._releases.rllib_names import algorithm_class, member_name, rllib_class
+from rlshim._releases.rllib_names import algorithm_class
 from rlshim._releases.settings import OLD_MODEL_KEYS, native_key
 from rlshim._releases.support import CLONING
 from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
 from rlshim._settings.names import older_model_keys, todays_model_keys, was_default
+from rlshim._stacks.images import is_image, shaping_keys
 from rlshim._stacks.interface import ModelApi, PolicyPlan, PolicyRequest
-from rlshim._stored import stored
+from rlshim._stacks.model_defaults import model_defaults
+from rlshim._storing import stored
 from rlshim._types import Array, Batch, Module, RLlibConfig, Settings, Space
 from rlshim.errors import UnsupportedError
 
 MODEL_KEY = native_key(PROFILE, "model_config") if PROFILE.module_model_config else "model"
 _SPEC = native_key(PROFILE, "rl_module_spec")
-_SPEC_MODEL, _SPEC_PARTS = (member_name(PROFILE, x) for x in ("spec_model_config", "spec_parts"))
+_SPEC_MODEL = name_of("RLModuleSpec.model_config")
+_SPEC_PARTS = name_of("MultiRLModuleSpec.rl_module_specs")
 
 
 def module_spec_of(spec: object, policy_id: str) -> Any:
@@ -53,7 +56,7 @@ def is_recurrent(spec: object) -> bool:
 
 def add_module_specs(native: NativeConfig, policies: dict[str, PolicyPlan]) -> None:
     """The new stack reads a policy's own model from its spec, and the rest from another place."""
-    keys, multi = native.keys, rllib_class("multi_module_spec")
+    keys, multi = native.keys, owner_named("MultiRLModuleSpec")
     given = keys.get(_SPEC)
     specs = {
         name: _own_spec(module_spec_of(given, name), policy, native.context)
@@ -76,7 +79,7 @@ def add_module_specs(native: NativeConfig, policies: dict[str, PolicyPlan]) -> N
 
 
 def _own_spec(given: object, policy: PolicyPlan, context: BuildContext) -> object:
-    spec: Any = copy.copy(given) or rllib_class("module_spec")()
+    spec: Any = copy.copy(given) or owner_named("RLModuleSpec")()
     if MODEL_KEY in policy.keys:
         stated = getattr(spec, _SPEC_MODEL) or {}
         stated = dataclasses.asdict(stated) if dataclasses.is_dataclass(stated) else stated  # type: ignore[arg-type]
@@ -84,14 +87,11 @@ def _own_spec(given: object, policy: PolicyPlan, context: BuildContext) -> objec
     if policy.model_spec:
         from rlshim._stacks.new.wrapped_catalog import WrappedCatalog
 
-        kind = (
-            "soft"
-            if policy.model_spec.is_soft
-            else "q"
-            if policy.model_spec.is_q
-            else "actor_critic"
-        )
-        stock = rllib_class(f"{kind}_catalog")
+        stock = owner_named("PPOCatalog")
+        if policy.model_spec.is_soft:
+            stock = owner_named("SACCatalog")
+        elif policy.model_spec.is_q:
+            stock = owner_named("DQNCatalog")
         if context.algorithm in CLONING:  # BC's own has no place for a critic
             ppo = algorithm_class("PPO").get_default_config()
             spec.module_class = ppo.get_default_rl_module_spec().module_class
@@ -117,13 +117,6 @@ class NewModel(ModelApi):
     foreign_model_keys = OLD_MODEL_KEYS
     flattens_images_in_dicts = True
     trips_on_nested_sequences = True
-
-    def model_defaults(self, context: BuildContext) -> Settings:
-        if not PROFILE.default_model_config:
-            return todays_model_keys(context.default("model"))
-        from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
-
-        return dataclasses.asdict(DefaultModelConfig())
 
     def set_model(self, native: NativeConfig, model: Settings) -> None:
         is_dqn = native.context.algorithm == "DQN"
@@ -228,7 +221,7 @@ class NewModel(ModelApi):
     ) -> dict[str, Settings]:
         common = config.model_config if PROFILE.module_model_config else config.model
         own = todays_model_keys({**common, **policy.keys.get(MODEL_KEY, {})})
-        model = {**self.model_defaults(context), **own}
+        model = {**model_defaults(context), **own}
         if policy.needs.action_limits is None:
             return {"model": {"kind": "your RLModule"}}
         found = {"model": shaping_keys(model, policy)}
@@ -245,23 +238,24 @@ class NewModel(ModelApi):
     def set_policies(self, native: NativeConfig, policies: dict[str, PolicyPlan]) -> None:
         from ray.rllib.policy.policy import PolicySpec
 
-        for policy in policies.values() if native.context.algorithm == "SAC" else ():
-            is_default = policy.needs.observations == "new"
-            if (
-                is_default
-                and len(policy.observations.space.shape) > 1
-                and not PROFILE.sac_takes_images
-            ):
-                raise UnsupportedError(
-                    f'{native.context} has no critic for images. Choose api_stack("old"), set '
-                    f"environment(flatten_observations=True), or use Ray {Profile.sac_takes_images}."
-                )
+        if native.context.algorithm == "SAC" and not PROFILE.sac_takes_images:
+            _refuse_images(native, policies)
         add_module_specs(native, policies)
         if native.context.multi_agent:
             native.keys["policies"] = {
                 name: PolicySpec(None, _module_input(native, policy), policy.actions.space, {})
                 for name, policy in policies.items()
             }
+
+
+def _refuse_images(native: NativeConfig, policies: dict[str, PolicyPlan]) -> None:
+    for policy in policies.values():
+        is_default = policy.needs.observations == "new"
+        if is_default and len(policy.observations.space.shape) > 1:
+            raise UnsupportedError(
+                f'{native.context} has no critic for images. Choose api_stack("old"), set '
+                f"environment(flatten_observations=True), or use Ray {Profile.sac_takes_images}."
+            )
 
 
 def _module_input(native: NativeConfig, policy: PolicyPlan) -> Space:

@@ -13,6 +13,7 @@ from ray.rllib.execution.segment_tree import MinSegmentTree, SumSegmentTree
 from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
 
 from rlshim._learning.targets import discounted_sum
+from rlshim._stacks.corrections import Correction, note_run
 from rlshim._types import Array, Settings
 
 _LEAST_PRIORITY = 1e-6
@@ -166,6 +167,7 @@ class TransitionReplayBuffer(PrioritizedEpisodeReplayBuffer):
         **_: Any,
     ) -> list[SingleAgentEpisode]:
         """That many transitions of each policy, each over `n_step` steps or all that follow it."""
+        note_run(self, Correction.TARGETS)
         transitions: list[SingleAgentEpisode] = []
         for policy_id, rows in self._policies.items():
             for row, weight in rows.draw(num_items, beta or 0.0, self.rng):

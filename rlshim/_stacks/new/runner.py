@@ -1,24 +1,24 @@
-"""An EnvRunner: its envs, modules and episodes, and what its adapter must do."""
+"""Reaches an EnvRunner's envs, modules and filters, and says what its adapter must do."""
 
 from __future__ import annotations
 
 import copy
-import weakref
-from typing import Any, Callable, Hashable, Iterable, Iterator, Mapping
+import functools
+from typing import Any, Callable, ContextManager, Hashable, Iterable, Iterator, Mapping
 
 import numpy as np
 from ray.rllib.env.env_context import EnvContext
 
-from rlshim._checkpoints.descriptions import agent_key, load_rllib_filter
-from rlshim._helpers import wrap_method
-from rlshim._learning.filter import filter_for
-from rlshim._releases.rllib_names import member_name
+from rlshim._filters.filter import filter_for
+from rlshim._filters.statistics import agent_key, load_rllib_filter
+from rlshim._hooks import Order, hook
+from rlshim._releases.members import has, owner_named
 from rlshim._releases.settings import DEFAULT_POLICY, native_key
 from rlshim._settings.context import PROFILE
-from rlshim._stacks.interface import AdapterRules, LeagueApi, Row, RunnerApi
+from rlshim._stacks.interface import AdapterRules, Row, RunnerApi
 from rlshim._stacks.new.agent_ids import admit
-from rlshim._stacks.new.cuts import sample_until_safe, uses_rllibs_buffer
-from rlshim._stacks.state import runner_state
+from rlshim._stacks.new.cuts import cut_safely, uses_rllibs_buffer
+from rlshim._stacks.state import RunnerState, runner_state
 from rlshim._types import (
     AnyEnv,
     Batch,
@@ -32,20 +32,10 @@ from rlshim._types import (
 )
 from rlshim.errors import RlshimError
 
-# The mapping is given no env runner, and an episode does not know its env.
-_envs_of_episodes: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-
 
 class NewRunner(RunnerApi):
     can_filter_by_agent = True
-
-    def silent_hooks(self) -> tuple[str, ...]:
-        return (
-            "on_postprocess_trajectory",
-            "on_learn_on_batch",
-            "on_create_policy",
-            "on_sub_environment_created",
-        )
+    can_replace_stand_ins = has("MultiAgentEnvRunner.make_env")
 
     def setting(self, runner: EnvRunner, name: str) -> Any:
         return getattr(getattr(runner, "config", None), name, None)
@@ -62,10 +52,28 @@ class NewRunner(RunnerApi):
             joining_is_unsafe=replays,
         )
 
-    def attach(self, runner: EnvRunner) -> None:
-        runner_state(runner).buffers.clear()  # it makes all its envs at once
-        wrap_method(runner, member_name(PROFILE, "sample_steps"), sample_until_safe)
-        wrap_method(runner, "_try_env_step", _with_own_errors)
+    def attach(self, runner: EnvRunner, *, has_agents: bool) -> None:
+        if has_agents and isinstance(runner, owner_named("MultiAgentEnvRunner")):
+            cut_safely(runner)
+        if has("MultiAgentEnvRunner.make_env"):
+            hook(runner, "make_env", _forget_envs, Order.GUARD)
+        if has("MultiAgentEnvRunner._try_env_step"):
+            hook(runner, "_try_env_step", _with_own_errors, Order.GUARD)
+
+    def may_be_making_envs(self, runner: EnvRunner) -> bool:
+        return True
+
+    def hook_env_making(self, runner: EnvRunner, scope: Callable[[], ContextManager[None]]) -> None:
+        if has("MultiAgentEnvRunner.make_env"):
+            hook(runner, "make_env", functools.partial(_make_envs, scope), Order.CORRECTION)
+
+    def remake_envs(self, runner: EnvRunner) -> None:
+        if has("MultiAgentEnvRunner.make_env"):
+            runner.make_env()
+
+    def correctors(self, runner: EnvRunner) -> Iterator[object]:
+        for module in modules_in(runner.module).values():
+            yield from module.modules()
 
     def clip_rewards(self, samples: Batch, limit: float) -> None:
         samples[:] = [_clipped(episode, limit) for episode in samples]
@@ -77,15 +85,17 @@ class NewRunner(RunnerApi):
         is_vector = hasattr(type(env.unwrapped), "close_extras")
         return list(getattr(env.unwrapped, "envs", ())) if is_vector else [env]
 
-    def env_context(self, runner: EnvRunner, given: Any) -> Any:
-        """RLlib gives all envs of a runner one and the same."""
-        config, state = runner.config, runner_state(runner)
-        made, state.envs_made = state.envs_made, state.envs_made + 1
+    def env_context(self, runner: EnvRunner, state: RunnerState, given: Any) -> Any:
+        """RLlib gives all envs of a runner one and the same, so each gets its own index here."""
+        index = state.envs_made
+        state.envs_made += 1
+        if runner is not None:  # which may have made its envs before
+            index %= self.setting(runner, native_key(PROFILE, "num_envs_per_env_runner"))
         return EnvContext(
             given,
-            worker_index=getattr(runner, "worker_index", None) or 0,
-            vector_index=made % getattr(config, native_key(PROFILE, "num_envs_per_env_runner")),
-            num_workers=config["num_workers"],
+            worker_index=getattr(given, "worker_index", None) or 0,
+            vector_index=index,
+            num_workers=getattr(given, "num_workers", None),
             remote=getattr(given, "remote", False),
         )
 
@@ -97,11 +107,11 @@ class NewRunner(RunnerApi):
         return found if isinstance(found, list) else [found]
 
     def spaces(self, runner: EnvRunner, policy_id: str) -> tuple[Space, Space, bool]:
-        described = _described(modules_in(runner.module)[policy_id])
+        described = with_spaces(modules_in(runner.module)[policy_id])
         flatten = connector_named(runner, "FlattenObservations")
         first = flatten or connector_named(runner, "MeanStdFilter")
         space = first.input_observation_space if first else described.observation_space
-        if first and getattr(first, "_multi_agent", False):
+        if first and first._multi_agent:
             space = space[_served_by(runner, policy_id, space.spaces)[0]]
         return space, described.action_space, flatten is not None
 
@@ -133,7 +143,7 @@ class NewRunner(RunnerApi):
         return [
             each
             for name, module in modules_in(runner.module).items()
-            if name not in frozen and _described(module).observation_space.shape == shape
+            if name not in frozen and with_spaces(module).observation_space.shape == shape
             for each in self.filters(runner, name).values()
         ]
 
@@ -148,7 +158,23 @@ class NewRunner(RunnerApi):
                     yield Row(episode.id_, agent, float(part.get_rewards(i)), ends)
 
 
-def _with_own_errors(step: Callable[..., object], *args: object, **kwargs: object) -> object:
+def _forget_envs(runner: EnvRunner, make_envs: Callable[[], None]) -> None:
+    runner_state(runner).buffers.clear()
+    make_envs()
+
+
+def _make_envs(
+    scope: Callable[[], ContextManager[None]], runner: EnvRunner, make_envs: Callable[[], None]
+) -> None:
+    runner_state(runner).envs_made = 0
+    with scope():
+        make_envs()
+
+
+def _with_own_errors(
+    runner: EnvRunner, step: Callable[..., object], /, *args: object, **kwargs: object
+) -> object:
+    """RLlib would hide an error of rlshim's behind one of its own."""
     try:
         return step(*args, **kwargs)
     except RuntimeError as error:
@@ -159,7 +185,7 @@ def _with_own_errors(step: Callable[..., object], *args: object, **kwargs: objec
 
 
 def _clipped(episode: RLlibEpisode, limit: float) -> RLlibEpisode:
-    """A copy that shares all but the rewards."""
+    """Return a copy that shares all but the rewards."""
     twin = copy.copy(episode)
     if hasattr(episode, "agent_episodes"):
         twin.agent_episodes = {a: _clipped(x, limit) for a, x in episode.agent_episodes.items()}
@@ -170,25 +196,18 @@ def _clipped(episode: RLlibEpisode, limit: float) -> RLlibEpisode:
     return twin
 
 
-def policies_of(episode: RLlibEpisode) -> dict[Hashable, str]:
-    """By agent, for one piece of a multi-agent episode."""
-    present = {
-        agent: part.module_id for agent, part in getattr(episode, "agent_episodes", {}).items()
-    }
-    return {**getattr(episode, "_agent_to_module_mapping", {}), **present}
-
-
 def modules_in(module: Module) -> Settings:
-    """By policy id, for an env runner's or a learner's module."""
+    """Return the modules by policy id, for an env runner's or a learner's whole module."""
     if hasattr(module, "_rl_modules"):
         return {name: module[name].unwrapped() for name in module.keys()}  # noqa: SIM118
     return {DEFAULT_POLICY: module}
 
 
 def stop_training_mode(runner: EnvRunner) -> None:
-    """Some releases sample in it, with dropout on and BatchNorm moving."""
-    for module in modules_in(runner.module).values() if runner.module is not None else ():
-        module.eval()
+    """Some releases sample in that mode, with dropout on and BatchNorm moving."""
+    if runner.module is not None:
+        for module in modules_in(runner.module).values():
+            module.eval()
 
 
 def connector_named(runner: EnvRunner, name: str) -> Any:
@@ -207,9 +226,10 @@ def set_filter_state(state: Json, updates: bool, runner: EnvRunner) -> None:
         connector._update_stats = updates
 
 
-def _described(module: Module) -> Module:
-    """What has the module's spaces."""
-    return module if getattr(module, "action_space", None) is not None else module.config
+def with_spaces(module: Module) -> Module:
+    """Return what holds the module's spaces: the module itself, or its config."""
+    is_own = has("RLModule.action_space") and module.action_space is not None
+    return module if is_own else module.config
 
 
 def _served_by(runner: EnvRunner, policy_id: str, agents: Iterable[Hashable]) -> list[Hashable]:
@@ -222,50 +242,3 @@ def _served_by(runner: EnvRunner, policy_id: str, agents: Iterable[Hashable]) ->
 
 
 NEW_RUNNER = NewRunner()
-
-
-class NewLeague(LeagueApi):
-    maps_after_each_cut = True
-
-    def policies_in(self, runner: EnvRunner) -> list[str]:
-        return list(modules_in(runner.module))
-
-    def mapping_in(self, runner: EnvRunner) -> Any:
-        return NEW_RUNNER.setting(runner, "policy_mapping_fn")
-
-    def set_mapping(self, runner: EnvRunner, mapping: Callable[..., str]) -> None:
-        if vars(runner.config).get("_is_frozen"):  # it may be the algorithm's own
-            runner.config = copy.copy(runner.config)
-        vars(runner.config)["policy_mapping_fn"] = mapping
-
-    def note_env(self, episode: RLlibEpisode, env: AnyEnv) -> None:
-        _envs_of_episodes[self.episode_id(episode)] = env
-
-    def env_of(self, episode: RLlibEpisode, runner: EnvRunner) -> AnyEnv:
-        return _envs_of_episodes.pop(self.episode_id(episode), None)
-
-    def policies_that_played(self, samples: Batch) -> Iterator[tuple[str, dict[Hashable, str]]]:
-        for piece in samples:
-            yield str(piece.id_), policies_of(piece)
-
-    def episode_id(self, episode: RLlibEpisode) -> str:
-        return str(episode.id_)
-
-    def policy_of(self, runner: EnvRunner, episode: RLlibEpisode, agent: Hashable) -> str:
-        known = policies_of(episode)  # without those that ended in an earlier piece
-        return known.get(agent) or runner.config.policy_mapping_fn(agent, episode)
-
-    def add_to_runner(self, runner: EnvRunner, policy_id: str, template: str) -> None:
-        runner.module.add_module(policy_id, copy.deepcopy(runner.module[template]))
-
-    def freeze_filters(self, runner: EnvRunner, policy_id: str) -> None:
-        connector = connector_named(runner, "MeanStdFilter")
-        if hasattr(connector, "frozen"):
-            connector.frozen.add(policy_id)
-
-    def remove_from_runner(self, runner: EnvRunner, policy_id: str) -> None:
-        runner.module.remove_module(policy_id)
-        connector = connector_named(runner, "MeanStdFilter")
-        if hasattr(connector, "by_policy"):
-            connector.by_policy.pop(policy_id, None)
-            connector.frozen.discard(policy_id)

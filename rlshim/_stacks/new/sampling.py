@@ -9,9 +9,11 @@ import numpy as np
 import tree
 
 from rlshim._codecs.actions import unsquashed
-from rlshim._helpers import Parameters, wrap_method
-from rlshim._learning.filter import filter_for, filtered
-from rlshim._releases.rllib_names import AGENT_STEPS, DEFAULT_AGENT, SAMPLING_LOOPS, STEPS
+from rlshim._filters.filter import filter_for, filtered
+from rlshim._helpers import Parameters
+from rlshim._hooks import Order, hook
+from rlshim._releases.members import has, names_of, owner_named
+from rlshim._releases.rllib_names import AGENT_STEPS, DEFAULT_AGENT, STEPS
 from rlshim._releases.settings import DEFAULT_POLICY, native_key
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.interface import Decision, Piece, PieceSource, RunnerModel, SamplingApi
@@ -20,12 +22,16 @@ from rlshim._stacks.new.runner import NEW_RUNNER, connector_named, modules_in
 from rlshim._stacks.state import runner_state
 from rlshim._types import ONLY_AGENT, AgentID, Array, Batch, EnvRunner, RLlibEpisode
 
+_SINGLE_AGENT_LOOPS = ("SingleAgentEnvRunner._sample", "SingleAgentEnvRunner._sample_episodes")
+_MULTI_AGENT_LOOPS = ("MultiAgentEnvRunner._sample", "MultiAgentEnvRunner._sample_episodes")
+
 
 class NewSampling(SamplingApi):
     def serve(self, runner: EnvRunner, source: PieceSource) -> None:
         runner_state(runner).source = source
-        for name in SAMPLING_LOOPS:
-            wrap_method(runner, name, _sample)
+        is_multi_agent = isinstance(runner, owner_named("MultiAgentEnvRunner"))
+        for name in names_of(*(_MULTI_AGENT_LOOPS if is_multi_agent else _SINGLE_AGENT_LOOPS)):
+            hook(runner, name, _sample, Order.STAND_IN)
 
     def envs_wanted(self, runner: EnvRunner) -> int:
         return NEW_RUNNER.setting(runner, native_key(PROFILE, "num_envs_per_env_runner"))
@@ -103,15 +109,14 @@ class _Model(RunnerModel):
 
 
 def _sample(
-    own: Any,
+    runner: EnvRunner,
+    proceed: object,
+    /,
     num_timesteps: int | None = None,
     num_episodes: int | None = None,
     explore: bool = True,
     **_: object,
 ) -> list[RLlibEpisode]:
-    from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
-
-    runner = own.__self__
     pieces = runner_state(runner).sample(num_timesteps, num_episodes, explore)
     episodes = [_episode(piece, runner) for piece in pieces]
     for piece, episode in zip(pieces, episodes):
@@ -120,8 +125,8 @@ def _sample(
         elif piece.goes_on:
             runner._ongoing_episodes_for_metrics[episode.id_].append(episode)
     steps = sum(map(len, pieces))
-    count = getattr(SingleAgentEnvRunner, "_increase_sampled_metrics", None)
-    if count:
+    if has("SingleAgentEnvRunner._increase_sampled_metrics"):
+        count = owner_named("SingleAgentEnvRunner")._increase_sampled_metrics
         counts = runner, steps, sum(x.whole is not None for x in pieces)
         count(*counts[: len(Parameters(count).positional)])
     elif PROFILE.logs_steps_in_its_loop:

@@ -15,12 +15,14 @@ from ray.rllib.core.models.catalog import Catalog
 from ray.rllib.core.models.configs import RecurrentEncoderConfig
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 
-from rlshim._checkpoints.snapshot import escaped, unescaped
 from rlshim._codecs.specs import Layout, children_of
+from rlshim._files.snapshot import escaped, unescaped
+from rlshim._hooks import Order, hook, is_hooked
 from rlshim._models.network import NEVER_LOGIT, NEVER_Q, forbidden_in
 from rlshim._models.spec import ModelSpec
 from rlshim._settings.context import PROFILE
-from rlshim._stored import stored
+from rlshim._stacks.corrections import Correction, note_run
+from rlshim._storing import stored
 from rlshim._types import Array, Batch, Module, Settings, Space
 
 _NEVER_SOFTLY = -50.0  # below the best logit, since SAC takes the logarithm of each probability
@@ -58,7 +60,7 @@ class WrappedCatalog:
     def build_qf_encoder(self, framework: str) -> Module:
         """Some releases get it from `build_encoder`, and so it is wrapped already."""
         encoder = super().build_qf_encoder(framework)  # type: ignore[misc]
-        is_ready = "forward" in vars(encoder) or not self.model_spec.layout.choices
+        is_ready = is_hooked(encoder, "forward") or not self.model_spec.layout.choices
         return encoder if is_ready else self._unpacking(encoder, masks=False)
 
     def build_pi_head(self, framework: str) -> Module:
@@ -96,11 +98,9 @@ class WrappedCatalog:
         if self.model_spec.network:
             return OutputsHead()
         head = build(framework)
-        return (
+        if self.model_spec.layout.choices:
             wrap(head, _mask, self.latent_dims[0], never)
-            if self.model_spec.layout.choices
-            else head
-        )
+        return head
 
 
 def _with_time_axis(stock: type, space: Space) -> type:
@@ -122,23 +122,25 @@ def _with_time_axis(stock: type, space: Space) -> type:
 
 
 def wrap(module: Module, function: Any, *arguments: object) -> Module:
-    """A copy of the module, such as a target network, gets a wrapper of its own."""
-    module.forward = functools.partial(function, module, *arguments)
+    """Hook the module's `forward`. The function gets these arguments first."""
+    hook(module, "forward", functools.partial(function, *arguments), Order.CORRECTION)
     return module
 
 
 def encode(
-    encoder: Module, layout: Layout, shape: tuple[int, ...], batch: Batch, **kwargs: Any
+    layout: Layout,
+    shape: tuple[int, ...],
+    encoder: Module,
+    forward: Any,
+    batch: Batch,
+    **kwargs: Any,
 ) -> Any:
     """What is forbidden travels to the head behind the embedding."""
-    vectors = batch["obs"]
-    core = (
-        vectors[..., : layout.core].reshape(*vectors.shape[:-1], *shape)
-        if vectors.shape[-len(shape) :] != shape
-        else vectors
-    )
+    core = vectors = batch["obs"]
+    if vectors.shape[-len(shape) :] != shape:
+        core = vectors[..., : layout.core].reshape(*vectors.shape[:-1], *shape)
     state = {"state_in": batch["state_in"]} if "state_in" in batch else {}
-    results = type(encoder).forward(encoder, {"obs": core, **state}, **kwargs)
+    results = forward({"obs": core, **state}, **kwargs)
     if layout.choices:
         results[ENCODER_OUT] = torch.cat(
             [results[ENCODER_OUT], forbidden_in(vectors, layout).float()], -1
@@ -146,16 +148,17 @@ def encode(
     return results
 
 
-def _mask(head: Module, width: int, never: float, embedding: Array) -> Array:
-    outputs = type(head).forward(head, embedding[..., :width])
+def _mask(width: int, never: float, head: Module, forward: Any, embedding: Array) -> Array:
+    note_run(head, Correction.MASKS)
+    outputs = forward(embedding[..., :width])
     forbidden = embedding[..., width:] > 0
     if never == _NEVER_SOFTLY:
         outputs = outputs - outputs.masked_fill(forbidden, NEVER_LOGIT).amax(-1, True).detach()
     return outputs.masked_fill(forbidden, never)
 
 
-def _value(head: Module, width: int, embedding: Array) -> Array:
-    return type(head).forward(head, embedding[..., :width])
+def _value(width: int, head: Module, forward: Any, embedding: Array) -> Array:
+    return forward(embedding[..., :width])
 
 
 class _Glue(torch.nn.Module):
@@ -203,6 +206,7 @@ class NetworkEncoder(_Glue):
     def _run(self, vectors: Array, state: list[Array]) -> tuple[Array, Any, list[Array]]:
         outputs, values, state = self.runner.forward(vectors, state)
         if self._layout.choices:
+            note_run(self, Correction.MASKS)
             outputs = outputs.masked_fill(forbidden_in(vectors, self._layout), self._never)
         return outputs, values, state
 

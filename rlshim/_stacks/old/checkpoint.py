@@ -6,16 +6,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Mapping
 
-from rlshim._checkpoints import unpickling
-from rlshim._checkpoints.descriptions import describe_filter
-from rlshim._checkpoints.files import (
-    Contents,
-    note_model,
-    note_scaling,
-    read_safely,
-    single_file,
-)
-from rlshim._checkpoints.unpickling import fields
+from rlshim._files import unpickling
+from rlshim._files.descriptions import describe_filter
+from rlshim._files.reading import Contents, note_model, note_scaling, read_safely, single_file
+from rlshim._files.unpickling import fields
 from rlshim._releases import checkpoints as layout
 from rlshim._stacks.interface import CheckpointApi, Inference
 from rlshim._types import Filter, RLlibConfig

@@ -72,8 +72,11 @@ class PolicyInference(Inference):
             actions, states, extras = self._compute(policy, batch, states, memories, explore)
             self._logps = np.nan if "q_values" in extras else extras.get("action_logp", np.nan)
         actions = list(actions) if isinstance(actions, (np.ndarray, list)) else unbatch(actions)
-        for row, memory in enumerate(memories if self.is_recurrent else ()):
-            memory.update(state=[np.asarray(state[row]) for state in states], action=actions[row])
+        if self.is_recurrent:
+            for row, memory in enumerate(memories):
+                memory.update(
+                    state=[np.asarray(state[row]) for state in states], action=actions[row]
+                )
         return actions
 
     def outputs(self, observation: Any, agent: AgentID, memory: Memory) -> tuple[Any, Any]:

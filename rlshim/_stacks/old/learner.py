@@ -1,26 +1,34 @@
-"""A built algorithm of the old stack, whose local worker also learns."""
+"""Reaches into a built algorithm of the old stack, whose local worker also learns."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import threading
-import weakref
 from typing import Any, Callable, TypeVar
 
-from rlshim._helpers import wrap_method
-from rlshim._releases.rllib_names import AGENT_STEPS, OLD_TRAINING_STEPS, STEPS
+from rlshim._hooks import Order, hook
+from rlshim._releases.members import has, name_of, names_of
+from rlshim._releases.rllib_names import AGENT_STEPS, STEPS
 from rlshim._settings.context import PROFILE
+from rlshim._stacks.corrections import Correction, missed
 from rlshim._stacks.interface import Inference, LearnerApi
 from rlshim._stacks.mixing import add_mixin, algorithm_of, mend_optimizer
 from rlshim._stacks.old import tensorflow
-from rlshim._stacks.pacing import pace_updates
-from rlshim._stacks.runners import local_runner, on_all_runners, on_runners, runner_group
+from rlshim._stacks.old.early_pacing import pace_execution_plan, round_by_quotient
+from rlshim._stacks.pacing import pace_of, pace_training_step, round_by_intensity
+from rlshim._stacks.runners import (
+    local_runner,
+    on_all_runners,
+    on_runners,
+    remote_runner_count,
+    runner_group,
+)
 from rlshim._stacks.state import runner_state
+from rlshim._stacks.steps import current_steps, settled_steps
 from rlshim._types import Algorithm, EnvRunner, Module, Settings
 
 _Result = TypeVar("_Result")
-_SCHEDULES = ("_lr_schedule", "_entropy_coeff_schedule")
 
 
 class OldLearner(LearnerApi):
@@ -51,41 +59,59 @@ class OldLearner(LearnerApi):
 
     def threads(self, algo: Algorithm) -> list[threading.Thread]:
         def worker_of(thread: threading.Thread) -> object:
-            return getattr(
-                getattr(thread, "multi_gpu_learner_thread", thread), "local_worker", None
-            )
+            learning = getattr(thread, "multi_gpu_learner_thread", thread)  # a loader serves one
+            return getattr(learning, "local_worker", None)
 
         return [x for x in threading.enumerate() if worker_of(x) is local_runner(algo)]
 
-    def steps_sampled(self, algo: Algorithm) -> int | None:
-        return getattr(algo, "_counters", {}).get(STEPS) or algo._timesteps_total
+    def rllibs_steps(self, algo: Algorithm) -> int:
+        return vars(algo).get("_counters", {}).get(STEPS) or algo._timesteps_total or 0
 
-    def lifetime_steps(self, reported: int, counted: int) -> int:
-        return reported  # it steps the env ahead of its own count, which is right
+    def steps_arrived(self, algo: Algorithm) -> int:
+        plan = vars(algo).get("train_exec_impl")  # some algorithms have one, up to Ray 2.9
+        if plan is not None:
+            return plan.shared_metrics.get().counters["num_steps_sampled"]
+        return algo._counters.get(STEPS, 0)
+
+    def check_corrections(self, algo: Algorithm, has_losses: bool) -> bool:
+        policies = map(algo.get_policy, self.trained_policies(algo))
+        ours = [policy for policy in policies if hasattr(policy, "rlshim_algorithm")]
+        learnt = [x for x in ours if any(p.grad is not None for p in x.model.parameters())]
+        if any(policy.has_missed_targets() for policy in learnt):
+            raise missed(Correction.TARGETS)
+        return bool(learnt) or not ours
 
     def before_restore(self, algo: Algorithm) -> None:
         on_all_runners(algo, _note_connectors)
 
     def prepare(self, algo: Algorithm) -> None:
         on_runners(algo, _add_missing_mixins)
-        classes = {algorithm_of(type(algo.get_policy(name))) for name in self.policy_ids(algo)}
-        if "MARWIL" in classes and algo.config["input"] == "sampler":
-            for name in OLD_TRAINING_STEPS:
-                wrap_method(algo, name, _learn_from_one_sample)
+        policies = [algo.get_policy(name) for name in self.policy_ids(algo)]
+        is_cloning = any(algorithm_of(type(policy)) == "MARWIL" for policy in policies)
+        if is_cloning and algo.config["input"] == "sampler":
+            for name in names_of("MARWIL._training_step_old_api_stack"):
+                hook(algo, name, _learn_from_one_sample, Order.STAND_IN)
         self.before_restore(algo)  # in case RLlib's own restore() is called
-        self._set_clocks(algo, _count_steps(algo))
-        for policy in map(algo.get_policy, self.policy_ids(algo)):
-            for name in _SCHEDULES:
-                schedule = getattr(policy, name, None)
-                if schedule and not isinstance(schedule, _ByEnvSteps):
-                    setattr(policy, name, _ByEnvSteps(schedule, algo))
+        self._set_clocks(algo, settled_steps(algo))
+        by_env_steps = functools.partial(_by_env_steps, algo)
+        for policy in policies:
+            for schedule in _schedules_of(policy):
+                hook(schedule, "value", by_env_steps, Order.CORRECTION)
 
     def _set_clocks(self, algo: Algorithm, steps: int) -> None:
         if not algo.config["remote_worker_envs"]:  # whose steps no env runner sees
-            on_runners(algo, functools.partial(_set_clock, steps, algo.config["num_workers"]))
+            on_runners(algo, functools.partial(_set_clock, steps, remote_runner_count(algo.config)))
 
     def prepare_replay(self, algo: Algorithm, intensity: float | None) -> None:
-        pace_updates(algo, _count_steps, intensity)
+        pace = pace_of(algo, intensity)
+        if pace is None:
+            return
+        if PROFILE.replays_in_execution_plan:
+            pace_execution_plan(algo, pace)
+        elif PROFILE.intensity_sets_samples:
+            pace_training_step(algo, pace, round_by_intensity)
+        else:
+            pace_training_step(algo, pace, round_by_quotient)
 
     def on_optimizers(self, algo: Algorithm, function: Callable[[str, Any], None]) -> None:
         for policy_id in self.policy_ids(algo):
@@ -97,7 +123,7 @@ class OldLearner(LearnerApi):
         if runner_group(algo, evaluation=True) is None:
             return
         local = local_runner(algo)
-        if gathers and algo.config["num_workers"]:
+        if gathers and remote_runner_count(algo.config):
             own = local.filters
             for filters in on_runners(algo, _take_filter_changes):
                 for policy_id in own.keys() & filters.keys():
@@ -112,12 +138,12 @@ class OldLearner(LearnerApi):
         self.on_optimizers(algo, _take_own_rate)
         self._set_clocks(algo, steps)
         for policy in map(algo.get_policy, self.trained_policies(algo)):
-            if any(getattr(policy, name, None) for name in _SCHEDULES):
+            if _schedules_of(policy):
                 policy.on_global_var_update({"timestep": policy.global_timestep or steps})
 
     def trained_policies(self, algo: Algorithm) -> list[str]:
         runner = local_runner(algo)
-        if not hasattr(runner, "is_policy_to_train"):
+        if not has("RolloutWorker.is_policy_to_train"):
             return list(runner.policies_to_train)
         trains = runner.is_policy_to_train or (lambda *_: True)
         return [name for name in self.policy_ids(algo) if trains(name, None)]
@@ -125,12 +151,10 @@ class OldLearner(LearnerApi):
     def settle_learners(
         self, algo: Algorithm, added: dict[str, str], removed: list[str], trained: list[str]
     ) -> None:
-        runner = local_runner(algo)
-        (getattr(runner, "set_is_policy_to_train", None) or runner.set_policies_to_train)(trained)
+        getattr(local_runner(algo), name_of("RolloutWorker.set_is_policy_to_train"))(trained)
+        buffers = getattr(getattr(algo, "local_replay_buffer", None), "replay_buffers", {})
         for policy_id in removed:
-            getattr(getattr(algo, "local_replay_buffer", None), "replay_buffers", {}).pop(
-                policy_id, None
-            )
+            buffers.pop(policy_id, None)
         self.prepare(algo)
 
     def missing_losses(self, algo: Algorithm) -> dict[str, float]:
@@ -144,21 +168,23 @@ class OldLearner(LearnerApi):
         return losses
 
 
-class _ByEnvSteps:
-    """A policy's schedule, which several algorithms would read by agent steps."""
-
-    def __init__(self, schedule: Any, algo: Algorithm) -> None:
-        self._schedule, self._algo = schedule, weakref.proxy(algo)
-
-    def value(self, t: int) -> float:
-        return self._schedule.value(_count_steps(self._algo))
+def _schedules_of(policy: object) -> list[Any]:
+    found = getattr(policy, "_lr_schedule", None), getattr(policy, "_entropy_coeff_schedule", None)
+    return [schedule for schedule in found if schedule is not None]
 
 
-def _learn_from_one_sample(own: Any) -> object:
+def _by_env_steps(
+    algo: Algorithm, schedule: object, value: Callable[[int], float], t: int
+) -> float:
+    """Several algorithms would read a policy's schedule by agent steps."""
+    return value(current_steps(algo))
+
+
+def _learn_from_one_sample(algo: Algorithm, proceed: object) -> object:
     """RLlib's own step fails on the batch of an env runner."""
     from ray.rllib.execution import rollout_ops, train_ops
 
-    algo, group = own.__self__, runner_group(own.__self__)
+    group = runner_group(algo)
     batch = rollout_ops.synchronous_parallel_sample(worker_set=group).as_multi_agent()
     for counter, steps in (STEPS, batch.env_steps()), (AGENT_STEPS, batch.agent_steps()):
         algo._counters[counter] += steps
@@ -169,16 +195,9 @@ def _learn_from_one_sample(own: Any) -> object:
     return results
 
 
-def _count_steps(algo: Algorithm) -> int:
-    plan: Any = getattr(algo, "train_exec_impl", None)
-    if hasattr(plan, "shared_metrics"):
-        return plan.shared_metrics.get().counters["num_steps_sampled"]
-    return getattr(algo, "_counters", {}).get(STEPS, 0)
-
-
 def _set_clock(steps: int, remote_runners: int, runner: EnvRunner) -> None:
     if runner.worker_index or not remote_runners:
-        clock = runner_state(runner).start_clock(steps, max(remote_runners, 1))
+        clock = runner_state(runner).clock.start(steps, max(remote_runners, 1))
         for name in list(runner.policy_map.keys()):
             runner.policy_map[name].rlshim_clock = clock
 
@@ -191,7 +210,7 @@ def _add_missing_mixins(runner: EnvRunner) -> None:
             add_mixin(PolicyMixin, policy)
             policy.finish_build()
         elif str(policy.config.get("framework")).startswith("tf"):
-            wrap_method(policy, "postprocess_trajectory", tensorflow.postprocess)
+            hook(policy, "postprocess_trajectory", tensorflow.postprocess, Order.CORRECTION)
 
 
 def _take_filter_changes(runner: EnvRunner) -> Settings:
@@ -203,17 +222,16 @@ def _set_filters(filters: Settings, runner: EnvRunner) -> None:
         if policy_id in filters and isinstance(own, type(filters[policy_id])):
             own.sync(filters[policy_id])
             # What evaluation has seen waits there, and RLlib would add it to training's.
-            (getattr(own, "reset_buffer", None) or own.clear_buffer)()
+            own.reset_buffer()
 
 
 def _note_connectors(runner: EnvRunner) -> None:
     """A restore replaces them, which loses the episodes under way and the tie to the filters."""
     for policy_id in list(runner.policy_map.keys()):
         policy = runner.policy_map[policy_id]
-        names = ("agent_connectors", "action_connectors")
-        runner_state(runner).connectors[policy_id] = {
-            n: getattr(policy, n) for n in names if getattr(policy, n, None)
-        }
+        names = names_of("Policy.agent_connectors", "Policy.action_connectors")
+        found = {name: getattr(policy, name, None) for name in names}
+        runner_state(runner).connectors[policy_id] = {k: x for k, x in found.items() if x}
 
 
 def _take_own_configs(runner: EnvRunner) -> None:

@@ -9,20 +9,17 @@ from rlshim._codecs.actions import ActionLimits
 from rlshim._codecs.conversions import Codec
 from rlshim._codecs.observations import flat_codec, no_encoding, plain_codec
 from rlshim._codecs.specs import VARYING, kind_of, leaf_spaces
-from rlshim._models.images import is_image, shaping_keys
 from rlshim._models.spec import HEAD_ACTIVATION, ModelNeeds, ModelSpec
 from rlshim._releases import settings as table
 from rlshim._settings.context import BuildContext, NativeConfig
 from rlshim._settings.names import older_model_keys, todays_model_keys
+from rlshim._stacks.images import is_image, shaping_keys
 from rlshim._stacks.interface import ModelApi, PolicyPlan
 from rlshim._types import RLlibConfig, Settings, Space
 
 
 class OldModel(ModelApi):
     masks_distributions = True
-
-    def model_defaults(self, context: BuildContext) -> Settings:
-        return todays_model_keys(context.default("model"))
 
     def set_model(self, native: NativeConfig, model: Settings) -> None:
         if native.has_network and native.context.algorithm == "DQN":

@@ -13,14 +13,17 @@ from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.policy.view_requirement import ViewRequirement
 
 from rlshim._helpers import replaced
+from rlshim._hooks import Order, hooked
 from rlshim._learning import targets
 from rlshim._learning.memory import note_first_numbers
 from rlshim._models.network import reachable_entropy
 from rlshim._releases.settings import native_key
 from rlshim._settings.context import PROFILE
+from rlshim._stacks.corrections import Correction, note_run
 from rlshim._stacks.old.time_limits import TERMINATEDS, unflag_time_limit
 from rlshim._stacks.old.wrapped_model import set_head_activations
-from rlshim._stored import stored
+from rlshim._stacks.state import RunnerClock
+from rlshim._storing import stored
 from rlshim._types import Array, Batch, Module, RLlibConfig, Settings, Space
 
 _NEXT_VALUES, _GOES_ON = "values_bootstrapped", "rlshim_goes_on"
@@ -36,7 +39,8 @@ class PolicyMixin:
     _lock: Any
     _loaded_batches: list[list[SampleBatch]]
     global_timestep: int
-    rlshim_clock: Callable[[], int] | None = None  # of env steps; RLlib's counts this policy's rows
+    rlshim_clock: RunnerClock | None = None  # of env steps; RLlib's counts this policy's rows
+    rlshim_has_updated = False
     _is_built = False
 
     def __init__(
@@ -86,7 +90,7 @@ class PolicyMixin:
         explore: Any,
         timestep: object,
     ) -> Any:
-        timestep = self.rlshim_clock() if self.rlshim_clock else timestep
+        timestep = self.rlshim_clock.now() if self.rlshim_clock else timestep
         return super()._compute_action_helper(  # type: ignore[misc]
             input_dict, state_batches, seq_lens, explore, timestep
         )
@@ -105,6 +109,7 @@ class PolicyMixin:
         postprocess = functools.partial(own, sample_batch, *args, **kwargs)
         if not self._is_built:
             return postprocess()
+        note_run(self, Correction.TARGETS)
         flags = unflag_time_limit(sample_batch)
         if self.rlshim_algorithm in ("DQN", "SAC"):
             return self._with_n_step_flags(postprocess())
@@ -127,7 +132,7 @@ class PolicyMixin:
         is_true = self.config.get("use_gae", True) or not self.config.get("use_critic")
         if is_true and self.rlshim_algorithm != "MARWIL":
             return contextlib.nullcontext()
-        return replaced(vars(self), _value=self._value_of)
+        return hooked(self, "_value", _true_value, Order.STAND_IN)
 
     def _value_of(self, **inputs: Any) -> float:
         with torch.no_grad():
@@ -159,18 +164,25 @@ class PolicyMixin:
     def _multi_gpu_parallel_grad_calc(self, sample_batches: list[SampleBatch]) -> object:
         """Every update passes here, with one padded batch of tensors for each device."""
         with self._lock, contextlib.ExitStack() as changes:
+            self.rlshim_has_updated = True
             if self._is_asynchronous:
                 # Some releases move the schedules only when they send weights to a remote runner.
                 self.on_global_var_update({"timestep": self.global_timestep})  # type: ignore[attr-defined]
                 length = self._run_length(sample_batches)
                 changes.enter_context(self._reading_runs_of(length))
-                for batch in sample_batches if self._uses_vtrace else ():
-                    changes.enter_context(replaced(batch, **self._vtrace_inputs(batch, length)))
+                if self._uses_vtrace:
+                    for batch in sample_batches:
+                        changes.enter_context(replaced(batch, **self._vtrace_inputs(batch, length)))
             elif self.rlshim_algorithm == "PPO" and PROFILE.clips_change_of_value:
                 changes.enter_context(self._capping_squared_errors(sample_batches))
             elif self.rlshim_algorithm == "SAC" and self.config["target_entropy"] in (None, "auto"):
                 self._aim_at_reachable_entropy(sample_batches)
             return super()._multi_gpu_parallel_grad_calc(sample_batches)  # type: ignore[misc]
+
+    def has_missed_targets(self) -> bool:
+        """Tell whether its loss needs corrected rows, and no update has been given any."""
+        is_capped = self.rlshim_algorithm == "PPO" and PROFILE.clips_change_of_value
+        return (self._is_asynchronous or is_capped) and not self.rlshim_has_updated
 
     def _aim_at_reachable_entropy(self, batches: list[SampleBatch]) -> None:
         for model, batch in zip(self.model_gpu_towers, batches):
@@ -202,14 +214,20 @@ class PolicyMixin:
 
     @contextlib.contextmanager
     def _capping_squared_errors(self, batches: list[SampleBatch]) -> Iterator[None]:
-        """Switches the release's own clipping off, and shows it no value beyond the cap."""
+        """Switch the release's own clipping off, and show it no value beyond the cap."""
         reach = math.sqrt(self.config["vf_clip_param"])
         with replaced(self.config, vf_clip_param=math.inf), contextlib.ExitStack() as changes:
             for model, batch in zip(self.model_gpu_towers, batches):
-                near = functools.partial(_near, model.value_function, batch["value_targets"], reach)
-                changes.enter_context(replaced(vars(model), value_function=near))
+                near = functools.partial(_near, batch["value_targets"], reach)
+                changes.enter_context(hooked(model, "value_function", near, Order.CORRECTION))
             yield
 
 
-def _near(values: Callable[[], torch.Tensor], goals: torch.Tensor, reach: float) -> torch.Tensor:
+def _true_value(policy: PolicyMixin, proceed: object, /, **inputs: Any) -> float:
+    return policy._value_of(**inputs)
+
+
+def _near(
+    goals: torch.Tensor, reach: float, model: Module, values: Callable[[], torch.Tensor]
+) -> torch.Tensor:
     return goals + torch.clamp(values() - goals, -reach, reach)

@@ -1,31 +1,80 @@
-"""A RolloutWorker: its envs, policies and batches, and what its adapter must do."""
+"""Reaches a RolloutWorker's envs, policies and batches, and says what its adapter must do."""
 
 from __future__ import annotations
 
 import copy
-from typing import Any, Callable, Hashable, Iterator, Mapping
+import functools
+from typing import Any, Callable, ContextManager, Iterator, Mapping
 
 import numpy as np
-from ray.rllib.utils.filter import MeanStdFilter, get_filter
 
-from rlshim._checkpoints.descriptions import load_rllib_filter
-from rlshim._learning.filter import filter_for
+from rlshim._filters.filter import filter_for
+from rlshim._filters.statistics import load_rllib_filter
+from rlshim._helpers import replaced
+from rlshim._hooks import Order, hook, is_hooked
+from rlshim._releases.members import has, owner_named
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._settings.context import PROFILE
-from rlshim._stacks.interface import AdapterRules, LeagueApi, Row, RunnerApi
+from rlshim._stacks.corrections import Correction
+from rlshim._stacks.interface import AdapterRules, Row, RunnerApi
 from rlshim._stacks.state import runner_state
-from rlshim._types import AgentID, AnyEnv, EnvRunner, Filter, Json, Module, RLlibEpisode, Space
+from rlshim._types import (
+    AgentID,
+    AnyEnv,
+    Batch,
+    EnvRunner,
+    Filter,
+    Json,
+    Module,
+    RLlibEpisode,
+    Space,
+)
 
 
 class OldRunner(RunnerApi):
-    def silent_hooks(self) -> tuple[str, ...]:
-        return ("on_environment_created",)
-
     def setting(self, runner: EnvRunner, name: str) -> Any:
+        if runner is None:
+            return None
         if PROFILE.config_objects:
-            return getattr(getattr(runner, "config", None), name, None)
-        config = getattr(runner, "policy_config", {})
+            return getattr(vars(runner).get("config"), name, None)
+        config = vars(runner).get("policy_config", {})  # the actor of a remote env has none
         return config.get("multiagent", {}).get(name, config.get(name))
+
+    def attach(self, runner: EnvRunner, *, has_agents: bool) -> None:
+        runner_state(runner).counts_sampled_steps = True
+
+    def runner_being_built(self) -> EnvRunner:
+        worker = owner_named("rollout_worker").get_global_worker()
+        return worker if worker is not None and _is_being_built(worker) else None
+
+    def may_be_making_envs(self, runner: EnvRunner) -> bool:
+        if runner is None:
+            return False
+        return _is_being_built(runner) or runner_state(runner).is_remaking_envs
+
+    def hook_env_making(self, runner: EnvRunner, scope: Callable[[], ContextManager[None]]) -> None:
+        if has("RolloutWorker._get_make_sub_env_fn"):  # before, a worker never replaces an env
+            scoped = functools.partial(_scoped_env_factory, scope)
+            hook(runner, "_get_make_sub_env_fn", scoped, Order.CORRECTION)
+
+    def after_sample(self, runner: EnvRunner, samples: Batch) -> None:
+        state = runner_state(runner)
+        by_policy = getattr(samples, "policy_batches", {DEFAULT_POLICY: samples})
+        state.stats.count(samples.count, sum(map(len, by_policy.values())))
+        was_played = state.clock.own_steps > 0  # or else RLlib's own reader has read it
+        if was_played and Correction.TARGETS not in state.needed:
+            names = [
+                name for name, rows in by_policy.items() if len(rows) and name in runner.policy_map
+            ]
+            if any(has_true_targets(runner.policy_map[name]) for name in names):
+                state.needed.add(Correction.TARGETS)
+
+    def correctors(self, runner: EnvRunner) -> Iterator[object]:
+        for name in list(runner.policy_map.keys()):
+            yield runner.policy_map[name]
+            model = self.runner_networks(runner, name)[0]
+            if hasattr(model, "modules"):
+                yield from model.modules()
 
     def adapter_rules(self, runner: EnvRunner) -> AdapterRules:
         policies = self.setting(runner, "policies") or ()
@@ -45,16 +94,15 @@ class OldRunner(RunnerApi):
         return list(vector.get_sub_environments()) if vector else []
 
     def own_first_observations(self, runner: EnvRunner) -> None:
-        sampler = getattr(
-            runner, "sampler", None
-        )  # RLlib's checker steps the env before there is one
-        collectors = [
-            *getattr(getattr(sampler, "sample_collector", None), "agent_collectors", {}).values()
-        ]
-        episodes = getattr(getattr(sampler, "_env_runner_obj", None), "_active_episodes", {})
-        collectors += [
-            x for episode in episodes.values() for x in episode._agent_collectors.values()
-        ]
+        collectors = []
+        # RLlib's checker steps the env before there is a sampler.
+        sample_collector = getattr(getattr(runner, "sampler", None), "sample_collector", None)
+        if sample_collector is not None:
+            collectors += sample_collector.agent_collectors.values()
+        loop = _connector_loop(runner)
+        if loop is not None:
+            for episode in loop._active_episodes.values():
+                collectors += episode._agent_collectors.values()
         for collector in collectors:
             collector.buffers["obs"] = copy.deepcopy(collector.buffers["obs"])
 
@@ -73,11 +121,11 @@ class OldRunner(RunnerApi):
 
         It is safe from then on if it measures fragments in agent steps, so it is switched to that.
         """
-        runner = getattr(getattr(runner, "sampler", None), "_env_runner_obj", None)
-        if runner is not None and runner._multiple_episodes_in_batch:
-            builders = filter(None, runner._batch_builders.values())
-            if any(builder.env_steps >= runner._rollout_fragment_length for builder in builders):
-                runner._count_steps_by = "agent_steps"
+        loop = _connector_loop(runner)
+        if loop is not None and loop._multiple_episodes_in_batch:
+            builders = filter(None, loop._batch_builders.values())
+            if any(builder.env_steps >= loop._rollout_fragment_length for builder in builders):
+                loop._count_steps_by = "agent_steps"
 
     def callbacks_in(self, runner: EnvRunner) -> list[Any]:
         return [getattr(runner, "callbacks", None)]
@@ -122,74 +170,34 @@ class OldRunner(RunnerApi):
 OLD_RUNNER = OldRunner()
 
 
-class FrozenFilter(MeanStdFilter):
-    def __call__(self, x: Any, update: bool = True) -> Any:
-        return super().__call__(x, update=False)
-
-    def apply_changes(self, *args: Any, **kwargs: object) -> None:
-        """Its copies in other env runners have none."""
+def has_true_targets(policy: object) -> bool:
+    """Tell whether rlshim corrects what this policy's postprocessing gives."""
+    return hasattr(policy, "rlshim_algorithm") or is_hooked(policy, "postprocess_trajectory")
 
 
-class OldLeague(LeagueApi):
-    reads_steps_late = True
-
-    def policies_in(self, runner: EnvRunner) -> list[str]:
-        return list(runner.policy_map.keys())
-
-    def mapping_in(self, runner: EnvRunner) -> Any:
-        return getattr(runner, "policy_mapping_fn", None)
-
-    def set_mapping(self, runner: EnvRunner, mapping: Callable[..., str]) -> None:
-        runner.set_policy_mapping_fn(mapping)
-
-    def env_of(self, episode: RLlibEpisode, runner: EnvRunner) -> AnyEnv:
-        envs = OLD_RUNNER.envs_of(runner) if hasattr(episode, "env_id") else None
-        return envs[episode.env_id] if envs else None
-
-    def episode_id(self, episode: RLlibEpisode) -> str:
-        return str(episode.episode_id)
-
-    def policy_of(self, runner: EnvRunner, episode: RLlibEpisode, agent: Hashable) -> str:
-        return episode.policy_for(agent)
-
-    def add_to_runner(self, runner: EnvRunner, policy_id: str, template: str) -> None:
-        spec, policy = runner.policy_dict[template], runner.policy_map[template]
-        runner.add_policy(
-            policy_id=policy_id,
-            policy_cls=type(policy),
-            observation_space=getattr(
-                policy.observation_space, "original_space", policy.observation_space
-            ),
-            action_space=policy.action_space,
-            config=spec.config,
-        )
-        if OLD_RUNNER.filters(runner, template) and not OLD_RUNNER.filters(runner, policy_id):
-            # RLlib may look for the filter among the policy's own overrides alone.
-            runner.filters[policy_id] = get_filter(
-                policy.config["observation_filter"],
-                getattr(runner.filters[template], "shape", None),
-            )
-
-    def freeze_filters(self, runner: EnvRunner, policy_id: str) -> None:
-        if isinstance(runner.filters.get(policy_id), MeanStdFilter):
-            runner.filters[policy_id].__class__ = FrozenFilter  # a connector holds this object too
-
-    def remove_from_runner(self, runner: EnvRunner, policy_id: str) -> None:
-        runner.preprocessors.setdefault(policy_id, None)
-        runner.remove_policy(policy_id=policy_id)
-        for leftovers in (runner.policy_dict, runner.filters, runner_state(runner).connectors):
-            leftovers.pop(policy_id, None)
-        recent = getattr(runner.policy_map, "deque", [])
-        if policy_id in recent:
-            recent.remove(policy_id)
-        _forget_collectors(runner)
+def _is_being_built(worker: EnvRunner) -> bool:
+    return "input_reader" not in vars(worker)  # its constructor makes that last
 
 
-def _forget_collectors(runner: EnvRunner) -> None:
-    """Episodes hand their collectors on to one another, and each holds its policy."""
-    collector = getattr(getattr(runner, "sampler", None), "sample_collector", None)
-    in_use = [episode.batch_builder for episode in getattr(collector, "episodes", {}).values()]
-    for group in filter(None, [*getattr(collector, "policy_collector_groups", ()), *in_use]):
-        for name, each in list(group.policy_collectors.items()):
-            if name not in runner.policy_map and not each.agent_steps:
-                del group.policy_collectors[name]
+def _scoped_env_factory(
+    scope: Callable[[], ContextManager[None]],
+    worker: EnvRunner,
+    get_factory: Any,
+    /,
+    *args: object,
+    **kwargs: object,
+) -> Callable[[int], AnyEnv]:
+    factory, state = get_factory(*args, **kwargs), runner_state(worker)
+
+    def make_env(index: int) -> AnyEnv:
+        with scope(), replaced(vars(state), is_remaking_envs=True):
+            return factory(index)
+
+    return make_env
+
+
+def _connector_loop(runner: EnvRunner) -> Any:
+    """Return the sampler's loop, if the worker has a sampler yet and that uses connectors."""
+    if not has("Sampler._env_runner_obj"):
+        return None
+    return getattr(getattr(runner, "sampler", None), "_env_runner_obj", None)

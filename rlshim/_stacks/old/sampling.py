@@ -11,6 +11,7 @@ from ray.rllib.models import ModelCatalog
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 
 from rlshim._codecs.actions import unsquashed
+from rlshim._releases.members import has, name_of, owner_named
 from rlshim._releases.rllib_names import TIME_LIMIT
 from rlshim._releases.settings import DEFAULT_POLICY, native_key
 from rlshim._settings.context import PROFILE
@@ -48,7 +49,7 @@ class OldSampling(SamplingApi):
 
 
 class _WorkerMixin:
-    """The env is made first, and then the sampler."""
+    """A worker makes its env first, and then assigns its sampler with no method that could be hooked."""
 
     def __setattr__(self, name: str, value: object) -> None:
         is_sampler = name == "sampler" and value is not None
@@ -102,8 +103,7 @@ class _Sampler:
 
     def next(self) -> Batch:
         worker = self._worker
-        steps = getattr(worker, "total_rollout_fragment_length", 0)
-        steps = steps or worker.rollout_fragment_length
+        steps = getattr(worker, name_of("RolloutWorker.total_rollout_fragment_length"))
         episodes = 1 if self._setting("batch_mode") == "complete_episodes" else None
         pieces = runner_state(worker).sample(steps, episodes, self._setting("explore"))
         batches: dict[str, list[Batch]] = {}
@@ -164,9 +164,9 @@ def _cut(column: Any, rows: slice) -> Any:
 
 
 def _concatenated(batches: list[Batch]) -> Batch:
-    from ray.rllib.policy import sample_batch
-
-    return (getattr(sample_batch, "concat_samples", None) or SampleBatch.concat_samples)(batches)
+    if has("sample_batch.concat_samples"):
+        return owner_named("sample_batch").concat_samples(batches)
+    return SampleBatch.concat_samples(batches)
 
 
 def _actions(piece: Piece, config: Settings) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable, Iterator
 
 from rlshim._settings.context import BuildContext
+from rlshim._stacks.corrections import Correction, note_run
 from rlshim._stacks.old.time_limits import TERMINATEDS, unflag_time_limit
 from rlshim._types import Batch, Settings
 from rlshim.errors import UnsupportedError
@@ -38,7 +39,10 @@ def required_settings(
         yield "simple_optimizer", True, "the other drops the rows after the last whole minibatch"
 
 
-def postprocess(own: Callable[..., Batch], sample_batch: Batch, *args: Any, **kwargs: Any) -> Batch:
+def postprocess(
+    policy: object, own: Callable[..., Batch], /, sample_batch: Batch, *args: Any, **kwargs: Any
+) -> Batch:
+    note_run(policy, Correction.TARGETS)
     flags = unflag_time_limit(sample_batch)
     batch = own(sample_batch, *args, **kwargs)
     if "value_targets" in batch:  # or else its loss reads the flags

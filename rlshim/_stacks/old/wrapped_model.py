@@ -15,9 +15,11 @@ from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 from ray.rllib.models.utils import get_activation_fn
 
 from rlshim._codecs.gym_spaces import Box, with_plain_sizes
+from rlshim._hooks import change_class
 from rlshim._models.network import NEVER_LOGIT, NEVER_Q, forbidden_in
 from rlshim._models.spec import HEAD_ACTIVATION, ModelSpec
-from rlshim._stored import stored
+from rlshim._stacks.corrections import Correction, note_run
+from rlshim._storing import stored
 from rlshim._types import Array, Batch, RLlibConfig, Space
 
 _BELOW_FLOAT_MIN = -3.402e38  # RLlib's is -3.4e38, and probabilities need not sum to one exactly
@@ -68,7 +70,7 @@ class WrappedModel(TorchModelV2, torch.nn.Module):
         model.view_requirements["obs"].space = space
         model.layout, model.core_space = layout, None if inner is space else inner
         mixin = _QMasking if model_spec.is_q else _LogitMasking
-        model.__class__ = type(type(model).__name__, (mixin, type(model)), {})
+        change_class(model, type(type(model).__name__, (mixin, type(model)), {}))
         return model
 
 
@@ -93,9 +95,10 @@ class _Unpacking:
 class _LogitMasking(_Unpacking):
     def forward(self, input_dict: Batch, state: Any, seq_lens: Array) -> tuple[Any, Any]:
         logits, state = self.run(input_dict, state, seq_lens)
-        return logits if self.forbidden is None else logits.masked_fill(
-            self.forbidden, NEVER_LOGIT
-        ), state
+        if self.forbidden is None:
+            return logits, state
+        note_run(self, Correction.MASKS)
+        return logits.masked_fill(self.forbidden, NEVER_LOGIT), state
 
 
 class _QMasking(_Unpacking):
@@ -105,6 +108,7 @@ class _QMasking(_Unpacking):
         scores, *rest = super().get_q_value_distributions(model_out)  # type: ignore[misc]
         if self.forbidden is None:
             return (scores, *rest)
+        note_run(self, Correction.MASKS)
         if len(rest) > 2:  # a distribution, from whose support dueling works out the values again
             support = rest[0].expand(*self.forbidden.shape, -1)
             rest[0] = support.masked_fill(self.forbidden[..., None], _BELOW_FLOAT_MIN)

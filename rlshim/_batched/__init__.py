@@ -1,1 +1,0 @@
-"""Simulators that step many copies of an env in one call."""

@@ -1,0 +1,1 @@
+"""Holds a config's settings, and turns them into RLlib's own config."""

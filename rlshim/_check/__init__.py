@@ -1,0 +1,1 @@
+"""Checks an env against the contract, and against what training really samples."""

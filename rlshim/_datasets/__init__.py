@@ -1,0 +1,1 @@
+"""Reads recorded transitions, and gives them to an env runner."""

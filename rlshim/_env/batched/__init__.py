@@ -1,0 +1,1 @@
+"""Samples simulators that step many copies of an env in one call."""

@@ -1,1 +1,0 @@
-"""`check_env`, which plays an env without RLlib, and the check on real training batches."""

@@ -1,0 +1,1 @@
+"""Plays whole episodes in this process, to evaluate a policy or to record one."""

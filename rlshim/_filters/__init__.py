@@ -1,0 +1,1 @@
+"""Normalises observations, with rlshim's own filter or with RLlib's."""

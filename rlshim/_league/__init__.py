@@ -1,0 +1,1 @@
+"""Changes the policies, the mapping and the envs of a live algorithm."""

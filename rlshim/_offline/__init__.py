@@ -1,1 +1,0 @@
-"""Recorded transitions: writing them, and training from them."""

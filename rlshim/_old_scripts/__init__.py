@@ -1,0 +1,1 @@
+"""Holds the algorithm classes and the Tune functions that old scripts import."""

@@ -1,0 +1,1 @@
+"""Writes transitions to files, and says where recorded data lies."""

@@ -1,0 +1,1 @@
+"""Lets Tune search a config, and run it as a trial."""

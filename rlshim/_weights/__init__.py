@@ -1,0 +1,1 @@
+"""Moves weights between built algorithms, checkpoints, weights files and ONNX."""
