@@ -34,7 +34,6 @@ from rlshim._stacks.state import (
     EpisodeSummary,
     LoggedValue,
     RunnerStats,
-    algorithm_state,
     runner_state,
 )
 from rlshim._stacks.steps import settle_steps, settled_steps
@@ -59,7 +58,6 @@ class ResultRecorder(EpisodeRecorder):
         self.ended: list[EpisodeSummary] = []  # in the latest iteration
         self.agent_steps = 0  # likewise
         self.evaluated: list[EpisodeSummary] = []  # in the latest evaluation
-        self._has_checked_learning = False
 
     def logger(self, keywords: Settings) -> Logger:
         if runner_in(keywords) is not None:
@@ -125,7 +123,6 @@ class ResultRecorder(EpisodeRecorder):
             result[name] = {key: x for key, x in (result[name] or {}).items() if key != SECTION}
         section = self._steps(algorithm, result, fresh.steps)
         section["losses"] = self._losses(algorithm, result)
-        self._check_corrections(algorithm, has_losses=bool(section["losses"]))
         self.agent_steps = fresh.agent_steps or section["env_steps_this_iter"]
         if self.spec.sees_envs:
             window, count = self.spec.window, len(fresh.episodes)
@@ -172,14 +169,6 @@ class ResultRecorder(EpisodeRecorder):
             counted = max(reported - before, 0)
         settle_steps(algorithm, before + counted)
         return {"env_steps_lifetime": before + counted, "env_steps_this_iter": counted}
-
-    def _check_corrections(self, algorithm: Algorithm, *, has_losses: bool) -> None:
-        """The env runners check their own, after each sample."""
-        if algorithm_state(algorithm).is_paced:
-            require_run([algorithm], Correction.PACE)
-        if not self._has_checked_learning:
-            learner = self._stack.learner
-            self._has_checked_learning = learner.check_corrections(algorithm, has_losses)
 
     def _losses(self, algorithm: Algorithm, result: Json) -> dict[str, float | None]:
         losses = native_losses(result)

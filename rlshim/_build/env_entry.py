@@ -30,6 +30,8 @@ from rlshim._env.scope import UNDER_CONFIG
 import functools
 from rlshim._env.adapter import Adapter
 from rlshim._stacks.handle import RunnerHandle, handle_for_new_env, making_envs
+from rlshim._env.autowrap.callers import find_runner
+from rlshim._hooks import Order, hook
 
 
 @stored
@@ -46,9 +48,10 @@ class EnvEntry:
         return cls.__name__.lower()
 
     def __new__(cls, env_config: Any = None) -> Any:
-        # In format 1, a function `make` returns the same pair.
-        creator, adapter_config = cls.make() if hasattr(cls, "make") else cls.source
-        handle = handle_for_new_env()
+        if hasattr(cls, "make"):  # of checkpoint format 1
+            (creator, adapter_config), handle = cls.make(), _handle_in_format_1()
+        else:
+            (creator, adapter_config), handle = cls.source, handle_for_new_env()
         if handle is None and cls.stack_elsewhere:
             handle = RunnerHandle(cls.stack_elsewhere)
         spare = handle and next(handle.state.spare_envs, None)
@@ -57,6 +60,20 @@ class EnvEntry:
         # The env's own code may build another algorithm, whose runners expect envs too.
         with UNDER_CONFIG, making_envs(None):
             return _adapter(creator, adapter_config, {} if env_config is None else env_config, handle)
+
+
+def _handle_in_format_1() -> RunnerHandle | None:
+    """Its callbacks are stored code, which announces no runner and passes on no sample."""
+    handle = find_runner()
+    if handle:
+        for callbacks in filter(None, handle.stack.runner.callbacks_in(handle.runner)):
+            hook(callbacks, "on_sample_end", _record_sample, Order.RESULTS)
+    return handle
+
+
+def _record_sample(callbacks: Any, proceed: Callable[..., None], /, **keywords: object) -> None:
+    callbacks.rlshim_recorder.on_sample_end(**keywords)
+    proceed(**keywords)
 
 
 def _adapter(

@@ -91,7 +91,10 @@ class MultiAgentSpaces(Adapter):
 
     def own_space(self, role: str, agent: AgentID, group: Any = None) -> Space:
         stated = self._adapter_config.space_of(role, agent, group)
-        return self._agent_spaces.space(role, agent) if stated is None else stated
+        if stated is not None:
+            return stated
+        with self._scope:
+            return self._agent_spaces.space(role, agent)
 
     def flat_codecs(self) -> dict[AgentID, Codec]:
         """For the observations of all declared agents, scripted ones too, in their order."""

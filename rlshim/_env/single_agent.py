@@ -48,7 +48,8 @@ class SingleAgentAdapter(Adapter, gym.Env):
         return self._actions.space
 
     def own_space(self, role: str, agent: AgentID = None) -> Space:
-        space = declared(self._env_api.declarations, f"{role}_space")
+        with self._scope:
+            space = declared(self._env_api.declarations, f"{role}_space")
         if space is None:
             raise EnvError(
                 f"{self._env_api.name} has no {role}_space. Assign one in its constructor."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import weakref
 from typing import Any
 
 from rlshim._algorithm.episodes import runner_in, with_todays_keywords
@@ -15,15 +16,17 @@ from rlshim._helpers import Parameters, did_you_mean, warn
 from rlshim._league.league import keep_league_up
 from rlshim._lifecycle.guards import guard_methods
 from rlshim._metrics.callbacks import own_hooks
+from rlshim._metrics.metrics import native_losses
 from rlshim._releases.member_table import Need
 from rlshim._releases.members import names_of, require_members
 from rlshim._releases.rllib_names import HOOKS, SILENT_HOOKS, default_callbacks
 from rlshim._settings.context import BuildContext
 from rlshim._stacks.choice import STACKS
+from rlshim._stacks.corrections import Correction, require_run
 from rlshim._stacks.evaluation import wait_for_each_round
 from rlshim._stacks.handle import expect_envs, expect_no_envs
 from rlshim._stacks.state import algorithm_state, runner_state
-from rlshim._stacks.steps import settle_steps
+from rlshim._stacks.steps import settle_steps, settled_steps
 from rlshim._storing import stored
 from rlshim._types import Algorithm, Json, Settings
 from rlshim.errors import RlshimError, UnsupportedError
@@ -41,10 +44,16 @@ _TODAY = {older: name for name, names in HOOKS.items() for older in names}
 
 @stored
 class Lifecycle(ResultRecorder):
-    _is_prepared = False
+    _algorithm: weakref.ref[Algorithm] | None = None  # once it is prepared
+    _has_checked_learning = False
 
     def __reduce__(self) -> tuple[object, ...]:
         return Lifecycle, (self.spec,)
+
+    @property
+    def steps_before(self) -> int:
+        """The trial's class in a checkpoint of format 1 reads the count of env steps here."""
+        return settled_steps(self._algorithm()) if self._algorithm else 0
 
     def hear(self, name: str, keywords: Settings) -> None:
         if hasattr(self, name):
@@ -54,9 +63,9 @@ class Lifecycle(ResultRecorder):
 
     def on_algorithm_init(self, *, algorithm: Algorithm, **keywords: object) -> None:
         """It is called again wherever a release may have had no such hook."""
-        if self._is_prepared:
+        if self._algorithm is not None:
             return
-        self._is_prepared = True
+        self._algorithm = weakref.ref(algorithm)
         require_members(Need.TRAINING, self._stack.name, self.spec.context.algorithm)
         expect_no_envs()
         settle_steps(algorithm, 0)
@@ -72,8 +81,20 @@ class Lifecycle(ResultRecorder):
         self._pass_on("on_algorithm_init", {"algorithm": algorithm, **keywords})
 
     def on_train_result(self, *, result: Json, **keywords: Any) -> None:
-        self.on_algorithm_init(algorithm=keywords.get("algorithm") or keywords["trainer"])
+        algorithm = keywords.get("algorithm") or keywords["trainer"]
+        was_prepared = self._algorithm is not None  # not if it was built with no hook for that
+        self.on_algorithm_init(algorithm=algorithm)
+        if was_prepared:
+            self._check_corrections(algorithm, has_losses=bool(native_losses(result)))
         super().on_train_result(result=result, **keywords)
+
+    def _check_corrections(self, algorithm: Algorithm, *, has_losses: bool) -> None:
+        """The env runners check their own, after each sample."""
+        if algorithm_state(algorithm).is_paced:
+            require_run([algorithm], Correction.PACE)
+        if not self._has_checked_learning:
+            learner = self._stack.learner
+            self._has_checked_learning = learner.check_corrections(algorithm, has_losses)
 
     def _keep_up(self, algorithm: Algorithm) -> None:
         keep_league_up(algorithm)

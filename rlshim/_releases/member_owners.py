@@ -46,6 +46,7 @@ OWNERS = {
         "-1.13": "ray.rllib.agents.dqn.dqn_torch_model:DQNTorchModel",
         "2.0-": "ray.rllib.algorithms.dqn.dqn_torch_model:DQNTorchModel",
     },
+    "EncoderConfig": {"2.10-": "ray.rllib.core.models.configs:RecurrentEncoderConfig"},
     "EntropyCoeffSchedule": {
         "-1.13": "ray.rllib.policy.torch_policy:EntropyCoeffSchedule",
         "2.0-": "ray.rllib.policy.torch_mixins:EntropyCoeffSchedule",
@@ -71,6 +72,7 @@ OWNERS = {
         "2.32": "ray.rllib.algorithms.impala.impala_learner:ImpalaLearner",
         "2.33-": "ray.rllib.algorithms.impala.impala_learner:IMPALALearner",
     },
+    "JsonLoggerCallback": {ALL: "ray.tune.logger:JsonLoggerCallback"},
     "Learner": {"2.10-": "ray.rllib.core.learner.torch.torch_learner:TorchLearner"},
     "LearnerGroup": {"2.10-": "ray.rllib.core.learner.learner_group:LearnerGroup"},
     "LearnerThread": {"2.32-": "ray.rllib.algorithms.impala.impala_learner:_LearnerThread"},

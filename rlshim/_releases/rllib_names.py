@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from rlshim._releases.members import owner_named
+from rlshim._releases.member_table import Need
+from rlshim._releases.members import owner_named, require_members
 from rlshim._releases.profile import Profile
 from rlshim._releases.settings import is_deprecation_mark
 from rlshim._releases.table import pick
@@ -145,6 +146,7 @@ def spelling_of(profile: Profile, role: str) -> str:
 
 def algorithm_class(name: str) -> type[Any]:
     # Not through Tune's registry, which imports every algorithm and so needs their dependencies.
+    require_members(Need.CONFIGS)
     return owner_named("algorithms").ALGORITHMS[name]()[0]
 
 

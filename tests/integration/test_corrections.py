@@ -10,9 +10,10 @@ from rlshim import spaces
 from rlshim._hooks import rllibs_method
 from rlshim._releases.members import name_of
 from rlshim._releases.profile import installed_profile
+from rlshim._stacks.old import wrapped_model
 from rlshim.errors import UnsupportedError
 from tests.support import native
-from tests.support.configs import built, learner_of, need, network, policies_of, tiny
+from tests.support.configs import built, learner_of, need, policies_of, tiny
 from tests.support.envs import BOX, Pair, point
 
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -69,13 +70,11 @@ class Masked(Pair):
         return {"observations": point(self.t), "action_mask": np.ones(2, np.int8)}
 
 
-def test_the_masks(stack):
+def test_the_masks(stack, monkeypatch):
+    monkeypatch.setattr(wrapped_model._LogitMasking, "forward", wrapped_model._Unpacking.run)
     config = tiny(Masked, stack, network="rllib").environment(action_mask_key="action_mask")
     with built(config) as algo:
-        if stack == "old":
-            model = network(algo, stack, "shared_policy")
-            vars(model)["forward"] = model.run
-        else:
+        if stack == "new":
             head = native.sampler(algo).module["shared_policy"].pi
             own = rllibs_method(head, "forward")
             vars(head)["forward"] = lambda embedding: own(embedding[..., :-2])

@@ -45,7 +45,7 @@ def test_the_new_stack_trains_on_a_ray_whose_old_stack_is_gone():
     need("PPO", "new")
     without_old_stack = """
 import sys
-import ray.rllib.algorithms.ppo
+import ray.rllib.algorithms.ppo.ppo_catalog, ray.rllib.core.models.torch.encoder
 from rlshim._releases.profile import Profile
 Profile.old_stack = False
 old = "evaluation.metrics evaluation.rollout_worker evaluation.env_runner_v2 models.modelv2 models.utils"

@@ -1,5 +1,6 @@
 """Under rlshim's configs one adapter is bound to a runner, by no call frame, and steps count once."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -9,8 +10,8 @@ import pytest
 import rlshim
 from rlshim import metrics
 from rlshim._codecs.backports import gym
+from rlshim._env.autowrap.callers import frames_from
 from rlshim._metrics.metrics import lifetime_steps
-from tests.support import native
 from tests.support.configs import built, learning_rates, tiny
 from tests.support.envs import Pair, Walk
 
@@ -36,7 +37,7 @@ class WithRehearsal(Counted):
 
     def step(self, action):
         self.inner.reset()
-        self.inner.step(3)
+        self.inner.step(0)
         return super().step(action)
 
 
@@ -49,8 +50,8 @@ def test_each_step_counts_once(env, envs, stack):
         results = [algo.train() for _ in range(2)]
     counted = metrics(results[-1]).env_steps_lifetime
     assert counted == lifetime_steps(results[-1]) == results[-1]["timesteps_total"]
-    # The old stack's second env may have played an episode that no sample holds yet.
-    assert 0 <= len(STEPS) - counted <= (3 if stack == "old" and envs > 1 else 0)
+    # On the old stack, RLlib's checker plays a step, and a second env plays ahead of the samples.
+    assert 0 <= len(STEPS) - counted <= (1 + 3 * (envs - 1) if stack == "old" else 0)
     assert metrics(results[-1]).episode_return_mean == 6
 
 
@@ -68,14 +69,14 @@ def test_nothing_reads_call_frames(env, stack, monkeypatch):
     def watched(depth=0):
         caller = own(1)
         if caller.f_globals.get("__name__", "").startswith("rlshim"):
-            readers.add(caller.f_code.co_name)
+            readers.add(" < ".join(x.f_code.co_name for x in frames_from(caller))[:300])
         return own(depth + 1)
 
     config = tiny(env, stack, evaluation_interval=1, evaluation_duration=1)
     monkeypatch.setattr(sys, "_getframe", watched)
     with built(config) as algo:
         assert metrics(algo.train()).evaluation.episode_return_mean == 6
-    assert readers == set()
+    assert not readers, readers
 
 
 class Mortal(Walk):
@@ -83,7 +84,7 @@ class Mortal(Walk):
         self.flag = config["flag"]
 
     def step(self, action):
-        if os.path.exists(self.flag):
+        with contextlib.suppress(FileNotFoundError):
             os.remove(self.flag)
             os.kill(os.getpid(), signal.SIGKILL)
         return super().step(action)
@@ -92,7 +93,7 @@ class Mortal(Walk):
 @pytest.mark.boundary
 def test_the_count_never_falls_when_a_runner_is_restarted(tmp_path):
     flag = tmp_path / "die"
-    config = tiny(Mortal, native.STACKS[-1], "APPO", num_env_runners=1)
+    config = tiny(Mortal, "old", "APPO", num_env_runners=2)
     config.environment(env_config={"flag": str(flag)})
     config.reporting(min_sample_timesteps_per_iteration=40)
     with built(config.fault_tolerance(restart_failed_env_runners=True)) as algo:

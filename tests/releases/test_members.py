@@ -14,6 +14,11 @@ from tests.support.configs import built, tiny
 from tests.support.envs import Pair
 
 EXPECTED = [each for section in SECTIONS for each in expected_members(section)]
+# rlshim gives an algorithm these whether or not RLlib has them, and the last two are Python's.
+PROVIDED = {
+    *("compute_action", "compute_actions", "compute_single_action", "export_policy_model"),
+    *("get_policy", "get_weights", "set_weights", "__getstate__", "__setstate__"),
+}
 # Some releases have these, and rlshim has no use for them there.
 UNUSED_ON_SOME = """
     Algorithm._evaluate_async_with_env_runner Algorithm._kwargs_for_execution_plan
@@ -47,7 +52,9 @@ def _from(cls, package):
 
 def overridden_names(cls):
     """Those that a class of rlshim's among these bases defines, and one of RLlib's too."""
-    ours = {name for base in cls.__mro__ if _from(base, "rlshim._") for name in vars(base)}
+    members = (x for base in cls.__mro__ if _from(base, "rlshim._") for x in vars(base).items())
+    # For an actor, Ray copies each inherited method into the class.
+    ours = {name for name, x in members if not str(getattr(x, "__module__", "")).startswith("ray.")}
     theirs = {name for base in cls.__mro__ if _from(base, "ray.") for name in vars(base)}
     return {name for name in ours & theirs if not name.startswith(("__", "_abc_"))}
 
@@ -66,7 +73,7 @@ def test_the_table_has_all_that_is_overridden_or_hooked_in_built_algorithms(stac
         if not is_env(cls):
             held |= overridden_names(cls)
     assert {"evaluate", "cleanup"} <= held
-    assert held - {name for _, _, name in EXPECTED} == set()
+    assert sorted(held - {name for _, _, name in EXPECTED} - PROVIDED) == []
 
 
 def is_rays(target, name):

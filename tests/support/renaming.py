@@ -89,7 +89,9 @@ def _places(owner, name):
         return [x for x in using if x.__module__ == owner.__name__], [owner]
     family = [x for x in classes if x in owner.__mro__ or owner in x.__mro__]
     names = {cls.__name__ for cls in family}
-    return [x for x in using if x.__code__.co_qualname.partition(".")[0] in names], family
+    methods = [x for x in using if x.__code__.co_qualname.partition(".")[0] in names]
+    generated = [cls.__init__ for cls in family if "__dataclass_fields__" in vars(cls)]
+    return [*methods, *generated], family
 
 
 @contextlib.contextmanager

@@ -60,7 +60,7 @@ class OldRunner(RunnerApi):
     def after_sample(self, runner: EnvRunner, samples: Batch) -> None:
         state = runner_state(runner)
         by_policy = getattr(samples, "policy_batches", {DEFAULT_POLICY: samples})
-        state.stats.count(samples.count, sum(map(len, by_policy.values())))
+        state.stats.count(int(samples.count), sum(map(len, by_policy.values())))
         was_played = state.clock.own_steps > 0  # or else RLlib's own reader has read it
         if was_played and Correction.TARGETS not in state.needed:
             names = [
