@@ -41,7 +41,8 @@ _NOT_WITH_A_NETWORK = ("use_lstm", "use_attention", "custom_model")
 
 def can_wrap(request: ModelRequest, context: BuildContext) -> bool:
     """Whether the model is RLlib's default or a `Network`, under an algorithm that rlshim wraps."""
-    is_ours = request.needs.observations in (*STACKS, "flat") and request.needs.action_limits
+    needs = request.needs
+    is_ours = (needs.follows_a_stack or needs.observations == "flat") and needs.action_limits
     is_torch = request.settings["framework"] == "torch"
     return bool(is_ours) and is_torch and context.algorithm in ALGORITHMS
 

@@ -14,6 +14,10 @@ from rlshim._types import Settings
 
 _VALUES = {
     "lifetime_sum": {"-2.52": "sum", "2.53-": "lifetime_sum"},  # a reduction of the MetricsLogger
+    "lifetime_steps": {  # in an algorithm's MetricsLogger
+        "-2.39": "num_env_steps_sampled_lifetime",
+        "2.40-": "env_runners/num_env_steps_sampled_lifetime",
+    },
     "tune_report": {
         "-2.6": "ray.tune:report",
         "2.7-2.40": "ray.train:report",

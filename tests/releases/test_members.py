@@ -11,7 +11,7 @@ from rlshim._releases.member_table import SECTIONS
 from rlshim._releases.members import expected_members, name_on, path_on
 from tests.support import native
 from tests.support.configs import built, tiny
-from tests.support.envs import Pair
+from tests.support.envs import BOX, Pair
 
 EXPECTED = [each for section in SECTIONS for each in expected_members(section)]
 # rlshim gives an algorithm these whether or not RLlib has them, and the last two are Python's.
@@ -46,6 +46,10 @@ def test_it_has_none_that_the_table_denies_it():
     assert [x for x in denied if is_there(x) and x not in UNUSED_ON_SOME] == []
 
 
+class Steering(Pair):
+    action_space = BOX
+
+
 def _from(cls, package):
     return cls.__module__.startswith(package)
 
@@ -65,7 +69,8 @@ def test_the_table_has_all_that_is_overridden_or_hooked_in_built_algorithms(stac
     held = set()
     for algorithm in ("PPO", "APPO", "DQN", "SAC"):
         if rlshim.supports(algorithm, stack):
-            with built(tiny(Pair, stack, algorithm)):
+            env = Steering if algorithm == "SAC" else Pair
+            with built(tiny(env, stack, algorithm)):
                 for each in gc.get_objects():
                     if type(each) is _HookedMethod and is_rays(each._target, each._name):
                         held.add(each._name)

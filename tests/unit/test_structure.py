@@ -212,7 +212,7 @@ def test_only_stacks_knows_one_stack_from_the_other():
     }
     assert naming == {"rlshim._config.sections"}  # the type of `api_stack`'s argument
     roundabout = re.compile(
-        r"STACK_NAMES\[|\bin STACKS\b(?!\[)|has_policies|stack(\.name)? [=!]= [A-Z]"
+        r"STACK_NAMES\[|\*STACKS|\bin STACKS\b(?!\[)|has_policies|stack(\.name)? [=!]= [A-Z]"
     )
     for module, path in SOURCES.items():
         assert layer_of(module) in ("_stacks", "_releases") or not roundabout.search(

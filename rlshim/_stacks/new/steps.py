@@ -8,7 +8,8 @@ from typing import Any
 
 from rlshim._hooks import Order, hook
 from rlshim._releases.members import has, name_of, names_of
-from rlshim._releases.rllib_names import LIFETIME_STEPS, SAMPLING, STEPS
+from rlshim._releases.rllib_names import LIFETIME_STEPS, SAMPLING, STEPS, spelling_of
+from rlshim._settings.context import PROFILE
 from rlshim._stacks.runners import on_all_runners, on_runners, runner_group
 from rlshim._stacks.steps import current_steps
 from rlshim._types import Algorithm, EnvRunner
@@ -23,10 +24,11 @@ _UPDATES = (
 
 
 def rllibs_steps(algo: Algorithm) -> int:
-    """Releases keep it among the env runners' metrics, at the top of the metrics, or in a counter."""
+    """Releases keep it in a counter, at the top of the metrics, or among those of the env runners."""
     if not has("Algorithm.metrics"):
         return algo._counters.get(STEPS, 0)
-    return int(max(algo.metrics.peek(key, default=0) or 0 for key in (_STEPS_KEY, LIFETIME_STEPS)))
+    key = tuple(spelling_of(PROFILE, "lifetime_steps").split("/"))
+    return int(algo.metrics.peek(key, default=0) or 0)
 
 
 def give_schedules_the_count(algo: Algorithm) -> None:
