@@ -35,6 +35,10 @@ class ConfigError(RlshimError, ValueError):
     """A setting is unknown, contradicts another, or would have no effect."""
 
 
+class TrainingError(RlshimError):
+    """A policy's loss is no longer finite."""
+
+
 class CheckpointError(RlshimError):
     """A checkpoint or weights file is missing, damaged, or does not fit the algorithm."""
 

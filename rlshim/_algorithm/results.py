@@ -20,8 +20,10 @@ from rlshim._metrics.metrics import (
     SECTION,
     add_columns,
     custom_metrics,
+    learner_stats,
     lifetime_steps,
     metrics,
+    native_figures,
     native_losses,
     summarise,
 )
@@ -123,6 +125,7 @@ class ResultRecorder(EpisodeRecorder):
             result[name] = {key: x for key, x in (result[name] or {}).items() if key != SECTION}
         section = self._steps(algorithm, result, fresh.steps)
         section["losses"] = self._losses(algorithm, result)
+        section.update(self._figures(algorithm, result, section["losses"]))
         self.agent_steps = fresh.agent_steps or section["env_steps_this_iter"]
         if self.spec.sees_envs:
             window, count = self.spec.window, len(fresh.episodes)
@@ -176,6 +179,20 @@ class ResultRecorder(EpisodeRecorder):
             losses = {name: losses.get(name) for name in self.spec.adapter_config.needs}
         missing = self._stack.learner.missing_losses(algorithm) if None in losses.values() else {}
         return {name: missing.get(name) if x is None else x for name, x in losses.items()}
+
+    def _figures(self, algorithm: Algorithm, result: Json, losses: Json) -> Json:
+        """All but the rates are left out for a policy that has not learnt in this iteration."""
+        figures, reported = native_figures(result), learner_stats(result)
+        for policy_id, own in self._stack.learner.figures(algorithm, reported).items():
+            for name, number in own.items():
+                if policy_id in losses or name in ("learning_rate", "epsilon"):
+                    figures[name][policy_id] = number
+        if self.spec.context.algorithm == "DQN":  # it has no other loss
+            figures["value_loss"] = dict(losses)
+        for name in reported.keys() - losses.keys():
+            for by_policy in figures.values():
+                by_policy.pop(name, None)
+        return figures
 
     def _warn_if_idle(self, result: Json, losses: dict[str, float | None]) -> None:
         before, self._reported = self._reported, int(lifetime_steps(result) or 0)

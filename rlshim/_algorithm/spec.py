@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 from rlshim._metrics.callbacks import Callbacks, Episode, own_hooks
 from rlshim._policies.encoding import TrainingAdapterConfig
-from rlshim._releases.settings import FILTER_SHARING, RUNNER_RECOVERY
+from rlshim._releases.settings import FILTER_SHARING, OWN_DEFAULTS, RUNNER_RECOVERY
 from rlshim._settings.context import PROFILE, BuildContext
 from rlshim._settings.names import HOOK_FUNCTIONS
 from rlshim._stacks.choice import stack_of
@@ -43,6 +43,7 @@ class AlgorithmSpec(StoredRecord):
     hides_failures: bool = False
     clips_rewards: bool = False  # RLlib itself
     must_learn: bool = False
+    normalizes_values: bool = False
 
     @staticmethod
     def _upgraded(fields: Settings) -> Settings:
@@ -132,8 +133,17 @@ def algorithm_spec(
         and not settings.get("restart_failed_sub_environments"),
         clips_rewards=bool(settings.get("clip_rewards") and not adapter_config.clip_rewards)
         and PROFILE.five_value_step,
+        normalizes_values=_normalizes_values(settings, context),
         must_learn=context.algorithm == "PPO" and settings.get("policies_to_train") != [],
     )
+
+
+def _normalizes_values(settings: Settings, context: BuildContext) -> bool:
+    is_wanted = bool(settings.get("normalize_values"))
+    has_critic = "normalize_values" in OWN_DEFAULTS.get(context.algorithm, {})
+    if is_wanted and not (has_critic and settings["framework"] == "torch"):
+        raise context.ignores("normalize_values", True, "It is for PPO, APPO and IMPALA with torch")
+    return is_wanted
 
 
 def lifecycle_of(algo: Algorithm) -> Any:

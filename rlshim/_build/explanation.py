@@ -95,7 +95,8 @@ def _settings(build: Build, given: Settings, inherited: set[str]) -> Settings:
             value = given[name] if name in PLANNED_SETTINGS else plan.settings[name]
             origin = SAVED if paths_in({name: value}) <= inherited and value != {} else YOURS
         elif name in plan.defaults:
-            origin, reason, value = RLSHIMS, defaults.WHY, plan.defaults[name]
+            origin, value = RLSHIMS, plan.defaults[name]
+            reason = defaults.reason_for(name, context.algorithm)
         elif name in ("dueling", "hiddens") and _default_networks(plan):
             keys = _default_networks(plan)[0].network_config
             origin, reason = RLSHIMS, defaults.WHY

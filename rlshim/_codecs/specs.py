@@ -253,3 +253,18 @@ def with_value(whole: Any, path: KeyPath, value: object) -> Any:
 
 def flat_state(state: Any) -> Array:
     return np.concatenate([np.ravel(leaf) for leaf in leaves_of(state)]).astype(np.float32)
+
+
+def refuse_nan_in(observation: Any) -> None:
+    """It takes an encoded observation, and runs in each step."""
+    if type(observation) is np.ndarray:
+        if observation.dtype.kind == "f":
+            square = np.vdot(observation, observation)  # the quickest pass that NaN shows in
+            if square != square:
+                raise SpaceMismatch("numbers", "NaN")
+    elif isinstance(observation, dict):
+        for part in observation.values():
+            refuse_nan_in(part)
+    elif isinstance(observation, (tuple, list)):
+        for part in observation:
+            refuse_nan_in(part)

@@ -126,6 +126,7 @@ class Sections:
         vf_loss_coeff: Value[float] = UNSET,
         replay_buffer_config: Options = UNSET,
         centralized_critic: Value[bool] = UNSET,
+        normalize_values: Value[bool] = UNSET,
         **settings: Any,
     ) -> Self:
         """Batch sizes, rates and the algorithm's own settings."""

@@ -10,7 +10,7 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
 from ray.util import log_once
 
 from rlshim._codecs.observations import PackedCodec
-from rlshim._codecs.specs import ROLES, SpaceMismatch
+from rlshim._codecs.specs import ROLES, SpaceMismatch, refuse_nan_in
 from rlshim._env.adapter import Adapter
 from rlshim._env.adapter_config import AdapterConfig, EpisodeTotals, ScriptedAgents
 from rlshim._env.buffer import PATIENCE, Problem, TransitionBuffer
@@ -297,6 +297,8 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         codec = self._encoders[agent]
         try:
             encoded = codec.convert(observation)
+            if self._adapter_config.is_rlshims:
+                refuse_nan_in(encoded)
             if self._extras and isinstance(codec, PackedCodec):
                 self._extras.complete(env_id(agent), codec, observation, encoded, self._step_number)
         except SpaceMismatch as mismatch:

@@ -9,7 +9,7 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
 from rlshim._codecs.backports import gym
 from rlshim._codecs.gym_spaces import convert
 from rlshim._codecs.observations import PackedCodec
-from rlshim._codecs.specs import ROLES, SpaceMismatch
+from rlshim._codecs.specs import ROLES, SpaceMismatch, refuse_nan_in
 from rlshim._env.adapter import Adapter
 from rlshim._env.adapter_config import AdapterConfig, EpisodeTotals
 from rlshim._env.buffer import as_reward
@@ -135,6 +135,8 @@ class SingleAgentAdapter(Adapter, gym.Env):
         codec, totals = self._observations, self._totals
         try:
             totals.shown = codec.convert(observation)
+            if self._adapter_config.is_rlshims:
+                refuse_nan_in(totals.shown)
         except SpaceMismatch as mismatch:
             raise self._error(mismatch, observation, "observation", totals.length) from None
         if self._extras and isinstance(codec, PackedCodec):

@@ -61,9 +61,10 @@ def evaluate(
         film.write(match.env)
     stats = runner_state(match).stats
     section = summarise(stats.episodes, episodes, stats.logged)
-    return metrics(
-        {SECTION: {**section, "env_steps_this_iter": sum(e.length for e in stats.episodes)}}
-    )
+    lengths = [episode.length for episode in stats.episodes]
+    section["episode_returns"] = [episode.total for episode in stats.episodes]
+    section.update(episode_lengths=lengths, env_steps_this_iter=sum(lengths))
+    return metrics({SECTION: section})
 
 
 @contextlib.contextmanager

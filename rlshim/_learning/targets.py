@@ -9,7 +9,7 @@ The functions that work row by row take NumPy arrays and torch tensors alike.
 
 from __future__ import annotations
 
-from typing import Sequence, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,10 +45,6 @@ def for_vtrace(
     """
     flags = 1.0 - lambda_ * goes_on  # type: ignore[operator]
     return rewards + gamma * flags * next_values, flags  # type: ignore[operator, return-value]
-
-
-def discounted_sum(rewards: Sequence[float], gamma: float) -> float:
-    return sum(reward * gamma**steps for steps, reward in enumerate(rewards))
 
 
 def flags_for_n_step(terminateds: NDArray[np.bool_], n_step: int, gamma: float) -> Floats:

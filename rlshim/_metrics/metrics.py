@@ -22,7 +22,9 @@ _REDUCTIONS: dict[str, Callable[[list[float]], float]] = {
     "item": lambda values: values[-1],
 }
 SECTION = "rlshim"  # of each result
-TABLES = ("policy_return_mean", "custom", "losses")
+FIGURES = tuple(keys.LEARNING_FIGURES)
+TABLES = ("policy_return_mean", "custom", "losses", *FIGURES)
+_OF_EACH_EPISODE = ("episode_returns", "episode_lengths")
 
 
 class Numbers(Dict[str, Optional[float]]):
@@ -49,6 +51,16 @@ class Metrics:
     training_iteration: int | None = None
     time_total_s: float | None = None
     evaluation: Metrics | None = None  # only in iterations that evaluated
+    policy_loss: Numbers = field(default_factory=Numbers)  # these eight are by policy
+    value_loss: Numbers = field(default_factory=Numbers)  # in the env's units
+    entropy: Numbers = field(default_factory=Numbers)
+    kl: Numbers = field(default_factory=Numbers)
+    explained_variance: Numbers = field(default_factory=Numbers)
+    gradient_norm: Numbers = field(default_factory=Numbers)  # before clipping
+    learning_rate: Numbers = field(default_factory=Numbers)
+    epsilon: Numbers = field(default_factory=Numbers)
+    episode_returns: tuple[float, ...] = ()  # from `evaluate`, in the order in which they ended
+    episode_lengths: tuple[int, ...] = ()  # likewise
 
 
 def metrics(result: Mapping[str, Any]) -> Metrics:
@@ -58,7 +70,10 @@ def metrics(result: Mapping[str, Any]) -> Metrics:
     if list(result) == ["evaluation"]:  # how some releases' evaluate() wraps it
         result = result["evaluation"]
     own = result.get(SECTION) or {}
+    figures = own if "losses" in own else native_figures(result)
     return Metrics(
+        **{name: _numbers(figures.get(name)) for name in FIGURES},  # type: ignore[arg-type]
+        **{name: tuple(own.get(name, ())) for name in _OF_EACH_EPISODE},  # type: ignore[arg-type]
         **_episode_metrics(own if "episodes_this_iter" in own else _native_episodes(result)),
         env_steps_lifetime=_count(own.get("env_steps_lifetime", lifetime_steps(result))),
         env_steps_this_iter=_count(own.get("env_steps_this_iter", _iteration_steps(result))),
@@ -144,16 +159,35 @@ def _iteration_steps(result: Mapping[str, Any]) -> float | None:
     return result.get(keys.ITERATION_STEPS)
 
 
+def learner_stats(result: Mapping[str, Any]) -> dict[str, Any]:
+    """Return RLlib's own figures of learning, by policy."""
+    by_policy = _first(result, keys.LEARNING) or (result.get("info") or {}).get("learner") or {}
+    return {
+        policy_id: stats.get("learner_stats", stats)
+        for policy_id, stats in by_policy.items()
+        if isinstance(stats, Mapping) and not policy_id.startswith(keys.ALL_POLICIES)
+    }
+
+
 def native_losses(result: Mapping[str, Any]) -> dict[str, float | None]:
     losses = {}
-    by_policy = _first(result, keys.LEARNING)
-    for policy_id, stats in (by_policy or (result.get("info") or {}).get("learner") or {}).items():
-        if isinstance(stats, Mapping) and not policy_id.startswith(keys.ALL_POLICIES):
-            stats = stats.get("learner_stats", stats)
-            parts = [_number(stats.get(name)) for name in keys.SAC_LOSSES]
-            whole = None if None in parts else sum(parts)  # type: ignore[arg-type]
-            losses[policy_id] = stats.get(keys.TOTAL_LOSS, whole)
+    for policy_id, stats in learner_stats(result).items():
+        parts = [_number(stats.get(name)) for name in keys.SAC_LOSSES]
+        whole = None if None in parts else sum(parts)  # type: ignore[arg-type]
+        losses[policy_id] = stats.get(keys.TOTAL_LOSS, whole)
     return losses
+
+
+def native_figures(result: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+    """Return them by their name in `Metrics`, and then by policy."""
+    figures: dict[str, dict[str, float]] = {name: {} for name in FIGURES}
+    for policy_id, stats in learner_stats(result).items():
+        for figure, names in keys.LEARNING_FIGURES.items():
+            numbers = (_number(stats.get(name)) for name in names)
+            found = next((number for number in numbers if number is not None), None)
+            if found is not None:
+                figures[figure][policy_id] = found
+    return figures
 
 
 def _evaluation(result: Mapping[str, Any], own: Mapping[str, Any]) -> Metrics | None:
@@ -215,9 +249,13 @@ def _means(parts: list[dict[str, tuple[float, int]]]) -> dict[str, float]:
     return {name: total / counts[name] for name, total in totals.items()}
 
 
-NUMBERS = [f.name for f in dataclasses.fields(Metrics) if f.name not in (*TABLES, "evaluation")]
+NUMBERS = [
+    f.name
+    for f in dataclasses.fields(Metrics)
+    if f.name not in (*TABLES, *_OF_EACH_EPISODE, "evaluation")
+]
 TUNES_OWN = ("training_iteration", "time_total_s")
-NOT_EVALUATED = ("env_steps_lifetime", "env_steps_this_iter", "losses", *TUNES_OWN)
+NOT_EVALUATED = ("env_steps_lifetime", "env_steps_this_iter", "losses", *FIGURES, *TUNES_OWN)
 
 
 def path_of(name: str) -> tuple[str, ...]:

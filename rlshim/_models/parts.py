@@ -46,6 +46,13 @@ def _fill(parameter: torch.Tensor, values: Array) -> None:
     parameter.data.copy_(torch.from_numpy(np.float32(values)))
 
 
+def _hidden(inputs: int, outputs: int) -> torch.nn.Linear:
+    """With no biases, a tanh network is an odd function, and is slow to learn an even one."""
+    layer, bound = _linear(inputs, outputs, 1.0), max(inputs, 1) ** -0.5
+    _fill(layer.bias, np.random.uniform(-bound, bound, layer.bias.shape))
+    return layer
+
+
 def _linear(inputs: int, outputs: int, gain: float) -> torch.nn.Linear:
     """Each unit's weights point in a random direction, and have the length `gain`."""
     layer = torch.nn.Linear(int(inputs), int(outputs))
@@ -88,7 +95,7 @@ class MLP(_Layers):
         super().__init__()
         self.size = int(inputs)
         for width in hiddens:
-            self._append(_linear(self.size, width, 1.0), activation)
+            self._append(_hidden(self.size, width), activation)
             self.size = int(width)
         if outputs is not None:
             self._append(_linear(self.size, outputs, _OUTPUT_GAIN), None)

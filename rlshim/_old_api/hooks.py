@@ -12,10 +12,12 @@ from rlshim._helpers import imported
 from rlshim._hooks import Order, hook
 from rlshim._metrics.callbacks import Callbacks
 from rlshim._metrics.metrics import SECTION, metrics
+from rlshim._metrics.progress_file import add_row
 from rlshim._old_api.callbacks import with_old_keywords
 from rlshim._old_api.calls import add_old_calls
 from rlshim._old_api.results import add_episode_keys, add_training_keys, episode_keys
 from rlshim._old_api.workers import WorkerSet, add_worker_methods
+from rlshim._releases.members import owner_named
 from rlshim._releases.rllib_names import AGENT_STEPS, EVALUATION
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.choice import stack_of
@@ -49,7 +51,11 @@ class OldApi(Callbacks):
             on_all_runners(
                 algorithm, functools.partial(add_worker_methods, stack_of(algorithm).name)
             )
-        if not PROFILE.writes_logs and algorithm.trial_id == "default":  # or else Tune writes them
+        if algorithm.trial_id != "default":  # Tune writes the logs
+            return
+        if PROFILE.writes_logs:
+            _keep_late_columns(algorithm)
+        else:
             self._start_logs(algorithm)
 
     def on_checkpoint_loaded(self, *, algorithm: Algorithm, **_: Any) -> None:
@@ -95,6 +101,19 @@ class OldApi(Callbacks):
         algorithm._logdir = logger.logdir
         hook(algorithm, "log_result", functools.partial(_then, logger.on_result), Order.OLD_API)
         hook(algorithm, "cleanup", functools.partial(_then, logger.close), Order.OLD_API)
+
+
+def _keep_late_columns(algorithm: Algorithm) -> None:
+    stock = owner_named("tune_loggers")
+    unified = algorithm._result_logger
+    if isinstance(unified, stock.UnifiedLogger):
+        for logger in unified._loggers:
+            if type(logger) is stock.CSVLogger:
+                hook(logger, "on_result", _add_row, Order.STAND_IN)
+
+
+def _add_row(logger: Any, proceed: object, /, result: Json) -> None:
+    add_row(logger.logdir, result)
 
 
 def _then(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import json
 import math
 import os
@@ -16,6 +15,7 @@ from ray.tune.utils import flatten_dict
 from ray.tune.utils.util import SafeFallbackEncoder
 from tensorboardX import SummaryWriter
 
+from rlshim._metrics.progress_file import add_row
 from rlshim._types import Json
 
 
@@ -65,7 +65,7 @@ class UnifiedLogger(Logger):
         with (folder / "result.json").open("a") as stream:
             print(json.dumps(result, cls=SafeFallbackEncoder), file=stream)
         flat = flatten_dict(numbers, delimiter="/")
-        _add_row(folder / "progress.csv", flat)
+        add_row(self.logdir, result)
         for name, value in flat.items():
             self._add_event(f"ray/tune/{name}", value, result["timesteps_total"])
         self._events.flush()
@@ -100,15 +100,3 @@ class LegacyLoggerCallback(LoggerCallback):
     def log_trial_end(self, trial: Any, failed: bool = False) -> None:
         for logger in self._loggers.pop(trial.trial_id, ()):
             logger.close()
-
-
-def _add_row(file: Path, row: Json) -> None:
-    """The first row has fixed the columns."""
-    with file.open("a+", newline="") as stream:
-        stream.seek(0)
-        columns = next(csv.reader([stream.readline()]), None)
-        stream.seek(0, os.SEEK_END)
-        writer = csv.DictWriter(stream, columns or list(row), extrasaction="ignore")
-        if not columns:
-            writer.writeheader()
-        writer.writerow(row)

@@ -87,6 +87,10 @@ def torch_for(release: Release, python: str | None = None) -> str:
     return next(build for build in from_own if wanted in Span(_TORCH_PYTHONS[build]))
 
 
+def fuses_adam_on_cpu(torch_version: str) -> bool:
+    return minor_of(torch_version) in Span("2.5-")
+
+
 def python_for(release: Release) -> str:
     """The Python that this release's lock was made for."""
     return pick(_PYTHONS, release.minor)

@@ -30,6 +30,7 @@ OWNERS = {
         "2.10-": "ray.rllib.connectors.connector_pipeline_v2:ConnectorPipelineV2"
     },
     "core": {"2.38-2.40": "ray.rllib.core:*"},
+    "CSVLogger": {"-2.54": "ray.tune.logger:CSVLogger"},
     "DefaultModelConfig": {
         "2.38-": "ray.rllib.core.rl_module.default_model_config:DefaultModelConfig"
     },
@@ -144,10 +145,12 @@ OWNERS = {
     "torch_policy": {"-1.13": "ray.rllib.policy.torch_policy:*"},
     "TorchPolicy": {ALL: "ray.rllib.policy.torch_policy:TorchPolicy"},
     "TorchPolicyV2": {"2.0-": "ray.rllib.policy.torch_policy_v2:TorchPolicyV2"},
+    "Trial": {"-1.13": "ray.tune.trial:Trial", "2.0-": "ray.tune.experiment.trial:Trial"},
     "tune": {ALL: "ray.tune.tune"},
     "tune_loggers": {ALL: "ray.tune.logger"},
     "tune_registry": {ALL: "ray.tune.registry"},
     "Tuner": {"2.4-": "ray.tune.tuner:Tuner"},
+    "UnifiedLogger": {"-2.54": "ray.tune.logger:UnifiedLogger"},
     "ValueNetworkMixin": {
         "-1.13": "ray.rllib.agents.a3c.a3c_torch_policy:ValueNetworkMixin",
         "2.0-": "ray.rllib.policy.torch_mixins:ValueNetworkMixin",

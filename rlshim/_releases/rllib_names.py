@@ -33,6 +33,7 @@ RUNNER_MODULES = {
     "new": ("ray.rllib.env.multi_agent_env_runner", "ray.rllib.env.single_agent_env_runner"),
 }
 
+CONNECTOR_TIMERS = "connectors"  # a part of the key of each connector's timer
 KL_LOSS = "mean_kl_loss"  # among the metrics of a PPO Learner
 # By the name under which SAC's Learner registers an optimizer, the setting with its rate.
 SAC_RATE_OF_OPTIMIZER = {
@@ -104,6 +105,17 @@ OLDEST_AGENT_STEPS = "agent_timesteps_total"
 ALL_POLICIES = "__all"  # starts the key of the learner's metrics over all policies
 TOTAL_LOSS = "total_loss"
 LAST_TARGET_UPDATE = "last_target_update_ts"
+# By its name in `Metrics`, the names that a figure has in a Learner's or a Policy's own.
+LEARNING_FIGURES = {
+    "policy_loss": ("policy_loss", "pi_loss", "actor_loss", "mean_policy_loss"),
+    "value_loss": ("vf_loss", "qf_loss", "critic_loss", "mean_vf_loss", "v_loss"),
+    "entropy": ("mean_entropy", "entropy"),
+    "kl": ("mean_kl_loss", "kl"),
+    "explained_variance": ("vf_explained_var",),
+    "gradient_norm": ("grad_gnorm", "gradients_default_optimizer_global_norm"),
+    "learning_rate": ("cur_lr", "default_optimizer_learning_rate", "default_optimizer_lr"),
+    "epsilon": (),
+}
 SAC_LOSSES = ("actor_loss", "critic_loss", "alpha_loss")
 
 # RLlib's name for a metric: the name that `Metrics` has for it.

@@ -327,6 +327,7 @@ SETTINGS = {
     "no_done_at_end": Setting(FLAG, Is.SOMETIMES_ABSENT, neutral=(False,)),
     "noisy": Setting(neutral=(False,), stack="old"),
     "normalize_actions": Setting(traits=Is.HYPERPARAMETER),
+    "normalize_values": Setting(FLAG, Is.EVERYWHERE | Is.PLANNED),
     "num_aggregation_workers": Setting(traits=Is.SOMETIMES_ABSENT, neutral=(0,)),
     "num_aggregator_actors_per_learner": Setting(traits=Is.ONLY_COPIED, neutral=(0,), stack="new"),
     "num_consecutive_env_runner_failures_tolerance": Setting(
@@ -566,6 +567,17 @@ COMMON_DEFAULTS: dict[str, dict[str, tuple[object, tuple[str, ...]]]] = {
         "model_config.fcnet_activation": ("tanh", ()),
         "num_env_runners": (0, ()),
     },
+}
+# Where rlshim's default differs from that of every release: the value, and the reason.
+_NORMALIZED = {"normalize_values": (True, "the critic then learns at any scale of reward")}
+_UNCAPPED = {"vf_clip_param": (float("inf"), "an error above a cap gives the critic no gradient")}
+_BALANCED = {
+    "vf_loss_coeff": (0.05, "with more, shared layers serve the critic and not the policy")
+}
+OWN_DEFAULTS: dict[str, dict[str, tuple[object, str]]] = {
+    "PPO": {**_NORMALIZED, **_UNCAPPED},
+    "APPO": {**_NORMALIZED, **_BALANCED},
+    "IMPALA": {**_NORMALIZED, **_BALANCED},
 }
 SAC_RATES = {
     "actor_lr": "actor_learning_rate",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rlshim._releases.settings import COMMON_DEFAULTS, SAC_RATES, setting_named
+from rlshim._releases.settings import COMMON_DEFAULTS, OWN_DEFAULTS, SAC_RATES, setting_named
 from rlshim._settings.context import BuildContext
 from rlshim._types import Settings
 
@@ -10,7 +10,7 @@ WHY = "that is the newest RLlib's default, and so rlshim's on every release"
 
 
 def common_defaults(settings: Settings, context: BuildContext) -> Settings:
-    """Those that these settings leave open, and that can take effect here."""
+    """Return those that these settings leave open, and that can take effect here."""
 
     def is_stated(path: str) -> bool:
         name, _, key = path.partition(".")
@@ -22,7 +22,17 @@ def common_defaults(settings: Settings, context: BuildContext) -> Settings:
         is_overruled = any(is_stated(x) and settings.get(x, True) is not None for x in rivals)
         if not (is_stated(path) or is_overruled) and _takes_effect(name, context):
             found[name] = {key: value} if key else value
+    for name, (value, _) in OWN_DEFAULTS.get(context.algorithm, {}).items():
+        needs_torch = name == "normalize_values"
+        if name not in settings and (
+            settings.get("framework", "torch") == "torch" or not needs_torch
+        ):
+            found[name] = value
     return found
+
+
+def reason_for(name: str, algorithm: str) -> str:
+    return OWN_DEFAULTS.get(algorithm, {}).get(name, (None, WHY))[1]
 
 
 def _takes_effect(name: str, context: BuildContext) -> bool:

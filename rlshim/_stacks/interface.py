@@ -428,6 +428,12 @@ class LearnerApi(Protocol):
         Return whether anything has learnt yet. `has_losses` says that the result shows so.
         """
 
+    def figures(self, algo: Algorithm, reported: Mapping[str, Json]) -> Mapping[str, Json]:
+        """Return by policy what the result lacks of its figures, or raise if one has diverged.
+
+        `reported` has the result's own figures by policy.
+        """
+
     def prepare(self, algo: Algorithm) -> None:
         """For an algorithm that rlshim's config has built, and again after a runner's restart."""
 

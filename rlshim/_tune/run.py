@@ -10,7 +10,7 @@ from numbers import Real
 from typing import Any, Callable, Iterator, Sequence
 
 from ray import tune as ray_tune
-from ray.tune.logger import JsonLoggerCallback
+from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
 from ray.tune.utils import flatten_dict
 
 from rlshim._build.base import copied
@@ -28,15 +28,16 @@ from rlshim._metrics.metrics import (
     number_at,
     path_of,
 )
+from rlshim._metrics.progress_file import add_row
 from rlshim._releases.member_table import Need
-from rlshim._releases.members import require_members
+from rlshim._releases.members import name_of, require_members
 from rlshim._releases.rllib_names import METRIC_FIELDS, OTHER_OLD_RESULTS
 from rlshim._releases.settings import DEFAULT_POLICY, SHARED_POLICY
 from rlshim._settings import names
 from rlshim._settings.names import cleaned
 from rlshim._trials.trial import Search, trial_class
 from rlshim._tune.arguments import run_arguments
-from rlshim._types import Settings
+from rlshim._types import Json, Settings
 from rlshim.errors import ConfigError
 
 
@@ -75,7 +76,8 @@ def tune(
     check_nodes()
     example.adjustments  # noqa: B018  (refuses bad settings before any trial starts)
     run_options = run_arguments({**run_options, "storage_path": storage_path})
-    run_options["callbacks"] = _with_whole_params(run_options.get("callbacks") or [], search)
+    for logger in (_WholeParams(search), _AllColumns()):
+        run_options["callbacks"] = _with_own_logger(run_options.get("callbacks") or [], logger)
     reached, is_tunes_kind = stop, len(Parameters(stop).required) == 2
     return ray_tune.run(
         trial_class(search),
@@ -104,13 +106,24 @@ class _WholeParams(JsonLoggerCallback):
         super().update_config(trial, {**copied(self._search.filled(config)._current()), **config})
 
 
-def _with_whole_params(callbacks: Sequence[object], search: Search) -> list[object]:
+class _AllColumns(CSVLoggerCallback):
+    """A trial's `progress.csv` also gets the columns that its first result lacked."""
+
+    def log_trial_result(self, iteration: int, trial: Any, result: Json) -> None:
+        folder = getattr(trial, name_of("Trial.local_path"))
+        os.makedirs(folder, exist_ok=True)
+        add_row(folder, result)
+
+
+def _with_own_logger(callbacks: Sequence[object], own: object) -> list[object]:
+    """It takes the place of its base class, which Tune adds unless it finds one."""
+    base = type(own).__mro__[1]
     is_off = os.environ.get("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS") == "1"
-    stock = [each for each in callbacks if type(each) is JsonLoggerCallback]
+    stock = [each for each in callbacks if type(each) is base]
     others = [each for each in callbacks if each not in stock]
-    if (is_off and not stock) or any(isinstance(each, JsonLoggerCallback) for each in others):
+    if (is_off and not stock) or any(isinstance(each, base) for each in others):
         return list(callbacks)
-    return [*others, _WholeParams(search)]
+    return [*others, own]
 
 
 def limits_of(stop: Mapping[str, Any], config: AlgorithmConfig) -> _Limits:

@@ -24,6 +24,8 @@ def with_fixed_critic(env, stack, algorithm, seed=0, **settings):
         config.training(initial_alpha=1e-12, lr=1e-12)
     else:
         config.rl_module(network=Critic, network_config={"q": algorithm == "DQN"})
+    if algorithm not in REPLAYING:  # the oracle reads each target from the size of a gradient
+        config.training(normalize_values=False)
     if algorithm in REPLAYING:
         config.training(prioritized_replay=False, train_batch_size=64, training_intensity=20)
     elif algorithm == "PPO":

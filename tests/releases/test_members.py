@@ -26,7 +26,8 @@ UNUSED_ON_SOME = """
     Callbacks.on_trainer_init Callbacks.on_workers_recreated CircularBuffer._buffer
     EnvRunnerGroup.foreach_worker_async EnvRunnerGroup.local_env_runner EnvRunnerGroup.local_worker
     LearnerGroup.update_from_batch LearnerGroup.update_from_episodes
-    LearnerThread._in_queue LearnerThread.step
+    LearnerThread._in_queue LearnerThread.step MetricsLogger.log_time Algorithm._result_logger
+    AlgorithmConfig._learner_connector
 """.split()
 
 
@@ -56,10 +57,15 @@ def _from(cls, package):
 
 def overridden_names(cls):
     """Those that a class of rlshim's among these bases defines, and one of RLlib's too."""
-    members = (x for base in cls.__mro__ if _from(base, "rlshim._") for x in vars(base).items())
-    # For an actor, Ray copies each inherited method into the class.
-    ours = {name for name, x in members if not str(getattr(x, "__module__", "")).startswith("ray.")}
-    theirs = {name for base in cls.__mro__ if _from(base, "ray.") for name in vars(base)}
+
+    def defined_by(package, other):
+        """For an actor, Ray copies each inherited method into the class."""
+        members = (x for base in cls.__mro__ if _from(base, package) for x in vars(base).items())
+        return {
+            name for name, x in members if not str(getattr(x, "__module__", "")).startswith(other)
+        }
+
+    ours, theirs = defined_by("rlshim._", "ray."), defined_by("ray.", "rlshim.")
     return {name for name in ours & theirs if not name.startswith(("__", "_abc_"))}
 
 

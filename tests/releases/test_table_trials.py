@@ -7,6 +7,7 @@ in the way that the row describes.
 import random
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -18,7 +19,7 @@ from rlshim._stacks.choice import stack_of
 from tests.integration import test_targets, test_updates
 from tests.integration.test_reported_faults import structured_dqn_or_sac
 from tests.support import native
-from tests.support.configs import built, tiny
+from tests.support.configs import built, need, tiny
 from tests.support.envs import BOX, TWO, Pair, Walk, point
 from tests.support.fixed_critic import Alone
 
@@ -199,7 +200,12 @@ def gae_reads_next_episode(folder):
 
 @trial(healthy=False, fails_with=WRONG_TARGETS)
 def gae_skips_bootstrap(folder):
-    test_targets.test_targets_follow_the_rule("PPO", "new", Alone)
+    """rlshim always has its own connector, so this leaves RLlib's in place."""
+    need("PPO", "new")
+    from rlshim._stacks.new.learner_mixin import LearnerMixin
+
+    with mock.patch.object(LearnerMixin, "_correct_advantages"):
+        test_targets.test_targets_follow_the_rule("PPO", "new", Alone)
 
 
 @trial(healthy=False, fails_with=WRONG_TARGETS)

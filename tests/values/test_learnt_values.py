@@ -118,3 +118,23 @@ def test_the_true_values_are_learnt(algorithm, env, stack):
         values = learnt_values(algo, stack, algorithm, policy_id)[: len(env.truth)]
     print(f"{algorithm} on {stack} is off by {np.abs(np.subtract(values, env.truth)).max():.3f}")
     assert values == pytest.approx(env.truth, abs=0.3)
+
+
+class RichTreadmill(Treadmill):
+    def step(self, action):
+        seen, reward, *rest = super().step(action)
+        return (seen, 300 * reward, *rest)
+
+
+@pytest.mark.parametrize("shares", [False, True])
+@pytest.mark.parametrize("algorithm", ["PPO", "APPO", "IMPALA"])
+def test_the_default_network_learns_values_near_1000(algorithm, shares, stack):
+    config = tiny(RichTreadmill, stack, algorithm, gamma=GAMMA, lr=0.003)
+    config.rl_module(model_config={"fcnet_hiddens": [32], "vf_share_layers": shares})
+    if algorithm == "PPO":
+        config.training(num_epochs=10)
+    with built(config) as algo:
+        while configs.updates_made(algo, stack, "default_policy") < 600:
+            assert metrics(algo.train()).env_steps_lifetime < 100_000
+        values = [rlshim.Actor(algo).predict(state).value for state in STATES[:3]]
+    assert values == pytest.approx([1000] * 3, rel=0.03)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import threading
 import weakref
 from collections import defaultdict
-from typing import Any, Callable, Collection, TypeVar
+from typing import Any, Callable, Collection, Mapping, TypeVar
 
 from rlshim._files.modules import as_arrays, load_network
 from rlshim._helpers import replaced
@@ -35,8 +36,10 @@ from rlshim._stacks.new.runner import (
     set_filter_state,
     stop_training_mode,
 )
+from rlshim._stacks.new.shortcuts import copy_weights_directly, leave_connectors_untimed
 from rlshim._stacks.new.steps import give_schedules_the_count, mend_rllibs_steps, rllibs_steps
 from rlshim._stacks.pacing import pace_of, pace_training_step, round_by_intensity
+from rlshim._stacks.progress import checked, figures_of
 from rlshim._stacks.runners import (
     local_runner,
     on_all_runners,
@@ -130,6 +133,15 @@ class NewLearner(LearnerApi):
             require_run([algo.local_replay_buffer], Correction.TARGETS)
         return True
 
+    def figures(self, algo: Algorithm, reported: Mapping[str, Json]) -> Mapping[str, Json]:
+        found, *_ = map(checked, each_learner(algo, _figures))
+        if algorithm_of(algo.config.learner_class) == "DQN":
+            for name, module in modules_in(local_runner(algo).module).items():
+                if name in found and hasattr(module, "epsilon_schedule"):
+                    schedule = copy.deepcopy(module.epsilon_schedule)
+                    found[name]["epsilon"] = float(schedule.update(settled_steps(algo)))
+        return found
+
     def runner_without_env(self, algo: Algorithm) -> EnvRunner:
         state = algorithm_state(algo)
         if state.own_runner is None:
@@ -175,6 +187,7 @@ class NewLearner(LearnerApi):
             on_all_runners(algo, functools.partial(_hook_q_modules, steps))
 
     def prepare_replay(self, algo: Algorithm, intensity: float | None) -> None:
+        from rlshim._stacks.new.drawn import learn_from_batches
         from rlshim._stacks.new.replay_buffer import TransitionReplayBuffer
 
         stock, modules = algo.local_replay_buffer, modules_in(local_runner(algo).module)
@@ -187,6 +200,8 @@ class NewLearner(LearnerApi):
                 algo.config.seed,
                 algo.config.model_config.get("max_seq_len", 1),
             )
+            learn_from_batches(algo)
+        copy_weights_directly(algo)
         pace = pace_of(algo, intensity)
         if pace:
             pace_training_step(algo, pace, round_by_intensity)
@@ -220,6 +235,7 @@ class NewLearner(LearnerApi):
 
 def _prepare_runner(runner: EnvRunner) -> None:
     stop_training_mode(runner)
+    leave_connectors_untimed(runner)
     if has(f"core.{MODULE_SPECS}"):
         hook(runner, "get_state", _without_module_specs, Order.GUARD)
 
@@ -261,6 +277,15 @@ def _missed_corrections(has_losses: bool, learner: Learner) -> list[Correction] 
     modules = modules_in(learner.module).values()
     has_gradients = any(x.grad is not None for module in modules for x in module.parameters())
     return learner.missed_corrections() if has_losses or has_gradients else None
+
+
+def _figures(learner: Learner) -> dict[str, Json]:
+    found = {}
+    for name in _trained(learner):
+        optimizers = dict(learner.get_optimizers_for_module(name))
+        actors = [optimizers["policy"]] if "policy" in optimizers else []
+        found[name] = figures_of(learner.rlshim_updates.of(name), [*actors, *optimizers.values()])
+    return found
 
 
 def _with_target_times(function: Callable[[str, object], _Result], learner: Learner) -> _Result:

@@ -1,38 +1,34 @@
-"""The first base of each torch Learner: true targets, and what some releases fail without.
-
-RLlib follows each agent's rows with one more, which holds its last observation and has a
-`loss_mask` of False. Sequences are padded with such rows too.
-"""
+"""The first base of each torch Learner: true targets, and what some releases fail without."""
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
-from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
-from ray.rllib.utils.postprocessing import episodes as extra_rows
-from ray.rllib.utils.postprocessing.zero_padding import unpad_data_if_necessary
 
 from rlshim._codecs.specs import kind_of
 from rlshim._helpers import replaced
-from rlshim._learning import targets
 from rlshim._learning.memory import note_first_numbers
+from rlshim._learning.modes import keep_evaluating
+from rlshim._learning.updates import Updates, UpdatesByPolicy
 from rlshim._models.network import SHARE_OF_ENTROPY, reachable_entropy
-from rlshim._releases.members import has, owner_named
+from rlshim._releases.members import has
 from rlshim._releases.rllib_names import ALL_POLICIES, KL_LOSS, SAC_RATE_OF_OPTIMIZER, TOTAL_LOSS
+from rlshim._releases.settings import native_key
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.corrections import Correction, has_run, note_run
-from rlshim._stacks.new.learner_thread import lock_updates, wait_outside_steps
+from rlshim._stacks.new.critic_targets import VTraceInputs, gae_of_episodes, replace_gae_connector
+from rlshim._stacks.new.learner_thread import lock_updates, thread_of, wait_outside_steps
+from rlshim._stacks.new.optimizers import quick_steps, scales_of_all_learners
 from rlshim._stacks.new.runner import modules_in
+from rlshim._stacks.progress import diverged, normalizes_values
 from rlshim._storing import stored
-from rlshim._types import Array, Batch, Learner, Module, RLlibConfig, RLlibEpisode
-
-_POSITION = "rlshim_position"
+from rlshim._types import Batch, Module, RLlibConfig, RLlibEpisode
 
 
 @stored
@@ -49,6 +45,11 @@ class LearnerMixin(TorchLearner):
     def finish_build(self) -> None:
         """It is also called for a learner that got this mixin after its build."""
         self.rlshim_needed = set()
+        self.rlshim_value_scales: dict[str, float] = defaultdict(
+            float
+        )  # checkpoints keep such a dict
+        self.rlshim_updates = UpdatesByPolicy(self.rlshim_value_scales, self.rlshim_algorithm)
+        self._normalizes = normalizes_values(self.config)
         if self.rlshim_algorithm in ("APPO", "IMPALA"):
             self.rlshim_needed.add(Correction.TARGETS)
         if self.rlshim_algorithm in ("PPO", "MARWIL"):
@@ -63,10 +64,8 @@ class LearnerMixin(TorchLearner):
         is_ppo = self.rlshim_algorithm == "PPO"
         if is_ppo and PROFILE.gae_reads_next_episode:
             self.rlshim_needed.add(Correction.TARGETS)
-        overrides = self.config.algorithm_config_overrides_per_module.values()
-        differ = any({"gamma", "lambda_"} & own.keys() for own in overrides)  # RLlib's has one pair
-        if has("gae.GeneralAdvantageEstimation") and (PROFILE.gae_skips_bootstrap or differ):
-            was_there = replace_gae_connector(self._learner_connector, self.config)
+        if has("gae.GeneralAdvantageEstimation"):
+            was_there = replace_gae_connector(self)
             if was_there or (is_ppo and self.config.add_default_connectors_to_learner_pipeline):
                 self.rlshim_needed.add(Correction.TARGETS)
 
@@ -79,6 +78,12 @@ class LearnerMixin(TorchLearner):
         """Their values are computed too, which would move a BatchNorm's statistics."""
         for name, module in modules_in(self.module).items():
             module.train(bool(self.should_module_be_updated(name)))
+
+    def _keep_dropout_out_of_targets(self, module: Module) -> None:
+        if self.rlshim_algorithm in ("DQN", "SAC") and not self.config.get("noisy"):
+            for _, target in module.get_target_network_pairs():
+                if target.training:
+                    keep_evaluating(target)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "_learner_thread":  # RLlib starts it next
@@ -114,6 +119,8 @@ class LearnerMixin(TorchLearner):
         return super()._set_slicing_by_batch_id(batch, value=value)
 
     def _start_update(self, batch: Batch) -> None:
+        for module in modules_in(self.module).values():
+            self._keep_dropout_out_of_targets(module)
         if self.rlshim_algorithm in ("APPO", "IMPALA"):
             self._vtrace = VTraceInputs(batch.policy_batches, self.rlshim_algorithm)
         elif Correction.DIVERGENCE in self.rlshim_needed:
@@ -123,12 +130,15 @@ class LearnerMixin(TorchLearner):
     def compute_loss_for_module(self, **arguments: Any) -> object:
         if self.rlshim_algorithm == "SAC" and arguments["config"].target_entropy in (None, "auto"):
             self._aim_at_reachable_entropy(arguments["module_id"], arguments["batch"])
-        changes = {}
+        changes, updates = {}, self.rlshim_updates.of(arguments["module_id"])
         if self._vtrace:
-            changes = self._vtrace.columns(self.module, **arguments)
+            changes = self._vtrace.columns(self.module, updates, **arguments)
             note_run(self, Correction.TARGETS)
+        if self._normalizes:
+            arguments["config"] = _with_normalised_loss(arguments["config"], updates)
         with replaced(arguments["batch"], **changes):
             loss = super().compute_loss_for_module(**arguments)
+        updates.note_loss(loss)
         if self._divergences is not None:
             self._report_mean_divergence(arguments["module_id"], self._divergences)
         return loss
@@ -154,6 +164,30 @@ class LearnerMixin(TorchLearner):
             return SHARE_OF_ENTROPY * math.log(actions.n)
         return super()._get_target_entropy(module_id)
 
+    # The optimizers' step
+
+    def apply_gradients(self, gradients_dict: dict[Any, Any]) -> None:
+        modules = modules_in(self.module)
+        updates = {name: self.rlshim_updates.of(name) for name in sorted(modules)}
+        refusals = [name for name, own in updates.items() if not own.may_step()]
+        # In a thread or another process the error could be lost, so it waits for the iteration's end.
+        is_in_script = thread_of(self) is None and not self.config.get(
+            native_key(PROFILE, "num_learners")
+        )
+        for name in refusals:
+            fault = updates[name].fault
+            if fault and is_in_script:
+                raise diverged(name, fault)
+        if refusals:
+            return
+        with contextlib.ExitStack() as changes:
+            changes.enter_context(quick_steps(self))
+            if self._normalizes:
+                scales = scales_of_all_learners([own.scale for own in updates.values()], self)
+                for (name, own), scale in zip(updates.items(), scales):
+                    changes.enter_context(own.normalised_step(modules[name], scale))
+            super().apply_gradients(gradients_dict)
+
     # Policies that are idle, or have left
 
     def postprocess_gradients_for_module(
@@ -162,19 +196,26 @@ class LearnerMixin(TorchLearner):
         """A policy that no row of a batch belongs to has no gradients, and clipping none can fail."""
         if all(gradient is None for gradient in module_gradients_dict.values()):
             return module_gradients_dict
+        self.rlshim_updates.of(others["module_id"]).note_gradients(module_gradients_dict.values())
         return super().postprocess_gradients_for_module(
             module_gradients_dict=module_gradients_dict, **others
         )
 
     def update_from_episodes(self, episodes: Any, **others: object) -> object:
-        """A replay buffer goes on giving the rows of a policy that has left.
-
-        And the algorithm expects fresh metrics for each policy that the learner reports on.
-        """
+        """A replay buffer goes on giving the rows of a policy that has left."""
         known = modules_in(self.module)
         if isinstance(episodes, list):
             episodes = [x for x in episodes if getattr(x, "module_id", None) in (None, *known)]
-        results = super().update_from_episodes(episodes=episodes, **others)
+        return self._of_those_that_learnt(super().update_from_episodes(episodes=episodes, **others))
+
+    def update_from_batch(self, batch: Batch, **others: object) -> object:
+        results = super().update_from_batch(batch=batch, **others)
+        is_replayed = self.rlshim_algorithm in ("DQN", "SAC")
+        return self._of_those_that_learnt(results) if is_replayed else results
+
+    def _of_those_that_learnt(self, results: Any) -> object:
+        """The algorithm expects fresh metrics for each policy that the learner reports on."""
+        known = modules_in(self.module)
         if not isinstance(results, dict):
             return results
         trained = self.config.policies_to_train
@@ -205,135 +246,8 @@ class LearnerMixin(TorchLearner):
             super().load_state(path)
 
 
-def _flat(column: Array) -> Array:
-    return np.ravel(column.detach().cpu().numpy() if torch.is_tensor(column) else column)
-
-
-def _gae_columns(
-    rewards: Array, values: Any, terminateds: Array, is_real: Array, config: RLlibConfig
-) -> dict[str, Array]:
-    next_values = np.where(terminateds, 0, np.roll(values, -1))
-    goes_on = is_real & np.roll(is_real, -1)
-    found = targets.advantages(rewards, values, next_values, goes_on, config.gamma, config.lambda_)
-    real = found[is_real] if is_real.any() else found
-    standardized = (found - real.mean()) / max(real.std(), 1e-4)
-    return {"advantages": standardized, "value_targets": found + values}
-
-
-class TrueAdvantages(ConnectorV2):
-    def __init__(self, config: RLlibConfig) -> None:
-        super().__init__()
-        self._config = config
-
-    def __call__(self, *, rl_module: Module, batch: Batch, **_: Any) -> Any:
-        note_run(self, Correction.TARGETS)
-        for module_id, rows in batch.items():
-            module = rl_module[module_id].unwrapped() if module_id in rl_module else None
-            if hasattr(module, "compute_values"):
-                with torch.no_grad():
-                    values = module.compute_values(rows)  # type: ignore[union-attr]
-                is_real = _flat(rows["loss_mask"].bool())
-                columns = _flat(rows["rewards"]), _flat(values), _flat(rows["terminateds"]), is_real
-                config = self._config.get_config_for_module(module_id)
-                for name, column in _gae_columns(*columns, config).items():
-                    rows[name] = torch.from_numpy(column).to(values.device).view_as(rows["rewards"])
-        return batch
-
-
-def replace_gae_connector(pipeline: Any, config: RLlibConfig) -> bool:
-    """Return whether the pipeline had RLlib's own."""
-    connectors = getattr(pipeline, "connectors", [])  # a learner may have no pipeline
-    stock = owner_named("gae").GeneralAdvantageEstimation
-    places = [i for i, connector in enumerate(connectors) if type(connector) is stock]
-    for place in places:
-        connectors[place] = TrueAdvantages(config)
-    return bool(places)
-
-
-def gae_of_episodes(learner: Learner, episodes: list[RLlibEpisode]) -> dict[str, Array]:
-    """Return the start of a batch, for releases that take the extra rows out again before the loss."""
-    pipeline, batch = learner._learner_connector, {}  # type: ignore[var-annotated]
-    _tell_pieces_apart(episodes)
-    pieces = list(pipeline.single_agent_episode_iterator(episodes, agents_that_stepped_only=False))
-    lengths = list(map(len, pieces))
-    truncateds = extra_rows.add_one_ts_to_episodes_and_truncate(pieces)
-    rows = pipeline(rl_module=learner.module, data={}, episodes=episodes, shared_data={})
-    if not torch.is_tensor(next(iter(rows.values()))["rewards"]):
-        rows = MultiAgentBatch({name: SampleBatch(each) for name, each in rows.items()}, 0)
-    with torch.no_grad():
-        every_value = learner._compute_values(rows)
-    extra_rows.remove_last_ts_from_episodes_and_restore_truncateds(pieces, truncateds)
-    for module_id, values in every_value.items():
-        own = [(p, n) for p, n in zip(pieces, lengths) if p.module_id in (None, module_id)]
-        ends = np.cumsum([length + 1 for _, length in own])
-        is_real, terminateds = np.ones(ends[-1], bool), np.zeros(ends[-1], bool)
-        is_real[ends - 1], terminateds[ends - 2] = False, [piece.is_terminated for piece, _ in own]
-        rewards = np.concatenate([np.append(piece.get_rewards(), 0) for piece, _ in own])
-        values = unpad_data_if_necessary([n + 1 for _, n in own], values.detach().cpu().numpy())
-        config = learner.config.get_config_for_module(module_id)
-        columns = _gae_columns(rewards, values, terminateds, is_real, config)
-        for (piece, length), end in zip(own, ends):
-            for name, column in columns.items():
-                items = column[end - 1 - length : end - 1]
-                pipeline.add_n_batch_items(batch, name, items, length, piece)
-    return batch
-
-
-def _tell_pieces_apart(episodes: list[RLlibEpisode]) -> None:
-    """The connectors gather rows by their episode's id, which would reorder two pieces of one."""
-    for number, episode in enumerate(episodes):
-        episode.id_ = f"{episode.id_}-{number}"
-        for piece in getattr(episode, "agent_episodes", {}).values():
-            piece.multi_agent_episode_id = episode.id_
-
-
-class VTraceInputs:
-    """It serves one update. Each row gets its position, so minibatches may be cut and shuffled at will."""
-
-    def __init__(self, whole: dict[str, SampleBatch], algorithm: str) -> None:
-        self._whole, self._has_lambda = whole, algorithm == "APPO"
-        self._values: dict[str, torch.Tensor] = {}  # of the whole batch, by position
-        for rows in whole.values():
-            if _POSITION not in rows:  # APPO may learn from a batch again
-                rewards = rows["rewards"]
-                rows[_POSITION] = torch.arange(rewards.numel(), device=rewards.device).view_as(
-                    rewards
-                )
-
-    def columns(
-        self, modules: Module, *, module_id: str, config: RLlibConfig, batch: Batch, fwd_out: Batch
-    ) -> dict[str, torch.Tensor]:
-        module, positions = modules[module_id].unwrapped(), batch[_POSITION].flatten()
-        with torch.no_grad():
-            if "vf_preds" in fwd_out:
-                values = fwd_out["vf_preds"].detach().flatten()
-            else:
-                values = module.compute_values(
-                    batch, embeddings=fwd_out.get("embeddings")
-                ).flatten()
-            follows = positions.roll(-1) == positions + 1
-            is_whole = (
-                len(values) == self._whole[module_id][_POSITION].numel() and follows[:-1].all()
-            )
-            in_order = values if is_whole else self._all_values(module_id, module)
-        next_values = in_order.roll(-1)[positions] * ~batch["terminateds"].flatten().bool()
-        is_real = batch["loss_mask"].flatten().bool()
-        goes_on = is_real & is_real.roll(-1) & follows
-        shape = batch["rewards"].shape
-        run = shape[1] if len(shape) > 1 else config.get_rollout_fragment_length()
-        goes_on[run - 1 :: run] = False  # the loss reads the batch in runs of this length
-        lambda_ = config.lambda_ if self._has_lambda else 1.0
-        rewards, flags = targets.for_vtrace(
-            batch["rewards"].flatten(), next_values, goes_on.float(), config.gamma, lambda_
-        )
-        if self._has_lambda and PROFILE.vtrace_discounts_by_lambda:
-            flags = (~goes_on).float()
-        rewards = torch.where(is_real, rewards, values)  # no error, where a loss ignores the mask
-        return {"rewards": rewards.view(shape), "terminateds": flags.view(shape)}
-
-    def _all_values(self, module_id: str, module: Module) -> torch.Tensor:
-        if module_id not in self._values:
-            rows = self._whole[module_id]
-            order = rows[_POSITION].flatten().argsort()
-            self._values[module_id] = module.compute_values(rows).flatten()[order]
-        return self._values[module_id]
+def _with_normalised_loss(config: RLlibConfig, updates: Updates) -> RLlibConfig:
+    """Return a copy, since another thread may be saving the Learner's own."""
+    twin = object.__new__(type(config))
+    twin.__dict__.update(config.__dict__, vf_loss_coeff=updates.normalised(config.vf_loss_coeff))
+    return twin

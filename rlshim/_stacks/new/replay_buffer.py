@@ -8,12 +8,11 @@ from typing import Any, Hashable, Iterable
 
 import numpy as np
 import tree
-from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.execution.segment_tree import MinSegmentTree, SumSegmentTree
 from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
 
-from rlshim._learning.targets import discounted_sum
 from rlshim._stacks.corrections import Correction, note_run
+from rlshim._stacks.new.drawn import Drawn, Transition
 from rlshim._types import Array, Settings
 
 _LEAST_PRIORITY = 1e-6
@@ -165,40 +164,35 @@ class TransitionReplayBuffer(PrioritizedEpisodeReplayBuffer):
         gamma: float = 0.99,
         beta: float | None = None,
         **_: Any,
-    ) -> list[SingleAgentEpisode]:
-        """That many transitions of each policy, each over `n_step` steps or all that follow it."""
+    ) -> Drawn:
+        """Return that many transitions of each policy, each over `n_step` steps or all that follow it."""
         note_run(self, Correction.TARGETS)
-        transitions: list[SingleAgentEpisode] = []
+        drawn = {}
         for policy_id, rows in self._policies.items():
-            for row, weight in rows.draw(num_items, beta or 0.0, self.rng):
-                is_range = isinstance(n_step, (tuple, list))
-                most = self.rng.integers(*n_step) if is_range else n_step or 1  # type: ignore[misc]
-                last, rewards = row, [row.reward]
-                while last.following and len(rewards) < most:  # type: ignore[operator]
-                    last = last.following
-                    rewards.append(last.reward)
-                seen = [row.obs, last.next_obs]
-                if row.steps:
-                    seen = [
-                        _window(x, self._window, row.state.size)
-                        for x in (row.steps[:-1], last.steps)
-                    ]
-                name = str(len(transitions))  # rows that share an id would be reordered
-                transition = SingleAgentEpisode(
-                    name,
-                    observations=seen,
-                    actions=[row.action],
-                    rewards=[discounted_sum(rewards, gamma)],
-                    terminated=last.terminated,
-                    extra_model_outputs={"weights": [weight], "n_step": [len(rewards)]},
-                    len_lookback_buffer=0,
-                    agent_id=row.agent,
-                    module_id=policy_id,
-                    multi_agent_episode_id=None if policy_id is None else name,
-                )
-                transitions.append(transition)
+            found = rows.draw(num_items, beta or 0.0, self.rng)
+            if isinstance(n_step, (tuple, list)):
+                lengths = self.rng.integers(*n_step, size=num_items).tolist()
+            else:
+                lengths = [n_step or 1] * num_items
+            drawn[policy_id] = [
+                self._transition(row, weight, most, gamma)
+                for (row, weight), most in zip(found, lengths)
+            ]
         self.sampled_timesteps += num_items
-        return transitions
+        return Drawn(drawn)
+
+    def _transition(self, row: _Row, weight: float, most: int, gamma: float) -> Transition:
+        last, reward, steps = row, row.reward, 1
+        while last.following and steps < most:
+            last = last.following
+            reward, steps = reward + last.reward * gamma**steps, steps + 1
+        obs, next_obs = row.obs, last.next_obs
+        if row.steps:
+            obs = _window(row.steps[:-1], self._window, row.state.size)
+            next_obs = _window(last.steps, self._window, row.state.size)
+        return Transition(
+            row.agent, obs, row.action, reward, next_obs, last.terminated, weight, steps
+        )
 
     def update_priorities(self, priorities: Array, module_id: str | None = None) -> None:
         rows = self._policies.get(module_id) or self._policies.get(None)

@@ -15,6 +15,7 @@ from rlshim._stacks.interface import Inference
 from rlshim._types import AgentID, Array, Batch, EnvRunner, Filter, Memory, Settings
 from rlshim.errors import UnsupportedError
 
+_CATEGORICAL = ("TorchCategorical", "UncheckedCategorical")
 # These compute a greedy action by model and distribution alone, so the rest can be skipped.
 _PLAIN_ALGORITHMS = ("PPO", "APPO", "IMPALA")
 
@@ -137,7 +138,7 @@ def _greedy(policy: Any, batch: Batch, states: list[Any]) -> tuple[Any, list[Any
         logits, states = model({"obs": inputs}, [to_torch(state) for state in states], lengths)
         refuse_nan(logits)
         # Building a distribution costs as much as the model.
-        if getattr(policy.dist_class, "__name__", None) == "TorchCategorical":
+        if getattr(policy.dist_class, "__name__", None) in _CATEGORICAL:
             actions = logits.argmax(-1)
         else:
             actions = policy.dist_class(logits, model).deterministic_sample()

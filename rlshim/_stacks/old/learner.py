@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import threading
-from typing import Any, Callable, TypeVar
+from numbers import Real
+from typing import Any, Callable, Mapping, TypeVar
 
 from rlshim._hooks import Order, hook
 from rlshim._releases.members import has, name_of, names_of
-from rlshim._releases.rllib_names import AGENT_STEPS, STEPS
+from rlshim._releases.rllib_names import AGENT_STEPS, LEARNING_FIGURES, STEPS
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.corrections import Correction, missed
 from rlshim._stacks.interface import Inference, LearnerApi
 from rlshim._stacks.mixing import add_mixin, algorithm_of, mend_optimizer
-from rlshim._stacks.old import tensorflow
 from rlshim._stacks.old.early_pacing import pace_execution_plan, round_by_quotient
+from rlshim._stacks.old.other_policies import correct_postprocessing, refuse_wrong_targets
 from rlshim._stacks.pacing import pace_of, pace_training_step, round_by_intensity
+from rlshim._stacks.progress import checked, figures_of
 from rlshim._stacks.runners import (
     local_runner,
     on_all_runners,
@@ -26,7 +29,7 @@ from rlshim._stacks.runners import (
 )
 from rlshim._stacks.state import runner_state
 from rlshim._stacks.steps import current_steps, settled_steps
-from rlshim._types import Algorithm, EnvRunner, Module, Settings
+from rlshim._types import Algorithm, EnvRunner, Json, Module, Settings
 
 _Result = TypeVar("_Result")
 
@@ -81,11 +84,30 @@ class OldLearner(LearnerApi):
             raise missed(Correction.TARGETS)
         return bool(learnt) or not ours
 
+    def figures(self, algo: Algorithm, reported: Mapping[str, Json]) -> Mapping[str, Json]:
+        found = {}
+        for name in self.trained_policies(algo):
+            policy = algo.get_policy(name)
+            if hasattr(policy, "rlshim_algorithm"):
+                own = figures_of(policy.rlshim_updates, policy._optimizers)
+                found[name] = own if name in reported else {**_latest_figures(policy), **own}
+            else:
+                found[name] = {"fault": _fault_in(reported.get(name, {}))}
+            schedule = getattr(getattr(policy, "exploration", None), "epsilon_schedule", None)
+            if schedule is not None and policy.config["framework"] == "torch":
+                found[name]["epsilon"] = float(schedule(settled_steps(algo)))
+        return checked(found)
+
     def before_restore(self, algo: Algorithm) -> None:
         on_all_runners(algo, _note_connectors)
 
     def prepare(self, algo: Algorithm) -> None:
         on_runners(algo, _add_missing_mixins)
+        for name in self.trained_policies(algo):
+            if hasattr(algo.get_policy(name), "rlshim_algorithm"):
+                algo.get_policy(name).rlshim_policy_id = name
+            else:
+                refuse_wrong_targets(name, algo.get_policy(name))
         policies = [algo.get_policy(name) for name in self.policy_ids(algo)]
         is_cloning = any(algorithm_of(type(policy)) == "MARWIL" for policy in policies)
         if is_cloning and algo.config["input"] == "sampler":
@@ -168,6 +190,22 @@ class OldLearner(LearnerApi):
         return losses
 
 
+def _latest_figures(policy: Any) -> Json:
+    """Ray 1.x files the figures of all of APPO's and IMPALA's policies under one name."""
+    stats = policy.model_gpu_towers[0].tower_stats
+    return {
+        figure: float(stats[name].detach())
+        for figure, names in LEARNING_FIGURES.items()
+        for name in reversed(names)
+        if getattr(stats.get(name), "ndim", None) == 0
+    }
+
+
+def _fault_in(stats: Json) -> str | None:
+    losses = (x for name, x in stats.items() if name.endswith("loss") and isinstance(x, Real))
+    return next((f"its loss is {loss}" for loss in losses if not math.isfinite(loss)), None)
+
+
 def _schedules_of(policy: object) -> list[Any]:
     found = getattr(policy, "_lr_schedule", None), getattr(policy, "_entropy_coeff_schedule", None)
     return [schedule for schedule in found if schedule is not None]
@@ -209,8 +247,8 @@ def _add_missing_mixins(runner: EnvRunner) -> None:
 
             add_mixin(PolicyMixin, policy)
             policy.finish_build()
-        elif str(policy.config.get("framework")).startswith("tf"):
-            hook(policy, "postprocess_trajectory", tensorflow.postprocess, Order.CORRECTION)
+        elif not hasattr(policy, "rlshim_algorithm"):
+            correct_postprocessing(policy)
 
 
 def _take_filter_changes(runner: EnvRunner) -> Settings:

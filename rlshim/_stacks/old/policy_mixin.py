@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+from collections import defaultdict
 from typing import Any, Callable, Iterator
 
 import numpy as np
 import torch
+from ray.rllib.models.torch.torch_action_dist import TorchCategorical, TorchDistributionWrapper
 from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.policy.view_requirement import ViewRequirement
 
@@ -16,17 +18,33 @@ from rlshim._helpers import replaced
 from rlshim._hooks import Order, hooked
 from rlshim._learning import targets
 from rlshim._learning.memory import note_first_numbers
+from rlshim._learning.modes import keep_evaluating
+from rlshim._learning.updates import Updates
 from rlshim._models.network import reachable_entropy
 from rlshim._releases.settings import native_key
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.corrections import Correction, note_run
 from rlshim._stacks.old.time_limits import TERMINATEDS, unflag_time_limit
 from rlshim._stacks.old.wrapped_model import set_head_activations
+from rlshim._stacks.progress import diverged, normalizes_values
 from rlshim._stacks.state import RunnerClock
 from rlshim._storing import stored
 from rlshim._types import Array, Batch, Module, RLlibConfig, Settings, Space
 
 _NEXT_VALUES, _GOES_ON = "values_bootstrapped", "rlshim_goes_on"
+
+
+_ON_POLICY = ("PPO", "APPO", "IMPALA")
+
+
+class UncheckedCategorical(TorchCategorical):
+    """torch's checks of the logits and of each action take a tenth of the sampling."""
+
+    def __init__(self, inputs: Array, model: Module = None, temperature: float = 1.0) -> None:
+        TorchDistributionWrapper.__init__(
+            self, inputs / temperature if temperature != 1 else inputs, model
+        )
+        self.dist = torch.distributions.Categorical(logits=self.inputs, validate_args=False)
 
 
 @stored
@@ -39,8 +57,10 @@ class PolicyMixin:
     _lock: Any
     _loaded_batches: list[list[SampleBatch]]
     global_timestep: int
+    dist_class: Any
     rlshim_clock: RunnerClock | None = None  # of env steps; RLlib's counts this policy's rows
     rlshim_has_updated = False
+    rlshim_policy_id: str | None = None
     _is_built = False
 
     def __init__(
@@ -64,8 +84,22 @@ class PolicyMixin:
     def _uses_vtrace(self) -> bool:
         return self._is_asynchronous and self.config["vtrace"]
 
+    @property
+    def _lambda(self) -> float:
+        return self.config["lambda"] if self.rlshim_algorithm == "APPO" else 1.0
+
     def finish_build(self) -> None:
         self._is_built = True
+        self.rlshim_value_scales: dict[str, float] = defaultdict(
+            float
+        )  # checkpoints keep such a dict
+        self.rlshim_updates = Updates(self.rlshim_value_scales, "", self.rlshim_algorithm)
+        self._normalizes = normalizes_values(self.config)
+        if self.rlshim_algorithm in ("DQN", "SAC") and not self.config.get("noisy"):
+            for target in getattr(self, "target_models", {}).values():
+                keep_evaluating(target)
+        if self.dist_class is TorchCategorical and self.rlshim_algorithm in _ON_POLICY:
+            self.dist_class = UncheckedCategorical
         if self._is_asynchronous:
             self.batch_divisibility_req = 1  # or RLlib pads batches with rows that it learns from
         if self._uses_vtrace:
@@ -74,6 +108,8 @@ class PolicyMixin:
             next_obs = for_targets("obs", space, shift=1, used_for_training=False)
             self.view_requirements.setdefault("new_obs", next_obs)
             self.view_requirements.setdefault("vf_preds", for_targets())
+        if self.rlshim_algorithm in _ON_POLICY and "vf_preds" in self.view_requirements:
+            self.view_requirements["vf_preds"].used_for_training = True
         note_first_numbers(self)
 
     def _initialize_loss_from_dummy_batch(self, *args: Any, **kwargs: object) -> None:
@@ -115,6 +151,8 @@ class PolicyMixin:
             return self._with_n_step_flags(postprocess())
         # A learner thread may be using this very model, which keeps its last input.
         with self._lock, self._bootstrapping():
+            if self.model.training:  # that thread has left it so, with dropout on
+                self.model.eval()
             batch = postprocess()
             if self._uses_vtrace:
                 self._add_vtrace_columns(batch)
@@ -165,6 +203,11 @@ class PolicyMixin:
         """Every update passes here, with one padded batch of tensors for each device."""
         with self._lock, contextlib.ExitStack() as changes:
             self.rlshim_has_updated = True
+            if self.rlshim_algorithm in _ON_POLICY:
+                self._note_targets(sample_batches[0])
+            if self._normalizes:
+                coeff = self.rlshim_updates.normalised(self.config["vf_loss_coeff"])
+                changes.enter_context(replaced(self.config, vf_loss_coeff=coeff))
             if self._is_asynchronous:
                 # Some releases move the schedules only when they send weights to a remote runner.
                 self.on_global_var_update({"timestep": self.global_timestep})  # type: ignore[attr-defined]
@@ -178,6 +221,44 @@ class PolicyMixin:
             elif self.rlshim_algorithm == "SAC" and self.config["target_entropy"] in (None, "auto"):
                 self._aim_at_reachable_entropy(sample_batches)
             return super()._multi_gpu_parallel_grad_calc(sample_batches)  # type: ignore[misc]
+
+    def _note_targets(self, batch: SampleBatch) -> None:
+        """The values are those that the env runner has computed. Padding has 0 for all."""
+
+        def column(name: str) -> Array:
+            return batch[name].detach().cpu().numpy()
+
+        if self._uses_vtrace:
+            values, goes_on = column("vf_preds"), column(_GOES_ON) > 0
+            rows = column("rewards"), values, column(_NEXT_VALUES), goes_on
+            returns = targets.advantages(*rows, self.config["gamma"], self._lambda) + values
+        elif "value_targets" in batch and "vf_preds" in batch:
+            values, returns = column("vf_preds"), column("value_targets")
+        else:
+            return
+        is_real = (values != 0) | (returns != 0)
+        self.rlshim_updates.note_targets(returns[is_real], values[is_real])
+
+    def extra_grad_process(self, optimizer: Any, loss: torch.Tensor) -> object:
+        """RLlib calls it after the backward pass of each optimizer, and it clips the gradients."""
+        if self._is_built:
+            self.rlshim_updates.note_loss(loss)
+            weights = (x for group in optimizer.param_groups for x in group["params"])
+            self.rlshim_updates.note_gradients(x.grad for x in weights)
+        return super().extra_grad_process(optimizer, loss)  # type: ignore[misc]
+
+    def apply_gradients(self, gradients: object) -> None:
+        updates = self.rlshim_updates
+        may_step = updates.may_step()
+        # A learner thread would die unseen, so there the fault waits for the iteration's end.
+        if updates.fault and self.rlshim_policy_id and not self._is_asynchronous:
+            raise diverged(self.rlshim_policy_id, updates.fault)
+        if not may_step:
+            return
+        with self._lock, contextlib.ExitStack() as changes:
+            if self._normalizes:
+                changes.enter_context(updates.normalised_step(self.model, updates.scale))
+            super().apply_gradients(gradients)  # type: ignore[misc]
 
     def has_missed_targets(self) -> bool:
         """Tell whether its loss needs corrected rows, and no update has been given any."""
@@ -206,9 +287,12 @@ class PolicyMixin:
         runs = len(batch["seq_lens"]) if self.is_recurrent() else len(batch["rewards"]) // length  # type: ignore[attr-defined]
         goes_on = batch[_GOES_ON].reshape(runs, -1).clone()
         goes_on[:, -1] = 0
-        lambda_ = self.config["lambda"] if self.rlshim_algorithm == "APPO" else 1.0
         rewards, flags = targets.for_vtrace(
-            batch["rewards"], batch[_NEXT_VALUES], goes_on.flatten(), self.config["gamma"], lambda_
+            batch["rewards"],
+            batch[_NEXT_VALUES],
+            goes_on.flatten(),
+            self.config["gamma"],
+            self._lambda,
         )
         return {"rewards": rewards, TERMINATEDS: flags}
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Iterator
+from typing import Iterator
 
 from rlshim._settings.context import BuildContext
-from rlshim._stacks.corrections import Correction, note_run
-from rlshim._stacks.old.time_limits import TERMINATEDS, unflag_time_limit
-from rlshim._types import Batch, Settings
+from rlshim._types import Settings
 from rlshim.errors import UnsupportedError
 
 
@@ -37,14 +35,3 @@ def required_settings(
         )
     if algorithm == "PPO" and "simple_optimizer" not in settings:
         yield "simple_optimizer", True, "the other drops the rows after the last whole minibatch"
-
-
-def postprocess(
-    policy: object, own: Callable[..., Batch], /, sample_batch: Batch, *args: Any, **kwargs: Any
-) -> Batch:
-    note_run(policy, Correction.TARGETS)
-    flags = unflag_time_limit(sample_batch)
-    batch = own(sample_batch, *args, **kwargs)
-    if "value_targets" in batch:  # or else its loss reads the flags
-        batch[TERMINATEDS] = flags
-    return batch

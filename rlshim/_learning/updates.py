@@ -1,0 +1,91 @@
+"""Follows one policy's updates: its critic's scale, its figures, and whether it has diverged."""
+
+from __future__ import annotations
+
+import math
+from typing import ContextManager, Iterable, MutableMapping
+
+import numpy as np
+import torch
+
+from rlshim._learning.value_scale import ValueScale, last_layer_of_critic, longer_steps
+from rlshim._types import Array, Module
+
+_USUAL_SCALE = 5.0  # at which the `vf_loss_coeff` of APPO and IMPALA counts as it is
+_MOST_SKIPPED = 10  # updates in a row, for gradients that are not finite
+
+
+class Updates:
+    def __init__(
+        self, scales: MutableMapping[str, float], policy_id: str, algorithm: str | None
+    ) -> None:
+        self._scale = ValueScale(scales, policy_id)
+        # PPO standardises its advantages. Those of V-trace are as large as the values' errors.
+        self._power = 2 if algorithm == "PPO" else 1
+        self._squares, self._skipped = 0.0, 0
+        self.figures: dict[str, float] = {}
+        self.fault: str | None = None  # why training must stop
+
+    def note_targets(self, targets: Array, values: Array) -> None:
+        if not len(targets):
+            return
+        errors = np.float64(targets) - values
+        spread = float(np.var(np.float64(targets)))
+        self._scale.observe(spread, float(errors.mean()), len(targets))
+        if spread:
+            self.figures["explained_variance"] = max(1 - float(errors.var()) / spread, -1.0)
+
+    @property
+    def scale(self) -> float:
+        return self._scale.size
+
+    def normalised(self, vf_loss_coeff: float) -> float:
+        if self._power == 2:
+            return vf_loss_coeff / self.scale**2
+        return vf_loss_coeff * _USUAL_SCALE / self.scale
+
+    def note_loss(self, loss: torch.Tensor) -> None:
+        number = float(loss.detach().sum())
+        if not math.isfinite(number):
+            self.fault = f"its loss is {number}"
+
+    def note_gradients(self, gradients: Iterable[torch.Tensor | None]) -> None:
+        """Call it before they are clipped, for each of the policy's optimizers."""
+        norms = [
+            torch.linalg.vector_norm(x) for x in gradients if x is not None and not x.is_sparse
+        ]
+        if norms:
+            self._squares += float(torch.stack(norms).double().square().sum())
+
+    def may_step(self) -> bool:
+        """Tell whether the gradients since the last call may be applied. The weights stay finite."""
+        norm, self._squares = math.sqrt(self._squares), 0.0
+        if math.isfinite(norm):
+            self._skipped = 0
+            if norm:  # else no row of the batch was this policy's
+                self.figures["gradient_norm"] = norm
+        else:
+            self._skipped += 1
+        if self._skipped >= _MOST_SKIPPED and not self.fault:
+            self.fault = f"its gradients were not finite in {_MOST_SKIPPED} updates in a row"
+        return not (self.fault or self._skipped)
+
+    def normalised_step(self, network: Module, scale: float) -> ContextManager[None]:
+        """Return the block for the optimizer's step."""
+        parameters = [x for x in last_layer_of_critic(network) if x.grad is not None]
+        for parameter in parameters:  # so that Adam's moments stay right when the scale changes
+            parameter.grad.mul_(scale ** (self._power - 1))
+        return longer_steps(parameters, scale)
+
+
+class UpdatesByPolicy:
+    """It has no hold on its Learner, so that a connector may keep it."""
+
+    def __init__(self, scales: MutableMapping[str, float], algorithm: str | None) -> None:
+        self._scales, self._algorithm = scales, algorithm
+        self._by_policy: dict[str, Updates] = {}
+
+    def of(self, policy_id: str) -> Updates:
+        if policy_id not in self._by_policy:
+            self._by_policy[policy_id] = Updates(self._scales, policy_id, self._algorithm)
+        return self._by_policy[policy_id]

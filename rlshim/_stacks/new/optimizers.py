@@ -1,0 +1,45 @@
+"""Makes the step of a Learner's optimizers quick, and the same on all learners."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Iterator
+
+import torch
+
+from rlshim._helpers import replaced
+from rlshim._releases.dependencies import fuses_adam_on_cpu
+from rlshim._releases.members import has
+from rlshim._types import Learner
+
+_CAN_FUSE = fuses_adam_on_cpu(torch.__version__)
+
+
+@contextlib.contextmanager
+def quick_steps(learner: Learner) -> Iterator[None]:
+    """It is for gradients that are known to be finite. No checkpoint holds what it changes."""
+    with contextlib.ExitStack() as changes:
+        if has("AlgorithmConfig.torch_skip_nan_gradients"):  # RLlib then looks for none
+            changes.enter_context(replaced(learner.config.__dict__, torch_skip_nan_gradients=True))
+        for optimizer in learner._named_optimizers.values():
+            if _CAN_FUSE and type(optimizer) is torch.optim.Adam:
+                for group in filter(_is_fusable, optimizer.param_groups):
+                    changes.enter_context(replaced(group, fused=True))
+        yield
+
+
+def _is_fusable(group: dict[str, Any]) -> bool:
+    is_plain = not (group.get("foreach") or group.get("capturable") or group.get("differentiable"))
+    return is_plain and all(x.is_cpu and x.dtype is torch.float32 for x in group["params"])
+
+
+def scales_of_all_learners(scales: list[float], learner: Learner) -> list[float]:
+    """Return their means. Each learner has seen other rows, and all must keep the same weights."""
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return scales
+    weights = (
+        x for each in learner._named_optimizers.values() for x in each.param_groups[0]["params"]
+    )
+    sums = torch.tensor(scales, device=next(weights, torch.zeros(0)).device)
+    torch.distributed.all_reduce(sums)
+    return (sums / torch.distributed.get_world_size()).tolist()

@@ -1,0 +1,37 @@
+"""What a Policy or Learner shows of its updates, and the settings of rlshim's that it reads."""
+
+from __future__ import annotations
+
+from typing import Any, Mapping
+
+from rlshim._types import RLlibConfig
+from rlshim.errors import TrainingError
+
+
+def normalizes_values(config: RLlibConfig) -> bool:
+    entries = config if isinstance(config, dict) else vars(config)
+    callbacks = entries.get("callbacks_class") or entries.get("callbacks")
+    spec = getattr(callbacks, "rlshim_setup", None)
+    return spec is not None and spec.normalizes_values
+
+
+def diverged(policy_id: str, fault: str) -> TrainingError:
+    return TrainingError(
+        f"Policy {policy_id!r} has diverged: {fault}. Lower `lr` or set `grad_clip`, and look for "
+        "huge observations or rewards, and for a division or a logarithm in your network."
+    )
+
+
+def figures_of(updates: Any, optimizers: list[Any]) -> dict[str, Any]:
+    """The learning rate is that of the first optimizer, which for SAC is the actor's."""
+    rates = [float(optimizer.param_groups[0]["lr"]) for optimizer in optimizers[:1]]
+    return {**updates.figures, **dict(zip(["learning_rate"], rates)), "fault": updates.fault}
+
+
+def checked(by_policy: Mapping[str, dict[str, Any]]) -> Mapping[str, dict[str, Any]]:
+    """Raise for a policy that has diverged."""
+    for policy_id, figures in by_policy.items():
+        fault = figures.pop("fault", None)
+        if fault:
+            raise diverged(policy_id, fault)
+    return by_policy

@@ -1,0 +1,65 @@
+"""The quick ways of DQN and SAC on the new stack give what RLlib's own ways give."""
+
+import numpy as np
+import pytest
+import torch
+import tree
+
+from rlshim import metrics, spaces
+from rlshim._hooks import rllibs_method
+from tests.support import native
+from tests.support.configs import built, learner_of, tiny
+from tests.support.envs import Pair, Walk
+
+pytestmark = pytest.mark.usefixtures("local_ray")
+STEERING = {"action_space": spaces.Box(-1.0, 1.0, (2,), np.float32)}
+CASES = [("DQN", Walk), ("DQN", Pair), ("SAC", type("Env", (Pair,), STEERING))]
+
+
+@pytest.mark.parametrize(("algorithm", "env"), CASES)
+def test_the_batch_is_that_which_rllibs_connectors_make(algorithm, env):
+    with built(tiny(env, "new", algorithm, n_step=2, prioritized_replay=True)) as algo:
+        algo.train()
+        learner = learner_of(algo)
+        drawn = algo.local_replay_buffer.sample(16, n_step=2, gamma=0.9, beta=0.4)
+        ours = drawn.as_batch(learner).policy_batches
+        keyword = "batch" if native.RAY >= (2, 36) else "data"
+        given = {"rl_module": learner.module, "episodes": list(drawn), "shared_data": {}}
+        theirs = learner._learner_connector(**given, **{keyword: {}})
+    assert ours.keys() == theirs.keys()
+    for name, columns in theirs.items():
+        assert set(columns) - {"infos"} == set(ours[name])
+        for column, rows in ours[name].items():
+            assert torch.equal(rows, torch.as_tensor(columns[column]).to(rows.dtype)), column
+
+
+def weights(module):
+    return {name: x.clone() for name, x in module.state_dict().items()}
+
+
+@pytest.mark.parametrize(("algorithm", "env"), CASES)
+def test_the_runner_has_the_weights_that_rllib_would_send(algorithm, env):
+    with built(tiny(env, "new", algorithm, lr=0.01)) as algo:
+        module = native.sampler(algo).module
+        module = module if env is Walk else module["shared_policy"]
+        first = weights(module)
+        assert metrics(algo.train()).losses
+        copied = weights(module)
+        send = rllibs_method(algo.env_runner_group, "sync_weights")
+        send(from_worker_or_learner_group=algo.learner_group, inference_only=True)
+        assert all(tree.flatten(tree.map_structure(torch.equal, copied, weights(module))))
+        assert not all(tree.flatten(tree.map_structure(torch.equal, copied, first)))
+
+
+def test_a_learner_connector_of_the_users_sees_each_transition():
+    config, seen = tiny(Walk, "new", "DQN"), []
+    from ray.rllib.connectors.connector_v2 import ConnectorV2
+
+    class Noting(ConnectorV2):
+        def __call__(self, *, episodes, **others):
+            seen.extend(episodes)
+            return others["batch" if "batch" in others else "data"]
+
+    with built(config.training(learner_connector=lambda *_, **__: Noting())) as algo:
+        assert metrics(algo.train()).losses
+    assert seen and len(seen) % 8 == 0
