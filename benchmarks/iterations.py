@@ -27,7 +27,13 @@ _VTRACE = {"min_sample_timesteps_per_iteration": 2000}
 if "new" in native.STACKS:
     _VTRACE["num_learners"] = 0
 _APPO = {"circular_buffer_iterations_per_batch": 1} if "new" in native.STACKS else {}
-_SAC = {} if "new" in native.STACKS else {"prioritized_replay": False}
+# Their defaults differ on Ray 1.13.
+_TANH = {"fcnet_activation": "tanh"}
+_SAC = (
+    {}
+    if "new" in native.STACKS
+    else {"prioritized_replay": False, "Q_model": _TANH, "policy_model": _TANH}
+)
 TASKS = {
     "PPO": Task("PPO", "CartPole-v1", 0, 0, {"train_batch_size": 2000, "num_epochs": 10}, {}),
     "APPO": Task("APPO", "CartPole-v1", 0, 0, {**_VTRACE, **_APPO}, {"vf_share_layers": False}),

@@ -112,7 +112,7 @@ TASKS = {
     "appo-cartpole": Task("APPO", "CartPole-v1", 450, 300_000, _VTRACE, _SHARED),
     "impala-cartpole": Task("IMPALA", "CartPole-v1", 450, 300_000, _VTRACE, _SHARED),
     "dqn-cartpole": Task(
-        "DQN", "CartPole-v1", 450, 60_000, {"n_step": 3},
+        "DQN", "CartPole-v1", 450, 40_000, {"n_step": 3},
         {"fcnet_hiddens": [256], "head_fcnet_hiddens": [256]}, envs=1, window=5,
     ),
     "sac-pendulum": Task(

@@ -142,6 +142,10 @@ OWNERS = {
     "SlimFC": {ALL: "ray.rllib.models.torch.misc:SlimFC"},
     "Stats": {"2.20-2.46": "ray.rllib.utils.metrics.stats:Stats"},
     "store": {ALL: "ray.experimental.internal_kv"},
+    "StoredRows": {
+        "-1.12": "ray.rllib.execution.buffers.replay_buffer:ReplayBuffer",
+        "1.13-": "ray.rllib.utils.replay_buffers.replay_buffer:ReplayBuffer",
+    },
     "torch_policy": {"-1.13": "ray.rllib.policy.torch_policy:*"},
     "TorchPolicy": {ALL: "ray.rllib.policy.torch_policy:TorchPolicy"},
     "TorchPolicyV2": {"2.0-": "ray.rllib.policy.torch_policy_v2:TorchPolicyV2"},

@@ -309,6 +309,16 @@ SECTIONS = (
     Section(
         Need.TRAINING,
         stack="old",
+        algorithms=_REPLAYING,
+        rows={
+            "StoredRows._encode_sample": ALL,
+            "StoredRows._hit_count": ALL,
+            "StoredRows._storage": ALL,
+        },
+    ),
+    Section(
+        Need.TRAINING,
+        stack="old",
         algorithms=("BC", "MARWIL"),
         rows={
             "MARWIL._training_step_old_api_stack": {
@@ -380,6 +390,7 @@ SECTIONS = (
             "Learner._set_optimizer_lr": ALL,
             "Learner._set_slicing_by_batch_id": ALL,
             "Learner.add_module": ALL,
+            "Learner.after_gradient_based_update": "2.32-",
             "Learner.apply_gradients": ALL,
             "Learner.build": ALL,
             "Learner.compute_loss_for_module": ALL,
@@ -479,6 +490,7 @@ SECTIONS = (
         stack="new",
         algorithms=("DQN",),
         rows={
+            "DQNModule.get_target_network_pairs": ALL,
             "DQNModule._qf_forward_helper": ALL,
             "DQNModule.compute_q_values": {"-2.40": "_qf", "2.41-": "compute_q_values"},
             "DQNModule.epsilon_schedule": ALL,

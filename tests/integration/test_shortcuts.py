@@ -1,4 +1,4 @@
-"""The quick ways of DQN and SAC on the new stack give what RLlib's own ways give."""
+"""The quick ways of DQN and SAC give what RLlib's own ways give."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import torch
 import tree
 
 from rlshim import metrics, spaces
-from rlshim._hooks import rllibs_method
+from rlshim._hooks import is_hooked, rllibs_method
 from tests.support import native
 from tests.support.configs import built, learner_of, tiny
 from tests.support.envs import Pair, Walk
@@ -63,3 +63,27 @@ def test_a_learner_connector_of_the_users_sees_each_transition():
     with built(config.training(learner_connector=lambda *_, **__: Noting())) as algo:
         assert metrics(algo.train()).losses
     assert seen and len(seen) % 8 == 0
+
+
+def test_sacs_target_networks_move_by_tau():
+    with built(tiny(CASES[2][1], "new", "SAC", tau=0.25, lr=0.01)) as algo:
+        algo.train()
+        learner = learner_of(algo)
+        pairs = learner.module["shared_policy"].get_target_network_pairs()
+        before = [weights(target) for _, target in pairs]
+        learner.after_gradient_based_update(timesteps={"num_env_steps_sampled_lifetime": 10**6})
+        for (main, target), earlier in zip(pairs, before):
+            for name, now in weights(target).items():
+                assert not torch.equal(now, earlier[name])
+                assert torch.allclose(now, 0.75 * earlier[name] + 0.25 * weights(main)[name])
+
+
+def test_the_old_stacks_rows_are_joined_as_rllib_joins_them():
+    with built(tiny(Pair, "old", "DQN")) as algo:
+        algo.train()
+        buffer = algo.local_replay_buffer.replay_buffers["shared_policy"]
+        assert is_hooked(buffer, "_encode_sample")
+        ours = buffer._encode_sample([3, 0, 3])
+        theirs = rllibs_method(buffer, "_encode_sample")([3, 0, 3])
+    assert ours.keys() == theirs.keys() and len(ours) == len(theirs) == 3
+    assert all(np.array_equal(ours[name], theirs[name]) for name in ours)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from rlshim._learning import targets
 from rlshim._learning.pace import Pace
+from rlshim._learning.priorities import Priorities
 
 NUMBER, SHARE = st.floats(-3, 3, width=32), st.floats(0, 1)
 ROWS = st.lists(st.tuples(NUMBER, NUMBER, NUMBER, st.booleans()), min_size=1, max_size=9)
@@ -58,3 +59,16 @@ def test_updates_never_stray_from_their_ratio(rate, lengths, must_update):
         pace.note(samples * length)
         steps, updates = steps + samples * length, updates + planned
     assert updates == pytest.approx(rate * steps, abs=20 + 9 * rate)
+
+
+@pytest.mark.parametrize("capacity", [1, 2, 5, 64])
+def test_priorities_agree_with_running_sums(capacity):
+    rng, tree = np.random.default_rng(capacity), Priorities(capacity)
+    plain = np.zeros(capacity)
+    for _ in range(20):
+        slots = rng.permutation(capacity)[: rng.integers(1, capacity + 1)]
+        tree[slots] = plain[slots] = rng.random(len(slots)) + 0.01
+        shares = rng.random(50)
+        expected = np.searchsorted(plain.cumsum(), shares * plain.sum(), side="right")
+        assert tree.slots_at(shares).tolist() == expected.tolist()
+        assert tree.least() == plain[plain > 0].min()

@@ -24,7 +24,11 @@ from rlshim._settings.context import PROFILE
 from rlshim._stacks.corrections import Correction, has_run, note_run
 from rlshim._stacks.new.critic_targets import VTraceInputs, gae_of_episodes, replace_gae_connector
 from rlshim._stacks.new.learner_thread import lock_updates, thread_of, wait_outside_steps
-from rlshim._stacks.new.optimizers import quick_steps, scales_of_all_learners
+from rlshim._stacks.new.optimizers import (
+    mixing_targets_in_place,
+    quick_steps,
+    scales_of_all_learners,
+)
 from rlshim._stacks.new.runner import modules_in
 from rlshim._stacks.progress import diverged, normalizes_values
 from rlshim._storing import stored
@@ -187,6 +191,11 @@ class LearnerMixin(TorchLearner):
                 for (name, own), scale in zip(updates.items(), scales):
                     changes.enter_context(own.normalised_step(modules[name], scale))
             super().apply_gradients(gradients_dict)
+
+    def after_gradient_based_update(self, **arguments: Any) -> None:
+        mixed = modules_in(self.module) if self.rlshim_algorithm == "SAC" else {}  # in each update
+        with mixing_targets_in_place(mixed, self.config):
+            super().after_gradient_based_update(**arguments)
 
     # Policies that are idle, or have left
 

@@ -1,16 +1,18 @@
-"""Makes the step of a Learner's optimizers quick, and the same on all learners."""
+"""Makes the step of a Learner's optimizers and target networks quick, and the same on all learners."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 from typing import Any, Iterator
 
 import torch
 
 from rlshim._helpers import replaced
+from rlshim._hooks import Order, hooked
 from rlshim._releases.dependencies import fuses_adam_on_cpu
 from rlshim._releases.members import has
-from rlshim._types import Learner
+from rlshim._types import Learner, Module, RLlibConfig
 
 _CAN_FUSE = fuses_adam_on_cpu(torch.__version__)
 
@@ -43,3 +45,25 @@ def scales_of_all_learners(scales: list[float], learner: Learner) -> list[float]
     sums = torch.tensor(scales, device=next(weights, torch.zeros(0)).device)
     torch.distributed.all_reduce(sums)
     return (sums / torch.distributed.get_world_size()).tolist()
+
+
+@contextlib.contextmanager
+def mixing_targets_in_place(modules: dict[str, Module], config: RLlibConfig) -> Iterator[None]:
+    """RLlib asks for a module's pairs only when they are due, and would copy each weight four times."""
+    with contextlib.ExitStack() as hooks:
+        for name, module in modules.items():
+            mix = functools.partial(_mix, config.get_config_for_module(name).tau)
+            hooks.enter_context(hooked(module, "get_target_network_pairs", mix, Order.CORRECTION))
+        yield
+
+
+def _mix(tau: float, module: Module, get_pairs: Any) -> list[tuple[Module, Module]]:
+    """Return the pairs that are left to RLlib, since they have more than parameters."""
+    left = []
+    for main, target in get_pairs():
+        if next(main.buffers(), None) is not None:
+            left.append((main, target))
+            continue
+        for own, followed in zip(target.parameters(), main.parameters()):
+            own.data.lerp_(followed.data, tau)
+    return left

@@ -8,9 +8,9 @@ from typing import Any, Hashable, Iterable
 
 import numpy as np
 import tree
-from ray.rllib.execution.segment_tree import MinSegmentTree, SumSegmentTree
 from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
 
+from rlshim._learning.priorities import Priorities
 from rlshim._stacks.corrections import Correction, note_run
 from rlshim._stacks.new.drawn import Drawn, Transition
 from rlshim._types import Array, Settings
@@ -55,27 +55,29 @@ class _PolicyRows:
         self.rows: list[_Row] = []
         self.drawn: list[int] = []
         self._capacity, self._alpha, self._added, self._highest = capacity, alpha, 0, 1.0
-        leaves = 1 << (capacity - 1).bit_length() if alpha else 1
-        self._sums, self._minima = SumSegmentTree(leaves), MinSegmentTree(leaves)
+        self._priorities = Priorities(capacity if alpha else 1)
 
     def add(self, row: _Row) -> None:
         slot, self._added = self._added % self._capacity, self._added + 1
         self.rows[slot : slot + 1] = [row]
         self.prioritize(slot, self._highest)
 
-    def prioritize(self, slot: int, priority: float) -> None:
-        if self._alpha:
-            self._highest = max(self._highest, priority)
-            self._sums[slot] = self._minima[slot] = max(priority, _LEAST_PRIORITY) ** self._alpha
+    def prioritize(self, slots: Array, priorities: Array) -> None:
+        """It takes one slot, or an array of them."""
+        if self._alpha and np.size(slots):
+            self._highest = max(self._highest, float(np.max(priorities)))
+            self._priorities[slots] = (
+                np.maximum(priorities, _LEAST_PRIORITY, dtype=float) ** self._alpha
+            )
 
     def draw(self, count: int, beta: float, rng: np.random.Generator) -> list[tuple[_Row, float]]:
-        """Rows with their importance weights."""
+        """Return rows with their importance weights."""
         if not self._alpha:
             return [(self.rows[slot], 1.0) for slot in rng.integers(len(self.rows), size=count)]
-        points, last = (rng.random(count) * self._sums.sum()).tolist(), len(self.rows) - 1
-        self.drawn = [min(self._sums.find_prefixsum_idx(point), last) for point in points]
-        least = self._minima.min()
-        return [(self.rows[slot], (least / self._sums[slot]) ** beta) for slot in self.drawn]
+        slots = np.minimum(self._priorities.slots_at(rng.random(count)), len(self.rows) - 1)
+        weights = (self._priorities.least() / self._priorities[slots]) ** beta
+        self.drawn = slots.tolist()
+        return [(self.rows[slot], weight) for slot, weight in zip(self.drawn, weights.tolist())]
 
     def get_state(self) -> list[tuple[Any, ...]]:
         """Oldest first: a row's values, the place of the one that follows it, and its priority."""
@@ -93,7 +95,7 @@ class _PolicyRows:
                     row.state,
                 ),
                 places.get(id(row.following)),
-                self._sums[slot] ** (1 / self._alpha) if self._alpha else 1.0,
+                float(self._priorities[slot]) ** (1 / self._alpha) if self._alpha else 1.0,
             )
             for slot, row in ((slot, self.rows[slot]) for slot in slots)
         ]
@@ -197,8 +199,8 @@ class TransitionReplayBuffer(PrioritizedEpisodeReplayBuffer):
     def update_priorities(self, priorities: Array, module_id: str | None = None) -> None:
         rows = self._policies.get(module_id) or self._policies.get(None)
         if rows:
-            for slot, priority in zip(rows.drawn, np.ravel(priorities).tolist()):
-                rows.prioritize(slot, priority)
+            given = np.ravel(priorities)[: len(rows.drawn)]
+            rows.prioritize(np.array(rows.drawn[: len(given)], int), given)
 
     def forget(self, policy_id: str) -> None:
         self._policies.pop(policy_id, None)

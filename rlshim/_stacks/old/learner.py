@@ -18,6 +18,7 @@ from rlshim._stacks.interface import Inference, LearnerApi
 from rlshim._stacks.mixing import add_mixin, algorithm_of, mend_optimizer
 from rlshim._stacks.old.early_pacing import pace_execution_plan, round_by_quotient
 from rlshim._stacks.old.other_policies import correct_postprocessing, refuse_wrong_targets
+from rlshim._stacks.old.replay import join_rows_quickly
 from rlshim._stacks.pacing import pace_of, pace_training_step, round_by_intensity
 from rlshim._stacks.progress import checked, figures_of
 from rlshim._stacks.runners import (
@@ -125,6 +126,7 @@ class OldLearner(LearnerApi):
             on_runners(algo, functools.partial(_set_clock, steps, remote_runner_count(algo.config)))
 
     def prepare_replay(self, algo: Algorithm, intensity: float | None) -> None:
+        hook(algo, "log_result", _after_iteration, Order.CORRECTION)
         pace = pace_of(algo, intensity)
         if pace is None:
             return
@@ -188,6 +190,11 @@ class OldLearner(LearnerApi):
             if loss is not None:
                 losses[policy_id] = float(loss.detach())
         return losses
+
+
+def _after_iteration(algo: Algorithm, log_result: Callable[[Json], None], /, result: Json) -> None:
+    join_rows_quickly(algo)
+    log_result(result)
 
 
 def _latest_figures(policy: Any) -> Json:
