@@ -70,6 +70,13 @@ class Updates:
             self.fault = f"its gradients were not finite in {_MOST_SKIPPED} updates in a row"
         return not (self.fault or self._skipped)
 
+    def take_fault(self) -> str | None:
+        """The run may go on afterwards, such as from a checkpoint."""
+        fault, self.fault = self.fault, None
+        if fault:
+            self._skipped = 0
+        return fault
+
     def normalised_step(self, network: Module, scale: float) -> ContextManager[None]:
         """Return the block for the optimizer's step."""
         parameters = [x for x in last_layer_of_critic(network) if x.grad is not None]

@@ -15,7 +15,7 @@ def normalizes_values(config: RLlibConfig) -> bool:
     return spec is not None and spec.normalizes_values
 
 
-def diverged(policy_id: str, fault: str) -> TrainingError:
+def diverged(policy_id: str, fault: str | None) -> TrainingError:
     return TrainingError(
         f"Policy {policy_id!r} has diverged: {fault}. Lower `lr` or set `grad_clip`, and look for "
         "huge observations or rewards, and for a division or a logarithm in your network."
@@ -25,7 +25,7 @@ def diverged(policy_id: str, fault: str) -> TrainingError:
 def figures_of(updates: Any, optimizers: list[Any]) -> dict[str, Any]:
     """The learning rate is that of the first optimizer, which for SAC is the actor's."""
     rates = [float(optimizer.param_groups[0]["lr"]) for optimizer in optimizers[:1]]
-    return {**updates.figures, **dict(zip(["learning_rate"], rates)), "fault": updates.fault}
+    return {**updates.figures, **dict(zip(["learning_rate"], rates)), "fault": updates.take_fault()}
 
 
 def checked(by_policy: Mapping[str, dict[str, Any]]) -> Mapping[str, dict[str, Any]]:

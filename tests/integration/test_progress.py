@@ -89,7 +89,7 @@ class Breaking(rlshim.Network):
 
     def forward(self, obs):
         both = self.layer(obs)
-        if self.breaks and BROKEN and both.requires_grad:
+        if self.breaks and BROKEN and self.training and both.requires_grad:
             both = torch.cat([both[:, :-1] + (math.inf if self.is_q else 0), both[:, -1:] / 0], -1)
         return both[:, :-1], None if self.is_q else both[:, -1]
 

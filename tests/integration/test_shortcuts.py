@@ -73,7 +73,7 @@ def test_sacs_target_networks_move_by_tau():
         before = [weights(target) for _, target in pairs]
         learner.after_gradient_based_update(timesteps={"num_env_steps_sampled_lifetime": 10**6})
         for (main, target), earlier in zip(pairs, before):
-            for name, now in weights(target).items():
+            for name, now in target.named_parameters():
                 assert not torch.equal(now, earlier[name])
                 assert torch.allclose(now, 0.75 * earlier[name] + 0.25 * weights(main)[name])
 

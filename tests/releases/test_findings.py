@@ -109,6 +109,7 @@ def test_value_targets(stack, record_finding, monkeypatch):
     monkeypatch.setattr(STACKS[stack].config, "add_mixins", lambda *_: None)
     for cure in ("prepare", "prepare_replay", "check_corrections"):
         monkeypatch.setattr(STACKS[stack].learner, cure, lambda *_: None)
+    monkeypatch.setattr(STACKS[stack].learner, "figures", lambda *_: {})
     plain = [name for name in present if not has_true_targets(name, stack)]
     record_finding(stack, "targets", plain, ours)
     said = "\n".join(rlshim.check_env(Walk).wrong_targets)

@@ -12,8 +12,19 @@ from tests.support import native
 # the threads' plumbing. A config is the restoring side's own.
 _NAMES = """config policy_config model_config catalog view_requirements tower_stats metrics
     _loaded_batches _dummy_batch _vtrace _divergences _learner_connector rlshim_first_numbers
-    rlshim_clock agent_connectors action_connectors _weights_seq_no _update_kwargs""".split()
-_KINDS = ("Thread", "Queue", "Buffer", "Batch", "Lock", "Event", "Gauge", "Histogram", "Counter")
+    rlshim_updates rlshim_clock agent_connectors action_connectors _weights_seq_no _update_kwargs""".split()
+_KINDS = (
+    "Thread",
+    "Queue",
+    "Buffer",
+    "Batch",
+    "Lock",
+    "Event",
+    "Gauge",
+    "Histogram",
+    "Counter",
+    "Method",
+)
 # A remote learner's class is made by ray.train.
 _MODULES = ("ray.rllib", "ray.train", "rlshim", "torch.nn", "tests", "abc")
 

@@ -179,9 +179,8 @@ class LearnerMixin(TorchLearner):
             native_key(PROFILE, "num_learners")
         )
         for name in refusals:
-            fault = updates[name].fault
-            if fault and is_in_script:
-                raise diverged(name, fault)
+            if updates[name].fault and is_in_script:
+                raise diverged(name, updates[name].take_fault())
         if refusals:
             return
         with contextlib.ExitStack() as changes:

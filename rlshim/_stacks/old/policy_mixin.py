@@ -252,7 +252,7 @@ class PolicyMixin:
         may_step = updates.may_step()
         # A learner thread would die unseen, so there the fault waits for the iteration's end.
         if updates.fault and self.rlshim_policy_id and not self._is_asynchronous:
-            raise diverged(self.rlshim_policy_id, updates.fault)
+            raise diverged(self.rlshim_policy_id, updates.take_fault())
         if not may_step:
             return
         with self._lock, contextlib.ExitStack() as changes:
