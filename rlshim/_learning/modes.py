@@ -10,9 +10,9 @@ from rlshim._types import Module
 
 
 @contextlib.contextmanager
-def evaluating(network: Module) -> Iterator[None]:
+def evaluating(*networks: Module) -> Iterator[None]:
     """Each part gets its own mode back afterwards."""
-    training = [part for part in network.modules() if part.training]
+    training = [part for network in networks for part in network.modules() if part.training]
     for part in training:
         part.training = False
     try:

@@ -48,6 +48,8 @@ class RunnerHandle:
         """Learn which env runner this is. It then makes all further envs with this handle."""
         self._runner = weakref.ref(runner)
         vars(self).pop("rules", None)
+        if runner_state(runner).has_configured_envs:  # a Policy makes callbacks of its own too
+            self.state = runner_state(runner)
         give_state(runner, self.state)
         self.state.has_configured_envs = True
         self.stack.runner.hook_env_making(runner, functools.partial(making_envs, self))

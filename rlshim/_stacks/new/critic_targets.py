@@ -21,6 +21,7 @@ from rlshim._learning.updates import Updates
 from rlshim._releases.members import has, owner_named
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.corrections import Correction, note_run
+from rlshim._stacks.new.runner import modules_in
 from rlshim._types import Array, Batch, Learner, Module, RLlibConfig, RLlibEpisode
 
 _POSITION = "rlshim_position"
@@ -88,7 +89,7 @@ def gae_of_episodes(learner: Learner, episodes: list[RLlibEpisode]) -> dict[str,
     rows = pipeline(rl_module=learner.module, data={}, episodes=episodes, shared_data={})
     if not torch.is_tensor(next(iter(rows.values()))["rewards"]):
         rows = MultiAgentBatch({name: SampleBatch(each) for name, each in rows.items()}, 0)
-    with torch.no_grad(), evaluating(learner.module):
+    with torch.no_grad(), evaluating(*modules_in(learner.module).values()):
         every_value = learner._compute_values(rows)
     extra_rows.remove_last_ts_from_episodes_and_restore_truncateds(pieces, truncateds)
     for module_id, values in every_value.items():
