@@ -22,6 +22,12 @@ def evaluating(*networks: Module) -> Iterator[None]:
             part.training = True
 
 
+def may_have_modes(network: Module) -> bool:
+    """Tell whether it has a part of the user's. RLlib's and rlshim's own act alike in both modes."""
+    packages = {type(part).__module__.partition(".")[0] for part in network.modules()}
+    return not packages <= {"torch", "ray", "rlshim"}
+
+
 def keep_evaluating(target_network: Module) -> None:
     hook(target_network, "train", _evaluate, Order.CORRECTION)
     target_network.eval()

@@ -45,7 +45,7 @@ class Updates:
         return vf_loss_coeff * _USUAL_SCALE / self.scale
 
     def note_loss(self, loss: torch.Tensor) -> None:
-        number = float(loss.detach().sum())
+        number = float(torch.as_tensor(loss).detach().sum())
         if not math.isfinite(number):
             self.fault = f"its loss is {number}"
 

@@ -12,6 +12,7 @@ import pytest
 
 import rlshim
 from rlshim import _legacy, _stored, metrics
+from rlshim._algorithm.spec import spec_of_algorithm
 from rlshim._storing import FORMAT
 from tests.fixtures import make_projects
 from tests.support import native, stored_project
@@ -54,6 +55,8 @@ def test_it_trains_on_and_can_be_saved_again(stored):
         if (ACTING / f"{stored.name}.json").exists():
             assert_acts_as_noted(stored, lambda policy_id: rlshim.Actor(algo, policy_id))
         figures = trains_on(algo, stored)
+        assert not spec_of_algorithm(algo).normalizes_values  # as it was saved
+        assert algo.config.get("vf_clip_param") in (None, 10.0)
         again = rlshim.save(algo, "again")
     assert figures.training_iteration == 2
     assert figures.env_steps_lifetime == 2 * figures.env_steps_this_iter

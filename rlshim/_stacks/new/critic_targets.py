@@ -16,9 +16,9 @@ from ray.rllib.utils.postprocessing import episodes as extra_rows
 from ray.rllib.utils.postprocessing.zero_padding import unpad_data_if_necessary
 
 from rlshim._learning import targets
-from rlshim._learning.modes import evaluating
+from rlshim._learning.modes import evaluating, may_have_modes
 from rlshim._learning.updates import Updates
-from rlshim._releases.members import has, owner_named
+from rlshim._releases.members import owner_named
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.corrections import Correction, note_run
 from rlshim._stacks.new.runner import modules_in
@@ -152,7 +152,7 @@ class VTraceInputs:
             is_whole = (
                 len(values) == self._whole[module_id][_POSITION].numel() and follows[:-1].all()
             )
-            serves = is_whole and not _has_modes(module)
+            serves = is_whole and not may_have_modes(module)
             in_order = values if serves else self._all_values(module_id, module)
         next_values = in_order.roll(-1)[positions] * ~batch["terminateds"].flatten().bool()
         is_real = batch["loss_mask"].flatten().bool()
@@ -180,10 +180,3 @@ class VTraceInputs:
             with evaluating(module):
                 self._values[module_id] = module.compute_values(rows).flatten()[order]
         return self._values[module_id]
-
-
-def _has_modes(module: Module) -> bool:
-    """Tell whether its values may differ between training and evaluation. The default network's never do."""
-    catalog = module.catalog if has("RLModule.catalog") else None
-    spec = getattr(catalog, "model_spec", None)
-    return not (spec and spec.is_default)

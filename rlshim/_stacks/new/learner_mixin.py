@@ -83,8 +83,15 @@ class LearnerMixin(TorchLearner):
         for name, module in modules_in(self.module).items():
             module.train(bool(self.should_module_be_updated(name)))
 
-    def _keep_dropout_out_of_targets(self, module: Module) -> None:
-        if self.rlshim_algorithm in ("DQN", "SAC") and not self.config.get("noisy"):
+    def _with_target_networks(self) -> dict[str, Module]:
+        """A module of the user's may have none, such as a shared encoder."""
+        modules = modules_in(self.module).items()
+        return {name: x for name, x in modules if hasattr(x, "get_target_network_pairs")}
+
+    def _keep_dropout_out_of_targets(self) -> None:
+        if self.rlshim_algorithm not in ("DQN", "SAC") or self.config.get("noisy"):
+            return
+        for module in self._with_target_networks().values():
             for _, target in module.get_target_network_pairs():
                 if target.training:
                     keep_evaluating(target)
@@ -123,8 +130,7 @@ class LearnerMixin(TorchLearner):
         return super()._set_slicing_by_batch_id(batch, value=value)
 
     def _start_update(self, batch: Batch) -> None:
-        for module in modules_in(self.module).values():
-            self._keep_dropout_out_of_targets(module)
+        self._keep_dropout_out_of_targets()
         if self.rlshim_algorithm in ("APPO", "IMPALA"):
             self._vtrace = VTraceInputs(batch.policy_batches, self.rlshim_algorithm)
         elif Correction.DIVERGENCE in self.rlshim_needed:
@@ -192,7 +198,9 @@ class LearnerMixin(TorchLearner):
             super().apply_gradients(gradients_dict)
 
     def after_gradient_based_update(self, **arguments: Any) -> None:
-        mixed = modules_in(self.module) if self.rlshim_algorithm == "SAC" else {}  # in each update
+        mixed = (
+            self._with_target_networks() if self.rlshim_algorithm == "SAC" else {}
+        )  # in each update
         with mixing_targets_in_place(mixed, self.config):
             super().after_gradient_based_update(**arguments)
 
