@@ -117,6 +117,7 @@ SECTIONS = (
         Need.CONFIGS,
         rows={
             "algorithms.ALGORITHMS": ALL,
+            "Algorithm.get_default_config": ALL,
             "tune._Config": "2.4-",
         },
     ),
@@ -138,7 +139,6 @@ SECTIONS = (
                 "2.34-": "eval_env_runner_group",
             },
             "Algorithm.evaluate": ALL,
-            "Algorithm.get_default_config": ALL,
             "Algorithm.learner_group": "2.4-",
             "Algorithm.load_checkpoint": ALL,
             "Algorithm.local_replay_buffer": ALL,
