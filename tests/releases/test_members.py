@@ -52,7 +52,7 @@ class Steering(Pair):
 
 
 def _from(cls, package):
-    return cls.__module__.startswith(package)
+    return str(cls.__module__).startswith(package)
 
 
 def overridden_names(cls):

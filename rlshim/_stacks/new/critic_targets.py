@@ -153,7 +153,7 @@ class VTraceInputs:
                 len(values) == self._whole[module_id][_POSITION].numel() and follows[:-1].all()
             )
             serves = is_whole and not may_have_modes(module)
-            in_order = values if serves else self._all_values(module_id, module)
+            in_order = values if serves else self._all_values(module_id, module, fwd_out)
         next_values = in_order.roll(-1)[positions] * ~batch["terminateds"].flatten().bool()
         is_real = batch["loss_mask"].flatten().bool()
         goes_on = is_real & is_real.roll(-1) & follows
@@ -173,10 +173,14 @@ class VTraceInputs:
         rewards = torch.where(is_real, rewards, values)  # no error, where a loss ignores the mask
         return {"rewards": rewards.view(shape), "terminateds": flags.view(shape)}
 
-    def _all_values(self, module_id: str, module: Module) -> torch.Tensor:
+    def _all_values(self, module_id: str, module: Module, fwd_out: Batch) -> torch.Tensor:
         if module_id not in self._values:
             rows = self._whole[module_id]
             order = rows[_POSITION].flatten().argsort()
             with evaluating(module):
-                self._values[module_id] = module.compute_values(rows).flatten()[order]
+                if "vf_preds" in fwd_out:  # such a module need have no other way to its values
+                    values = module.forward_train(rows)["vf_preds"]
+                else:
+                    values = module.compute_values(rows)
+            self._values[module_id] = values.flatten()[order]
         return self._values[module_id]

@@ -196,7 +196,8 @@ class PolicyMixin:
         is_last = self._is_asynchronous or (
             self.rlshim_algorithm == "PPO" and rest < 2 * self.config[key]
         )
-        with replaced(self.config, **({key: rest} if is_last else {})):
+        # RLlib would switch dropout on while another thread samples with this model.
+        with self._lock, replaced(self.config, **({key: rest} if is_last else {})):
             return super().learn_on_loaded_batch(offset, buffer_index)  # type: ignore[misc]
 
     def _multi_gpu_parallel_grad_calc(self, sample_batches: list[SampleBatch]) -> object:
