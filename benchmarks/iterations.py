@@ -17,10 +17,10 @@ from tasks import CONTENDERS, PLAYED, Task
 
 from rlshim._check.training import local_cluster
 
-ROUNDS = 8
+ROUNDS = 5
 _REPLAY = {
     **{"rollout_fragment_length": 1, "num_steps_sampled_before_learning_starts": 50},
-    "min_sample_timesteps_per_iteration": 100,
+    "min_sample_timesteps_per_iteration": 60,
 }
 # Both learn in this process, once from each batch.
 _VTRACE = {"min_sample_timesteps_per_iteration": 2000}
