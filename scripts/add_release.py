@@ -81,9 +81,9 @@ def tox(*arguments: str, through: tuple[str, ...] = ()) -> bool:
 def member_sources(release: Release, through: tuple[str, ...]) -> dict[str, str | None]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "sources.json")
-        command = ("python", "-m", "scripts.member_sources", str(file))
-        env = ("-e", f"short-ray{release.name}", "--skip-env-install")
-        if not tox("exec", "-q", *env, "--", *command, through=through):
+        python = ROOT / ".tox" / f"short-ray{release.name}" / "bin" / "python"
+        command = [*through, str(python), "-m", "scripts.member_sources", str(file)]
+        if subprocess.run(command, cwd=ROOT).returncode:
             sys.exit(f"The members of Ray {release.version} could not be read.")
         return json.loads(file.read_bytes())
 

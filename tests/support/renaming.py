@@ -1,6 +1,7 @@
 """Lets the installed Ray pose, in memory and for a while, as one that has renamed a member."""
 
 import contextlib
+import copy
 import functools
 import gc
 import sys
@@ -31,8 +32,8 @@ def _words(code):
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _words(constant)
-        elif isinstance(constant, str):
-            yield constant
+        elif isinstance(constant, (str, tuple)):
+            yield from constant if isinstance(constant, tuple) else [constant]
 
 
 def _renamed_in(code, old, new, *, in_tuples=False):
@@ -62,7 +63,8 @@ def _moved(holder, old, new):
 @contextlib.contextmanager
 def _recoded(function, old, new):
     code = function.__code__
-    function.__code__ = _renamed_in(code, old, new)
+    is_keyword = old in code.co_varnames or not old.startswith("_")  # a call has those in a tuple
+    function.__code__ = _renamed_in(code, old, new, in_tuples=not is_keyword)
     try:
         yield
     finally:
@@ -72,6 +74,10 @@ def _recoded(function, old, new):
 def _forget_lookups():
     for cached in (members.require_members, member_lookup._code_of):
         cached.cache_clear()
+
+
+def _path(cls):
+    return f"{cls.__module__}:{cls.__name__}"
 
 
 def _places(owner, name):
@@ -87,7 +93,8 @@ def _places(owner, name):
         return using, [*classes, *modules]
     if not isinstance(owner, type):
         return [x for x in using if x.__module__ == owner.__name__], [owner]
-    family = [x for x in classes if x in owner.__mro__ or owner in x.__mro__]
+    bases = [x for x in owner.__mro__ if _is_rays(x) and member_lookup.has_member(_path(x), name)]
+    family = [x for x in classes if any(base in x.__mro__ for base in bases)]
     names = {cls.__name__ for cls in family}
     methods = [x for x in using if x.__code__.co_qualname.partition(".")[0] in names]
     generated = [cls.__init__ for cls in family if "__dataclass_fields__" in vars(cls)]
@@ -107,7 +114,8 @@ def renamed(path, name):
                 changes.enter_context(_moved(holder, name, new))
             if name in vars(holder).get("__dataclass_fields__", ()):
                 changes.enter_context(mock.patch.dict(holder.__dataclass_fields__))
-                holder.__dataclass_fields__[new] = holder.__dataclass_fields__.pop(name)
+                field = copy.copy(holder.__dataclass_fields__.pop(name))
+                holder.__dataclass_fields__[new], field.name = field, new
         if path.endswith(member_lookup.ANY_WORD):
             code = owner.__loader__.get_code(owner.__name__)
             changed = _renamed_in(code, name, new, in_tuples=True)
