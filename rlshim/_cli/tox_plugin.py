@@ -160,4 +160,7 @@ def _required_by_rllib(tox_env: Any, python: str) -> Iterable[str]:
 
 
 def _installed_ray(tox_env: Any) -> Distribution | None:
-    return next(iter(distributions(name="ray", path=[str(tox_env.env_site_package_dir())])), None)
+    """Under `tox exec`, tox cannot ask the environment where its packages are."""
+    patterns = ("lib/*/site-packages", "Lib/site-packages")
+    folders = [str(each) for pattern in patterns for each in tox_env.env_dir.glob(pattern)]
+    return next(iter(distributions(name="ray", path=folders)), None)

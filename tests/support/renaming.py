@@ -76,10 +76,6 @@ def _forget_lookups():
         cached.cache_clear()
 
 
-def _path(cls):
-    return f"{cls.__module__}:{cls.__name__}"
-
-
 def _places(owner, name):
     """Return the functions, and the classes and modules, in which the name is to change.
 
@@ -93,8 +89,9 @@ def _places(owner, name):
         return using, [*classes, *modules]
     if not isinstance(owner, type):
         return [x for x in using if x.__module__ == owner.__name__], [owner]
-    bases = [x for x in owner.__mro__ if _is_rays(x) and member_lookup.has_member(_path(x), name)]
-    family = [x for x in classes if any(base in x.__mro__ for base in bases)]
+    # An attribute that a base class assigns changes for all that derive from that base.
+    bases = [x for x in owner.__mro__ if x is owner or any(member_lookup.assigning(x, name))]
+    family = [x for x in classes if x in owner.__mro__ or any(base in x.__mro__ for base in bases)]
     names = {cls.__name__ for cls in family}
     methods = [x for x in using if x.__code__.co_qualname.partition(".")[0] in names]
     generated = [cls.__init__ for cls in family if "__dataclass_fields__" in vars(cls)]
