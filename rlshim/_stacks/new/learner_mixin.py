@@ -89,7 +89,7 @@ class LearnerMixin(TorchLearner):
         return {name: x for name, x in modules if hasattr(x, "get_target_network_pairs")}
 
     def _keep_dropout_out_of_targets(self) -> None:
-        if self.rlshim_algorithm not in ("DQN", "SAC") or self.config.get("noisy"):
+        if self.rlshim_algorithm not in ("DQN", "SAC", "APPO") or self.config.get("noisy"):
             return
         for module in self._with_target_networks().values():
             for _, target in module.get_target_network_pairs():

@@ -95,7 +95,7 @@ class PolicyMixin:
         )  # checkpoints keep such a dict
         self.rlshim_updates = Updates(self.rlshim_value_scales, "", self.rlshim_algorithm)
         self._normalizes = normalizes_values(self.config)
-        if self.rlshim_algorithm in ("DQN", "SAC") and not self.config.get("noisy"):
+        if self.rlshim_algorithm in ("DQN", "SAC", "APPO") and not self.config.get("noisy"):
             for target in getattr(self, "target_models", {}).values():
                 keep_evaluating(target)
         if self.dist_class is TorchCategorical and self.rlshim_algorithm in _ON_POLICY:
