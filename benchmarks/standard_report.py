@@ -9,6 +9,7 @@ from matplotlib import pyplot
 from packaging.version import Version
 
 ROOT = Path(__file__).parents[1]
+LEAST_SEEDS = 3
 COLOURS = {"plain": "tab:gray", "rlshim": "tab:blue"}
 LABELS = {"plain": "Plain RLlib", "rlshim": "rlshim"}
 
@@ -19,7 +20,14 @@ def stored_runs():
     for file in sorted((ROOT / "results" / "standard").glob("*/*.json")):
         run = json.loads(file.read_bytes())
         found[run["ray"]][run["task"]][run["contender"]].append(run)
-    return dict(sorted(found.items(), key=lambda pair: Version(pair[0]), reverse=True))
+    return {
+        ray: {name: runs for name, runs in found[ray].items() if _is_whole(runs)}
+        for ray in sorted(found, key=Version, reverse=True)
+    }
+
+
+def _is_whole(runs):
+    return all(len(runs[contender]) >= LEAST_SEEDS for contender in COLOURS)
 
 
 def median(runs, name):
