@@ -13,6 +13,7 @@ from rlshim._settings.context import PROFILE, BuildContext
 from rlshim._settings.names import HOOK_FUNCTIONS
 from rlshim._stacks.choice import stack_of
 from rlshim._stacks.mixing import set_options
+from rlshim._stacks.progress import spec_in
 from rlshim._stacks.state import algorithm_state
 from rlshim._storing import StoredRecord, stored
 from rlshim._types import Algorithm, AnyEnv, RLlibConfig, Settings
@@ -161,10 +162,8 @@ def adapter_config_of(algo: Algorithm) -> TrainingAdapterConfig | None:
 
 
 def adapter_config_in(config: RLlibConfig) -> TrainingAdapterConfig | None:
-    """In RLlib's own config, as a checkpoint holds it."""
-    keys = config if isinstance(config, dict) else vars(config)
-    callbacks = keys.get("callbacks_class") or keys.get("callbacks")
-    return getattr(getattr(callbacks, "rlshim_setup", None), "adapter_config", None)
+    """Return it from RLlib's own config, as a checkpoint holds that."""
+    return getattr(spec_in(config), "adapter_config", None)
 
 
 def template_of(algo: Algorithm, policy_id: str) -> str | None:

@@ -21,7 +21,7 @@ class Updates:
     ) -> None:
         self._scale = ValueScale(scales, policy_id)
         # PPO standardises its advantages. Those of V-trace are as large as the values' errors.
-        self._power = 2 if algorithm == "PPO" else 1
+        self._has_unit_advantages = algorithm == "PPO"
         self._squares, self._skipped = 0.0, 0
         self.figures: dict[str, float] = {}
         self.fault: str | None = None  # why training must stop
@@ -40,7 +40,7 @@ class Updates:
         return self._scale.size
 
     def normalised(self, vf_loss_coeff: float) -> float:
-        if self._power == 2:
+        if self._has_unit_advantages:
             return vf_loss_coeff / self.scale**2
         return vf_loss_coeff * _USUAL_SCALE / self.scale
 
@@ -80,8 +80,9 @@ class Updates:
     def normalised_step(self, network: Module, scale: float) -> ContextManager[None]:
         """Return the block for the optimizer's step."""
         parameters = [x for x in last_layer_of_critic(network) if x.grad is not None]
-        for parameter in parameters:  # so that Adam's moments stay right when the scale changes
-            parameter.grad.mul_(scale ** (self._power - 1))
+        if self._has_unit_advantages:  # the loss was divided by the scale twice
+            for parameter in parameters:  # so Adam's moments stay right when the scale changes
+                parameter.grad.mul_(scale)
         return longer_steps(parameters, scale)
 
 

@@ -22,11 +22,10 @@ def common_defaults(settings: Settings, context: BuildContext) -> Settings:
         is_overruled = any(is_stated(x) and settings.get(x, True) is not None for x in rivals)
         if not (is_stated(path) or is_overruled) and _takes_effect(name, context):
             found[name] = {key: value} if key else value
+    uses_torch = settings.get("framework", "torch") == "torch"
     for name, (value, _) in OWN_DEFAULTS.get(context.algorithm, {}).items():
-        needs_torch = name == "normalize_values"
-        if name not in settings and (
-            settings.get("framework", "torch") == "torch" or not needs_torch
-        ):
+        can_take_effect = uses_torch or name != "normalize_values"
+        if can_take_effect and name not in settings:
             found[name] = value
     return found
 

@@ -8,10 +8,15 @@ from rlshim._types import RLlibConfig
 from rlshim.errors import TrainingError
 
 
-def normalizes_values(config: RLlibConfig) -> bool:
+def spec_in(config: RLlibConfig) -> Any:
+    """Return rlshim's `AlgorithmSpec` from RLlib's own config, or None if it has none."""
     entries = config if isinstance(config, dict) else vars(config)
     callbacks = entries.get("callbacks_class") or entries.get("callbacks")
-    spec = getattr(callbacks, "rlshim_setup", None)
+    return getattr(callbacks, "rlshim_setup", None)
+
+
+def normalizes_values(config: RLlibConfig) -> bool:
+    spec = spec_in(config)
     return spec is not None and spec.normalizes_values
 
 
@@ -24,8 +29,10 @@ def diverged(policy_id: str, fault: str | None) -> TrainingError:
 
 def figures_of(updates: Any, optimizers: list[Any]) -> dict[str, Any]:
     """The learning rate is that of the first optimizer, which for SAC is the actor's."""
-    rates = [float(optimizer.param_groups[0]["lr"]) for optimizer in optimizers[:1]]
-    return {**updates.figures, **dict(zip(["learning_rate"], rates)), "fault": updates.take_fault()}
+    figures = {**updates.figures, "fault": updates.take_fault()}
+    if optimizers:
+        figures["learning_rate"] = float(optimizers[0].param_groups[0]["lr"])
+    return figures
 
 
 def checked(by_policy: Mapping[str, dict[str, Any]]) -> Mapping[str, dict[str, Any]]:

@@ -7,16 +7,15 @@ costs as much as the update. So where no connector of the user's would see them,
 from __future__ import annotations
 
 import functools
-from typing import Any, Hashable, Iterator, NamedTuple, Sequence
+from typing import Any, Hashable, NamedTuple, Sequence
 
-import numpy as np
-import tree
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 
 from rlshim._hooks import Order, hook
 from rlshim._releases.members import has
 from rlshim._releases.settings import DEFAULT_POLICY
+from rlshim._stacks.new.tensors import device_of, stacked
 from rlshim._types import Algorithm, Batch, Learner
 
 
@@ -57,18 +56,13 @@ class Drawn(Sequence[SingleAgentEpisode]):
         return [_episode(str(number), *pair) for number, pair in enumerate(pairs)]
 
     def as_batch(self, learner: Learner) -> Batch:
-        device = next(_weights_of(learner)).device
+        device = device_of(learner)
         batches = {
             name or DEFAULT_POLICY: SampleBatch(_columns(own, device))
             for name, own in self._by_policy.items()
             if (name or DEFAULT_POLICY) in learner.module
         }
         return MultiAgentBatch(batches, len(self))
-
-
-def _weights_of(learner: Learner) -> Iterator[Any]:
-    for name in learner.module.keys():  # noqa: SIM118
-        yield from learner.module[name].parameters()
 
 
 def _episode(name: str, policy_id: str | None, transition: Transition) -> SingleAgentEpisode:
@@ -87,24 +81,19 @@ def _episode(name: str, policy_id: str | None, transition: Transition) -> Single
     )
 
 
-def _columns(transitions: list[Transition], device: object) -> dict[str, Any]:
-    import torch
-
-    def stacked(rows: Sequence[Any]) -> Any:
-        if type(rows[0]) is not np.ndarray and tree.is_nested(rows[0]):
-            return tree.map_structure(lambda *leaves: stacked(leaves), *rows)
-        array = np.array(rows)
-        return torch.from_numpy(np.float32(array) if array.dtype == np.float64 else array).to(
-            device
-        )
-
+def _columns(transitions: list[Transition], device: Any) -> dict[str, Any]:
     _, obs, actions, rewards, next_obs, terminateds, weights, steps = zip(*transitions)
-    columns = {"obs": obs, "actions": actions, "rewards": rewards, "new_obs": next_obs}
-    ends = {"terminateds": terminateds, "truncateds": [False] * len(transitions)}
-    return {
-        name: stacked(rows)
-        for name, rows in {**columns, **ends, "weights": weights, "n_step": steps}.items()
+    columns = {
+        "obs": obs,
+        "actions": actions,
+        "rewards": rewards,
+        "new_obs": next_obs,
+        "terminateds": terminateds,
+        "truncateds": (False,) * len(transitions),
+        "weights": weights,
+        "n_step": steps,
     }
+    return {name: stacked(rows, device) for name, rows in columns.items()}
 
 
 def learn_from_batches(algo: Algorithm) -> None:

@@ -17,6 +17,7 @@ from rlshim._filters.filter import ObservationFilter, filter_for, filtered
 from rlshim._releases.members import name_of
 from rlshim._stacks.interface import Inference
 from rlshim._stacks.new.q_module import EXPLORATION_IS_OVER, hook_q_module
+from rlshim._stacks.new.tensors import stacked
 from rlshim._stacks.new.wrapped_catalog import NetworkEncoder
 from rlshim._types import AgentID, Batch, Filter, Memory, Module
 from rlshim.errors import UnsupportedError
@@ -50,7 +51,6 @@ class ModuleInference(Inference):
                     "actions. Do that work in the env, or run RLlib's connector pipeline yourself."
                 )
         self._device = next(module.parameters(), torch.zeros(0)).device
-        self._on_cpu = self._device.type == "cpu"
         self._steps: list[Callable[[Any, Any, Any], Any]] = []
         for connector in connectors[0]:
             name = type(connector).__name__
@@ -95,7 +95,7 @@ class ModuleInference(Inference):
             self._refresh()
         for step in self._steps:
             observations = list(map(step, observations, agents, memories or agents))
-        module, batch = self._module, {"obs": self._stack(observations)}
+        module, batch = self._module, {"obs": stacked(observations, self._device)}
         if self.is_recurrent:
             states = [memory.get("state") or module.get_initial_state() for memory in memories]
             batch["obs"] = tree.map_structure(lambda tensor: tensor.unsqueeze(1), batch["obs"])
@@ -143,13 +143,6 @@ class ModuleInference(Inference):
         if isinstance(actions, np.ndarray):
             return list(actions.reshape(len(observations), *self.action_space.shape))
         return unbatch(tree.map_structure(lambda tensor: tensor.cpu().numpy(), actions))
-
-    def _stack(self, rows: list[Any]) -> Any:
-        if type(rows[0]) is not np.ndarray and tree.is_nested(rows[0]):
-            return tree.map_structure(lambda *leaves: self._stack(list(leaves)), *rows)
-        array = np.array(rows)
-        tensor = torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array)
-        return tensor if self._on_cpu else tensor.to(self._device)
 
     def _draw(self, output: Any, explore: bool) -> Any:
         logits = refuse_nan(output["action_dist_inputs"])

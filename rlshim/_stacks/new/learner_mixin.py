@@ -49,9 +49,8 @@ class LearnerMixin(TorchLearner):
     def finish_build(self) -> None:
         """It is also called for a learner that got this mixin after its build."""
         self.rlshim_needed = set()
-        self.rlshim_value_scales: dict[str, float] = defaultdict(
-            float
-        )  # checkpoints keep such a dict
+        # Checkpoints keep the numbers of a defaultdict.
+        self.rlshim_value_scales: dict[str, float] = defaultdict(float)
         self.rlshim_updates = UpdatesByPolicy(self.rlshim_value_scales, self.rlshim_algorithm)
         self._normalizes = normalizes_values(self.config)
         if self.rlshim_algorithm in ("APPO", "IMPALA"):
@@ -181,9 +180,8 @@ class LearnerMixin(TorchLearner):
         updates = {name: self.rlshim_updates.of(name) for name in sorted(modules)}
         refusals = [name for name, own in updates.items() if not own.may_step()]
         # In a thread or another process the error could be lost, so it waits for the iteration's end.
-        is_in_script = thread_of(self) is None and not self.config.get(
-            native_key(PROFILE, "num_learners")
-        )
+        is_remote = bool(self.config.get(native_key(PROFILE, "num_learners")))
+        is_in_script = not is_remote and thread_of(self) is None
         for name in refusals:
             if updates[name].fault and is_in_script:
                 raise diverged(name, updates[name].take_fault())
@@ -198,9 +196,8 @@ class LearnerMixin(TorchLearner):
             super().apply_gradients(gradients_dict)
 
     def after_gradient_based_update(self, **arguments: Any) -> None:
-        mixed = (
-            self._with_target_networks() if self.rlshim_algorithm == "SAC" else {}
-        )  # in each update
+        # Only SAC moves its target networks in each update.
+        mixed = self._with_target_networks() if self.rlshim_algorithm == "SAC" else {}
         with mixing_targets_in_place(mixed, self.config):
             super().after_gradient_based_update(**arguments)
 

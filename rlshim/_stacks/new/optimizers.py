@@ -12,6 +12,7 @@ from rlshim._helpers import replaced
 from rlshim._hooks import Order, hooked
 from rlshim._releases.dependencies import fuses_adam_on_cpu
 from rlshim._releases.members import has
+from rlshim._stacks.new.tensors import device_of
 from rlshim._types import Learner, Module, RLlibConfig
 
 _CAN_FUSE = fuses_adam_on_cpu(torch.__version__)
@@ -39,10 +40,7 @@ def scales_of_all_learners(scales: list[float], learner: Learner) -> list[float]
     """Return their means. Each learner has seen other rows, and all must keep the same weights."""
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         return scales
-    weights = (
-        x for each in learner._named_optimizers.values() for x in each.param_groups[0]["params"]
-    )
-    sums = torch.tensor(scales, device=next(weights, torch.zeros(0)).device)
+    sums = torch.tensor(scales, device=device_of(learner))
     torch.distributed.all_reduce(sums)
     return (sums / torch.distributed.get_world_size()).tolist()
 

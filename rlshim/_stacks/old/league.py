@@ -67,9 +67,8 @@ class OldLeague(LeagueApi):
 
     def freeze_filters(self, runner: EnvRunner, policy_id: str) -> None:
         if isinstance(runner.filters.get(policy_id), MeanStdFilter):
-            change_class(
-                runner.filters[policy_id], FrozenFilter
-            )  # a connector holds this object too
+            # A connector holds this object too, so it cannot be replaced.
+            change_class(runner.filters[policy_id], FrozenFilter)
 
     def remove_from_runner(self, runner: EnvRunner, policy_id: str) -> None:
         runner.preprocessors.setdefault(policy_id, None)

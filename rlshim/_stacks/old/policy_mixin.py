@@ -90,9 +90,8 @@ class PolicyMixin:
 
     def finish_build(self) -> None:
         self._is_built = True
-        self.rlshim_value_scales: dict[str, float] = defaultdict(
-            float
-        )  # checkpoints keep such a dict
+        # Checkpoints keep the numbers of a defaultdict.
+        self.rlshim_value_scales: dict[str, float] = defaultdict(float)
         self.rlshim_updates = Updates(self.rlshim_value_scales, "", self.rlshim_algorithm)
         self._normalizes = normalizes_values(self.config)
         if self.rlshim_algorithm in ("DQN", "SAC", "APPO") and not self.config.get("noisy"):
