@@ -102,7 +102,11 @@ _LINEAR = {"fcnet_hiddens": [32], "fcnet_activation": "linear", "vf_share_layers
 _LSTM = {"use_lstm": True, "lstm_cell_size": 64, "max_seq_len": 20, "vf_share_layers": True}
 _VTRACE = {"vf_loss_coeff": 0.05, "entropy_coeff": 0.0}
 _PENDULUM = {"train_batch_size": 512, "minibatch_size": 64, "lambda_": 0.1, "gamma": 0.95}
-_SAC = {"train_batch_size": 64, "num_steps_sampled_before_learning_starts": 256, "n_step": 3}
+_SAC_RATES = {"actor_lr": 2e-4, "critic_lr": 8e-4, "alpha_lr": 9e-4}
+_SAC = {
+    **{"train_batch_size": 64, "num_steps_sampled_before_learning_starts": 256, "n_step": 3},
+    **_SAC_RATES,
+}
 _SHARED = {"vf_share_layers": True}
 TASKS = {
     "ppo-cartpole": Task("PPO", "CartPole-v1", 450, 300_000, {**_PPO, "vf_loss_coeff": 0.01}, _LINEAR),
@@ -112,7 +116,7 @@ TASKS = {
     "appo-cartpole": Task("APPO", "CartPole-v1", 450, 300_000, _VTRACE, _SHARED),
     "impala-cartpole": Task("IMPALA", "CartPole-v1", 450, 300_000, _VTRACE, _SHARED),
     "dqn-cartpole": Task(
-        "DQN", "CartPole-v1", 450, 40_000, {"n_step": 3},
+        "DQN", "CartPole-v1", 450, 100_000, {"n_step": 3},
         {"fcnet_hiddens": [256], "head_fcnet_hiddens": [256]}, envs=1, window=5,
     ),
     "sac-pendulum": Task(
@@ -225,6 +229,9 @@ def _on_ray_1(task, settings):
 
     config = {_ON_RAY_1.get(name, name): value for name, value in settings.items()}
     config.update(_for_old_stack(task), num_gpus=0)
+    if "actor_lr" in config:
+        names = "actor_learning_rate", "critic_learning_rate", "entropy_learning_rate"
+        config["optimization"] = dict(zip(names, map(config.pop, _SAC_RATES)))
     if "policies" in config:
         config["multiagent"] = {
             name: config.pop(name) for name in ("policies", "policy_mapping_fn")
