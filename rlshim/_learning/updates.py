@@ -23,17 +23,19 @@ class Updates:
         # PPO standardises its advantages. Those of V-trace are as large as the values' errors.
         self._has_unit_advantages = algorithm == "PPO"
         self._squares, self._skipped = 0.0, 0
+        self._network: Module = None
+        self._last_layer: list[torch.Tensor] = []  # of its critic
         self.figures: dict[str, float] = {}
         self.fault: str | None = None  # why training must stop
 
     def note_targets(self, targets: Array, values: Array) -> None:
-        if not len(targets):
+        rows = len(targets)
+        if not rows:
             return
-        errors = np.float64(targets) - values
-        spread = float(np.var(np.float64(targets)))
-        self._scale.observe(spread, float(errors.mean()), len(targets))
+        (_, spread), (gap, unexplained) = map(_mean_and_variance, (targets, targets - values))
+        self._scale.observe(spread, gap, rows)
         if spread:
-            self.figures["explained_variance"] = max(1 - float(errors.var()) / spread, -1.0)
+            self.figures["explained_variance"] = max(1 - unexplained / spread, -1.0)
 
     @property
     def scale(self) -> float:
@@ -79,7 +81,9 @@ class Updates:
 
     def normalised_step(self, network: Module, scale: float) -> ContextManager[None]:
         """Return the block for the optimizer's step."""
-        parameters = [x for x in last_layer_of_critic(network) if x.grad is not None]
+        if network is not self._network or not self._last_layer:
+            self._network, self._last_layer = network, last_layer_of_critic(network)
+        parameters = [x for x in self._last_layer if x.grad is not None]
         if self._has_unit_advantages:  # the loss was divided by the scale twice
             for parameter in parameters:  # so Adam's moments stay right when the scale changes
                 parameter.grad.mul_(scale)
@@ -97,3 +101,11 @@ class UpdatesByPolicy:
         if policy_id not in self._by_policy:
             self._by_policy[policy_id] = Updates(self._scales, policy_id, self._algorithm)
         return self._by_policy[policy_id]
+
+
+def _mean_and_variance(column: Array) -> tuple[float, float]:
+    """It runs for each minibatch, where NumPy's `var` takes five times as long."""
+    numbers = np.float64(column).ravel()
+    mean = float(numbers.sum()) / len(numbers)
+    distances = numbers - mean
+    return mean, float(distances @ distances) / len(numbers)

@@ -1,4 +1,4 @@
-"""The quick ways of DQN and SAC give what RLlib's own ways give."""
+"""The quick ways of acting and of replay give what RLlib's own ways give."""
 
 import numpy as np
 import pytest
@@ -87,3 +87,29 @@ def test_the_old_stacks_rows_are_joined_as_rllib_joins_them():
         theirs = rllibs_method(buffer, "_encode_sample")([3, 0, 3])
     assert ours.keys() == theirs.keys() and len(ours) == len(theirs) == 3
     assert all(np.array_equal(ours[name], theirs[name]) for name in ours)
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "IMPALA"])
+@pytest.mark.parametrize("explore", [True, False])
+@pytest.mark.parametrize("actions", [{}, STEERING], ids=["Discrete", "Box"])
+def test_the_old_stack_acts_as_by_rllibs_own_way(algorithm, explore, actions):
+    seen, results = np.random.default_rng(0).random((5, *Walk.observation_space.shape), "f"), []
+    with built(tiny(type("Env", (Walk,), actions), "old", algorithm)) as algo:
+        policy = algo.get_policy()
+        assert policy._acts_quickly
+        for policy._acts_quickly in True, False:
+            torch.manual_seed(0)
+            results.append(policy.compute_actions(seen, explore=explore))
+    tree.map_structure(np.testing.assert_array_equal, *results)
+
+
+def test_the_unchecked_distribution_draws_as_torchs_does():
+    from rlshim._stacks.old.quick_acting import UncheckedCategorical
+
+    logits = torch.tensor([[0.0, 1.0, -1e9], [2.0, 0.5, 0.0]]).repeat(20, 1)
+    ours, torchs = UncheckedCategorical(logits), torch.distributions.Categorical(logits=logits)
+    torch.manual_seed(0)
+    drawn = ours.sample()
+    torch.manual_seed(0)
+    assert torch.equal(drawn, torchs.sample())
+    assert torch.allclose(ours.sampled_action_logp(), torchs.log_prob(drawn), atol=1e-6)

@@ -10,7 +10,7 @@ from typing import Any, Callable, Iterator
 
 import numpy as np
 import torch
-from ray.rllib.models.torch.torch_action_dist import TorchCategorical, TorchDistributionWrapper
+from ray.rllib.models.torch.torch_action_dist import TorchCategorical
 from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.policy.view_requirement import ViewRequirement
 
@@ -24,6 +24,12 @@ from rlshim._models.network import reachable_entropy
 from rlshim._releases.settings import native_key
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.corrections import Correction, note_run
+from rlshim._stacks.old.quick_acting import (
+    UncheckedCategorical,
+    can_act_quickly,
+    outputs_of,
+    quick_actions,
+)
 from rlshim._stacks.old.time_limits import TERMINATEDS, unflag_time_limit
 from rlshim._stacks.old.wrapped_model import set_head_activations
 from rlshim._stacks.progress import diverged, normalizes_values
@@ -32,19 +38,7 @@ from rlshim._storing import stored
 from rlshim._types import Array, Batch, Module, RLlibConfig, Settings, Space
 
 _NEXT_VALUES, _GOES_ON = "values_bootstrapped", "rlshim_goes_on"
-
-
 _ON_POLICY = ("PPO", "APPO", "IMPALA")
-
-
-class UncheckedCategorical(TorchCategorical):
-    """torch's checks of the logits and of each action take a tenth of the sampling."""
-
-    def __init__(self, inputs: Array, model: Module = None, temperature: float = 1.0) -> None:
-        TorchDistributionWrapper.__init__(
-            self, inputs / temperature if temperature != 1 else inputs, model
-        )
-        self.dist = torch.distributions.Categorical(logits=self.inputs, validate_args=False)
 
 
 @stored
@@ -61,7 +55,7 @@ class PolicyMixin:
     rlshim_clock: RunnerClock | None = None  # of env steps; RLlib's counts this policy's rows
     rlshim_has_updated = False
     rlshim_policy_id: str | None = None
-    _is_built = False
+    _is_built = _acts_quickly = False
 
     def __init__(
         self, observation_space: Space, action_space: Space, config: RLlibConfig, **more: Any
@@ -109,6 +103,7 @@ class PolicyMixin:
             self.view_requirements.setdefault("vf_preds", for_targets())
         if self.rlshim_algorithm in _ON_POLICY and "vf_preds" in self.view_requirements:
             self.view_requirements["vf_preds"].used_for_training = True
+        self._acts_quickly = self.rlshim_algorithm in _ON_POLICY and can_act_quickly(self)
         note_first_numbers(self)
 
     def _initialize_loss_from_dummy_batch(self, *args: Any, **kwargs: object) -> None:
@@ -126,6 +121,9 @@ class PolicyMixin:
         timestep: object,
     ) -> Any:
         timestep = self.rlshim_clock.now() if self.rlshim_clock else timestep
+        if self._acts_quickly:
+            with self._lock:
+                return quick_actions(self, input_dict, explore, timestep)
         return super()._compute_action_helper(  # type: ignore[misc]
             input_dict, state_batches, seq_lens, explore, timestep
         )
@@ -176,13 +174,20 @@ class PolicyMixin:
             self.model(self._lazy_tensor_dict(SampleBatch(inputs)))  # type: ignore[attr-defined]
             return float(self.model.value_function()[0])
 
+    def _last_value(self, batch: SampleBatch) -> float:
+        if not self._acts_quickly:
+            inputs = batch.get_single_step_input_dict(self.model.view_requirements, "last")
+            return self._value_of(**inputs)
+        with torch.no_grad():
+            outputs_of(self, torch.tensor(batch["new_obs"][-1:], device=self.device))  # type: ignore[attr-defined]
+            return float(self.model.value_function()[0])
+
     def _add_vtrace_columns(self, batch: SampleBatch) -> None:
         batch.set_get_interceptor(None)
         if not PROFILE.vtrace_keeps_next_values:
             last = 0.0
             if not batch[TERMINATEDS][-1]:
-                inputs = batch.get_single_step_input_dict(self.model.view_requirements, "last")
-                last = self._value_of(**inputs)
+                last = self._last_value(batch)
             batch[_NEXT_VALUES] = np.append(batch["vf_preds"][1:], np.float32(last))
         batch[_GOES_ON] = np.float32(np.arange(len(batch), 0, -1) > 1)
 

@@ -1,0 +1,77 @@
+"""Acts with the default network in fewer calls than RLlib's general way, and to the same result."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+import tree
+from ray.rllib.models.torch.torch_action_dist import TorchCategorical, TorchDistributionWrapper
+
+from rlshim._types import Array, Batch, Module, Settings
+
+
+class UncheckedCategorical(TorchCategorical):
+    """It draws as torch's distribution does, whose checks take a tenth of the sampling."""
+
+    def __init__(self, inputs: Array, model: Module = None, temperature: float = 1.0) -> None:
+        TorchDistributionWrapper.__init__(
+            self, inputs / temperature if temperature != 1 else inputs, model
+        )
+
+    @functools.cached_property
+    def dist(self) -> torch.distributions.Categorical:
+        return torch.distributions.Categorical(logits=self.inputs, validate_args=False)
+
+    def sample(self) -> torch.Tensor:
+        odds = self.inputs.softmax(-1).reshape(-1, self.inputs.shape[-1])
+        self.last_sample = torch.multinomial(odds, 1, True).reshape(self.inputs.shape[:-1])
+        return self.last_sample
+
+    def logp(self, actions: torch.Tensor) -> torch.Tensor:
+        if actions.shape != self.inputs.shape[:-1]:
+            return super().logp(actions)
+        return self.inputs.log_softmax(-1).gather(-1, actions.long().unsqueeze(-1)).squeeze(-1)
+
+
+def can_act_quickly(policy: Any) -> bool:
+    """Tell whether nothing of the user's would be passed by."""
+    network = getattr(getattr(policy.model, "runner", None), "network", None)
+    parts = [*type(policy).__mro__[:-1], type(policy.exploration), type(network)]
+    is_stock = all(
+        part.__module__.startswith(("ray.", "rlshim.", "abc"))
+        and ".examples." not in part.__module__
+        for part in parts
+    )
+    is_default = getattr(network, "name_in_runner", None) == "rlshim_default"
+    samples = type(policy.exploration).__name__ == "StochasticSampling"
+    return is_stock and is_default and samples and not policy.is_recurrent()
+
+
+def outputs_of(policy: Any, observations: torch.Tensor) -> torch.Tensor:
+    """The model's `value_function` then gives the values of these rows."""
+    return policy.model.forward({"obs_flat": observations}, [], None)[0]
+
+
+def quick_actions(
+    policy: Any, rows: Batch, explore: bool | None, timestep: object
+) -> tuple[Any, list[Array], Settings]:
+    if policy.model.training:
+        policy.model.eval()
+    outputs = outputs_of(policy, rows["obs"])
+    distribution = policy.dist_class(outputs, policy.model)
+    actions, logps = policy.exploration.get_exploration_action(
+        action_distribution=distribution,
+        timestep=policy.global_timestep if timestep is None else timestep,
+        explore=policy.config["explore"] if explore is None else explore,
+    )
+    extras = policy.extra_action_out(rows, [], policy.model, distribution)
+    extras.update(action_dist_inputs=outputs, action_prob=logps.float().exp(), action_logp=logps)
+    policy.global_timestep += len(outputs)
+    actions = _array(actions) if torch.is_tensor(actions) else tree.map_structure(_array, actions)
+    return actions, [], {name: _array(column) for name, column in extras.items()}
+
+
+def _array(tensor: torch.Tensor) -> Array:
+    return tensor.cpu().numpy()
