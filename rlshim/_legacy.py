@@ -16,8 +16,45 @@ import rlshim
 from rlshim import _stored
 from rlshim._types import Algorithm, Array, Space
 
-_PACKAGES = """acting algo checkpoints config envs networks policies releases results settings
-spaces stacks training""".split()
+_MODULES = {  # by package
+    "acting": "actor describing first_format heads live masks models programs stored",
+    "algo": "conformance evaluation league local_cluster tuning video",
+    "checkpoints": """architecture descriptions inert league live location manifest
+        native pickled_names portable repairs saved_config snapshot stored
+        transfer weights_file""",
+    "config": """algorithm_config base documents edits env_entry experiments explanation
+        for_tune inheritance model nodes off_policy resolution sample_env search
+        sections translation trial values_read""",
+    "envs": """adapt base creation declarations dialects door groups host ledger
+        multi_spaces multi_view pettingzoo plan roster scripts single_view
+        stand_in stream tally view""",
+    "envs.checker": "actions check inspector repairs report values",
+    "envs.handover": "callers interception noticing serving",
+    "envs.source": "by_position declarations dialects layers pettingzoo recognition roster",
+    "envs.view": """agent_spaces base config episode_totals extras journal ledger
+        multi_agent older_forms scripted_agents single_agent""",
+    "networks": "checks layout masking network runner",
+    "policies": "encoding league mapping own_spaces planning requests",
+    "releases": """algorithms audit checkpoints classes dependencies features hooks
+        installed networks profile results rllib setting_types settings span
+        table unread""",
+    "results": """callbacks columns dispatch episodes hooks logger metrics news recorder
+        setup summaries""",
+    "settings": "context draft names saved texts values",
+    "spaces": """backports codecs convert flat_actions flat_observations flattening
+        library packed roles""",
+    "stacks": """algorithms base blueprint images interface local new new_brain old
+        old_brain optimizers recipe records sampler_handle whole_share""",
+    "stacks.new": """algorithm checkpoint connectors encoders full_batch_runners
+        inference league learner_care learner_thread mean_std_filter model
+        module_specs moments off_policy planned_catalog sampler settings
+        structured_catalog""",
+    "stacks.old": """algorithm checkpoint inference league model off_policy planned_model
+        sampler settings""",
+    "training": """actor audit bridge callbacks config encoding env_entry metrics models
+        modules names off_policy policies policy_spaces recorder resolution
+        summaries target translation tuning""",
+}
 _MOVED = {
     "Blueprint": "_stored:ModelSpec",
     "CallbackSetup": "_stored:AlgorithmSpec",
@@ -41,7 +78,10 @@ _MOVED = {
 
 def former_module(name: str) -> ModuleSpec | None:
     loader: Any = SimpleNamespace(create_module=lambda spec: None, exec_module=_fill)
-    return ModuleSpec(name, loader, is_package=True) if name.split(".")[1] in _PACKAGES else None
+    path = name.partition(".")[2]
+    package, _, module = path.rpartition(".")
+    existed = path in _MODULES or module in _MODULES.get(package, "").split()
+    return ModuleSpec(name, loader, is_package=True) if existed else None
 
 
 def _fill(module: ModuleType) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from ray.experimental import internal_kv as store
 
 from rlshim._algorithm.episodes import EpisodeRecorder, runner_in
+from rlshim._algorithm.evaluation_function import keeping_its_figures
 from rlshim._algorithm.spec import AlgorithmSpec
 from rlshim._helpers import warn
 from rlshim._hooks import Order, hook
@@ -20,6 +21,7 @@ from rlshim._metrics.metrics import (
     SECTION,
     add_columns,
     custom_metrics,
+    figures_beside_episodes,
     learner_stats,
     lifetime_steps,
     metrics,
@@ -49,12 +51,14 @@ class ResultRecorder(EpisodeRecorder):
     def __init__(self, spec: AlgorithmSpec) -> None:
         super().__init__(spec)
         self._channel = f"rlshim/{uuid.uuid4().hex}" if spec.loses_runners else None
-        self._failure_key = f"rlshim-failure/{uuid.uuid4().hex}" if spec.hides_failures else None
+        is_blind = spec.hides_failures and not spec.raises_runner_errors
+        self._failure_key = f"rlshim-failure/{uuid.uuid4().hex}" if is_blind else None
         self._window: list[EpisodeSummary] = []
         self._held = RunnerStats()  # of training, from before an evaluation on its envs
         self._logged: list[LoggedValue] = []  # by hooks in the main process
         self._warned: set[str] = set()
         self._evaluation: Json | None = None  # the latest
+        self.users_figures: Json = {}  # of that, from a function of the user's
         self._iteration = self._reported = 0
         self.lifetime_sums: dict[str, float] = defaultdict(float)
         self.ended: list[EpisodeSummary] = []  # in the latest iteration
@@ -87,14 +91,17 @@ class ResultRecorder(EpisodeRecorder):
             self._held += self._collect(algorithm)
         if not has_hooks:
             self.on_evaluate_start(algorithm=algorithm)
-        self._evaluation = None
-        result = evaluate(*args, **kwargs)
+        self._evaluation, self.evaluated = None, []
+        with keeping_its_figures(algorithm) as self.users_figures:
+            result = evaluate(*args, **kwargs)
         self._note_evaluation(self._collect(algorithm, evaluation=not borrows))
+        inner = result["evaluation"] if list(result) == ["evaluation"] else result
+        inner.update(self.users_figures)
+        self._evaluation = figures_beside_episodes(self._evaluation, self.users_figures, inner)
         if not has_hooks:
             self._pass_on("on_evaluate_end", {"algorithm": algorithm, "evaluation_metrics": result})
         if not self._evaluation:
             return result
-        inner = result["evaluation"] if list(result) == ["evaluation"] else result
         whole = {**inner, SECTION: self._evaluation}
         return whole if inner is result else {"evaluation": whole}
 
@@ -138,6 +145,7 @@ class ResultRecorder(EpisodeRecorder):
             interval, evaluation = self.spec.evaluation_interval, self._evaluation
             if evaluation and interval and result["training_iteration"] % interval == 0:
                 section["evaluation"] = evaluation
+                result[EVALUATION[0]] = {**result.get(EVALUATION[0], {}), **self.users_figures}
         result[SECTION], self._evaluation = section, None
         self._warn_if_idle(result, section["losses"])
         self._warn_of_losses(fresh)

@@ -42,6 +42,7 @@ class AlgorithmSpec(StoredRecord):
     evaluates_in_parallel: bool = False
     loses_runners: bool = False
     hides_failures: bool = False
+    raises_runner_errors: bool = False  # the user has not asked to go on after them
     clips_rewards: bool = False  # RLlib itself
     must_learn: bool = False
     normalizes_values: bool = False
@@ -132,6 +133,7 @@ def algorithm_spec(
         hides_failures=bool(runners or settings.get("evaluation_num_env_runners"))
         and any(recovery)
         and not settings.get("restart_failed_sub_environments"),
+        raises_runner_errors=not any(map(settings.get, RUNNER_RECOVERY)),
         clips_rewards=bool(settings.get("clip_rewards") and not adapter_config.clip_rewards)
         and PROFILE.five_value_step,
         normalizes_values=_normalizes_values(settings, context),

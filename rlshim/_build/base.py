@@ -1,6 +1,12 @@
 """The settings that a config holds: giving them, reading them, and editing them in place."""
 
 from __future__ import annotations
+import re
+import dataclasses
+from typing import Callable
+from rlshim._build.chain import Build
+from rlshim._stacks.choice import second_choice
+from rlshim.errors import ConfigError, UnsupportedError
 
 import contextlib
 import logging
@@ -26,6 +32,8 @@ from rlshim.errors import ConfigWarning, RlshimError
 from rlshim._stacks.model_defaults import model_defaults, model_defaults_of_all_stacks
 
 Self = TypeVar("Self", bound="ConfigBase")
+_Result = TypeVar("_Result")
+_FINDING = re.compile(r".+?(?=\. [A-Z]|\.?$)", re.MULTILINE)  # an error's first sentence
 _LOG = logging.getLogger("rlshim")
 
 
@@ -88,6 +96,27 @@ class ConfigBase(Forwarding):
     def _plan(self) -> BuildPlan:
         return plan_build(self.algorithm, self._for_build(), self._inherited)
 
+    def _build(self) -> Build:
+        build, why = self._on_a_stack_that_serves(lambda config: to_native(config._plan()))
+        return dataclasses.replace(build, plan=dataclasses.replace(build.plan, why_this_stack=why))
+
+    def _on_a_stack_that_serves(
+        self, attempt: Callable[[ConfigBase], _Result]
+    ) -> tuple[_Result, str | None]:
+        """Return with its result why the default stack was left, if it was."""
+        try:
+            return attempt(self), None
+        except (ConfigError, UnsupportedError) as error:
+            flags, refusal = second_choice(self.algorithm, self._current()), error
+            if flags is None:
+                raise
+        try:
+            return attempt(self.copy().update_from_dict(flags)), _FINDING.findall(str(refusal))[0]
+        except RlshimError as other:
+            if str(other) == str(refusal) or "api_stack(" not in str(refusal):
+                raise refusal from None
+            raise type(refusal)(f"{refusal}\nThat stack does not serve either: {other}") from None
+
     def _for_build(self) -> Settings:
         return copied(self._current())
 
@@ -97,7 +126,7 @@ class ConfigBase(Forwarding):
         Makes one env to read its spaces, and closes it.
         """
         check_nodes()
-        build = to_native(self._plan())
+        build = self._build()
         for remark in build.plan.adjustments:
             _LOG.warning("rlshim: %s", remark)
         for text in build.plan.warnings.values():

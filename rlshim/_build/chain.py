@@ -68,6 +68,7 @@ class BuildPlan:
     added: dict[str, str]  # by setting, why rlshim has added it to the user's
     warnings: dict[str, str]
     defaults: Settings = dataclasses.field(default_factory=dict)  # the common ones in `settings`
+    why_this_stack: str | None = None  # if it is not the release's default
 
     def spaces(self) -> Iterator[tuple[str, str, Space, Space]]:
         """Policy, role, the env's own space, and the one that RLlib gets."""
@@ -80,6 +81,8 @@ class BuildPlan:
         added = [
             f"{name}={self.settings[name]!r}, because {why}" for name, why in self.added.items()
         ]
+        if self.why_this_stack:
+            added.insert(0, f'api_stack("{self.context.stack}"), because: {self.why_this_stack}')
         return added + [
             f"policy {policy_id!r} sees the {role} space {space!r:.200} encoded as {seen!r:.120}, "
             "because its model cannot take it as it is"

@@ -166,27 +166,27 @@ def _train_briefly(env: Any, env_config: Settings, ignore: str) -> dict[str, str
 
 
 def _train(options: argparse.Namespace) -> int:
-    """Train from a file, as `rllib train` did. Ctrl-C saves a last checkpoint."""
+    """Train from a file, as `rllib train` did. Ctrl-C or SIGTERM saves a last checkpoint."""
     installed_profile()
     from rlshim._build.files import choose_experiment
-    from rlshim._cli.train import Training, assignments
+    from rlshim._cli.train import Terminated, Training, assignments
 
     experiment = choose_experiment(options.file, options.experiment)
     flags = {name: getattr(options, name) for name in ("output", "checkpoint_every", "restore")}
     experiment.options.update({name: value for name, value in flags.items() if value is not None})
     experiment = experiment._replace(stop=assignments(options.stop, "--stop") or experiment.stop)
     say = functools.partial(print, file=sys.stderr if options.json else sys.stdout, flush=True)
-    interrupted = False
+    code = 0
     with contextlib.redirect_stdout(sys.stderr):  # envs and Ray print too
         training = Training(experiment, assignments(options.set, "--set"), say)
         try:
             training.run()
-        except KeyboardInterrupt:
-            interrupted = True
+        except KeyboardInterrupt as interruption:
+            code = 143 if isinstance(interruption, Terminated) else 130
     if options.json:
-        report = {"experiment": experiment.name, "interrupted": interrupted}
+        report = {"experiment": experiment.name, "interrupted": bool(code)}
         _show(options, {**report, "trials": training.trials}, "")
-    return 130 if interrupted else 0
+    return code
 
 
 def _migrate(options: argparse.Namespace) -> int:

@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import shutil
+import signal
 import sys
 from typing import Any, Callable, Iterator, Sequence
 
@@ -40,6 +41,18 @@ def assignments(texts: Sequence[str], flag: str) -> Json:
             place = place.setdefault(parent, {})
         place[key] = parse_yaml(value, f"{flag} {path}")
     return found
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM has come, as from `docker stop` or a scheduler's time limit."""
+
+
+def _interrupt_on_sigterm() -> None:
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a second one would cut the save short
+        raise Terminated
+
+    signal.signal(signal.SIGTERM, interrupt)
 
 
 class Training:
@@ -81,8 +94,10 @@ class Training:
             config = self._search.filled(point)
             below = f"{name}/trial_{number}" if len(self._points) > 1 else name
             with _cluster_for(config):
+                _interrupt_on_sigterm()
                 algo = config.build_algo()
                 try:
+                    _interrupt_on_sigterm()  # the build may have started Ray, which sets its own
                     self._train(
                         algo, output.child(below) if isinstance(output, Remote) else output / below
                     )

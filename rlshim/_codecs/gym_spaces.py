@@ -101,7 +101,7 @@ def fingerprint(space: Space) -> Hashable:
     return (
         kind,
         space.shape,
-        str(space.dtype),
+        space.dtype and np.dtype(space.dtype).name,
         sha1(b"".join(x.tobytes() for x in numbers)).digest(),
     )
 

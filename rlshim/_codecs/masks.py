@@ -76,7 +76,11 @@ def _in_output_order(given: Any, parts: tuple[MaskPart, ...]) -> Array:
     """What is no choice, or has no mask of its own, is all allowed."""
     masked = [(tuple(path), sum(sizes), at) for path, sizes, at, _ in parts if at is not None]
     whole = None if isinstance(given, Mapping) else _joined(given)
-    if whole is not None and whole.size == sum(size for _, size, _ in masked):
+    if (
+        whole is not None
+        and whole.dtype != object
+        and whole.size == sum(size for _, size, _ in masked)
+    ):
         found = {path: whole[at : at + size] for path, size, at in masked}
     else:
         found = dict(_by_path(given, [tuple(part[0]) for part in parts]))

@@ -88,7 +88,7 @@ def spec_of(
     spec: CodecSpec = {
         "type": kind,
         "shape": list(map(int, space.shape)),
-        "dtype": str(space.dtype),
+        "dtype": np.dtype(space.dtype).name,
     }
     if kind in ("Discrete", "MultiDiscrete"):
         choices = as_json(space.n if kind == "Discrete" else space.nvec)

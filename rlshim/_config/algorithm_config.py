@@ -6,7 +6,6 @@ import os
 from typing import Any, Callable, Mapping, TypeVar
 
 from rlshim._build.base import ConfigBase, total_batch_size
-from rlshim._build.chain import to_native
 from rlshim._build.explanation import explanation_of, explanation_text
 from rlshim._build.files import Experiment, choose_experiment
 from rlshim._build.inheritance import without
@@ -101,7 +100,7 @@ class AlgorithmConfig(ConfigBase, Sections):
     @property
     def adjustments(self) -> list[str]:
         """The settings and codecs that rlshim adds for this release, each with its reason."""
-        return to_native(self._plan()).plan.adjustments
+        return self._build().plan.adjustments
 
     @property
     def total_train_batch_size(self) -> int:
@@ -110,17 +109,14 @@ class AlgorithmConfig(ConfigBase, Sections):
 
     def explain(self) -> Settings:
         """Print what will really run here, and return the same as plain data."""
-        report = explanation_of(to_native(self._plan()), self._current(), self._inherited)
+        report = explanation_of(self._build(), self._current(), self._inherited)
         print(explanation_text(report))
         return report
 
     def validate(self) -> None:
         """Raise what building would raise about the settings. It needs no env."""
-        settings = {"framework": "torch", **self._for_build()}
-        if settings.get("env") is None:
-            stack = choose_stack(self.algorithm, settings).name
-            context = BuildContext(self.algorithm, stack, bool(settings.get("policies")))
-            translate(without(settings, self._inherited), context)
+        if self._current().get("env") is None:
+            self._on_a_stack_that_serves(_translate_without_env)
         else:
             config = self.to_native()
             if not isinstance(config, dict):
@@ -151,6 +147,13 @@ class AlgorithmConfig(ConfigBase, Sections):
         return finish_build(algorithm_class(self.algorithm)(config=config.to_native(), **keywords))
 
     build = build_algo
+
+
+def _translate_without_env(config: ConfigBase) -> None:
+    settings = {"framework": "torch", **config._for_build()}
+    stack = choose_stack(config.algorithm, settings).name
+    context = BuildContext(config.algorithm, stack, bool(settings.get("policies")))
+    translate(without(settings, config._inherited), context)
 
 
 register_with_tune(AlgorithmConfig)

@@ -20,7 +20,10 @@ class Dataset:
         self._config, self._agents = config, {str(agent): agent for agent in config.agents}
         self._policies = {
             name: TrainedPolicy(
-                name, [spec_of(own[r]) for r in ROLES], config.actions_are_normalized
+                name,
+                [spec_of(own[r]) for r in ROLES],
+                config.actions_are_normalized,
+                config.dict_order,
             )
             for name, own in config.own_spaces.items()
         }
@@ -99,7 +102,7 @@ def spaces_from_files(paths: Sequence[str], settings: Settings) -> Settings:
 def refuse_own_files(paths: Sequence[str], context: BuildContext) -> None:
     """For a config that reads with RLlib's code."""
     for place in (place for path in paths for place in places_at(path)[:1]):
-        if ".parquet" in str(place) and ParquetFile(place).header:
+        if ".parquet" in str(place) and ParquetFile(place).is_rlshims:
             raise DataError(
                 f"{place} is a recording of rlshim's. Only BC, MARWIL, DQN and SAC train from those, "
                 f"with no reader of RLlib's or yours. For this {context.algorithm} config, record "

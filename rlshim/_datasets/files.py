@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import glob
 import io
+import itertools
 import json
 from pathlib import Path
 from typing import IO, Any, Callable, Iterator, NamedTuple, Sequence
@@ -37,6 +38,7 @@ class TrainedPolicy(NamedTuple):
     policy_id: str
     specs: Sequence[CodecSpec]  # of its observations and actions
     actions_are_normalized: bool | None  # in RLlib's files; None if the user has not said
+    dict_order: str | None  # likewise
 
 
 # From the recorded policy, and the agent if that is known. None for rows that nobody learns from.
@@ -47,11 +49,16 @@ class DataFile:
     blocks: int
     policies: list[str]  # as far as its start tells
     header: Json | None = None  # if it is rlshim's
+    is_rlshims = False  # also if it has lost its header
 
     def __init__(self, place: Path | Remote) -> None:
         self.place = place
 
     def read(self, block: int, find_policy: FindPolicy) -> Iterator[tuple[TrainedPolicy, Stretch]]:
+        raise NotImplementedError
+
+    def _row(self, row: int) -> str:
+        """Say where that row of the batch lies that is being read."""
         raise NotImplementedError
 
     def _open(self) -> IO[bytes]:
@@ -65,11 +72,15 @@ class DataFile:
         try:
             yield
         except SpaceMismatch as mismatch:
+            row = vars(mismatch).get("row")
+            where = "a row" if row is None else self._row(row)
             raise DataError(
-                f"{self.place} is for other spaces: a value{mismatch.path} should have "
-                f"{mismatch.expected}, but has {mismatch.found}. Train on the env that it was "
-                "recorded on, or leave the file out."
+                f"{self.place} is damaged, or is for other spaces: in {where}, a value{mismatch.path} "
+                f"should have {mismatch.expected}, but has {mismatch.found}. Correct or drop that "
+                "row, or train on the env that the file was recorded on."
             ) from None
+        except rllib_rows.Ambiguous as doubt:
+            raise DataError(f"{self.place} {doubt}") from None
         except RlshimError:
             raise
         except Exception as error:  # each library has its own
@@ -80,6 +91,8 @@ class DataFile:
 
 
 class ParquetFile(DataFile):
+    _episode: int | None  # that is being read, if each row holds one
+
     def __init__(self, place: Path | Remote) -> None:
         super().__init__(place)
         with self.named_in_errors(), self._open() as stream:
@@ -89,29 +102,53 @@ class ParquetFile(DataFile):
                 self.header = json.loads(schema.metadata[METADATA_KEY])
             elif not ("item" in schema.names or {"obs", "actions"} <= set(schema.names)):
                 raise ValueError(f"its columns are {schema.names}")
+            self.is_rlshims = {"policy_id", "life"} <= set(schema.names)
+            self._sizes = [file.metadata.row_group(i).num_rows for i in range(self.blocks)]
+            self.policies = [self.header["policy_id"] if self.header else DEFAULT_POLICY]
+            if self.is_rlshims and not self.header:  # as when pandas has saved it
+                self.policies = _policies_in(place, file) or self.policies
         if self.header and self.header["format"] > FORMAT:
             raise DataError(
                 f"{place} has the format version {self.header['format']}, and this rlshim reads up "
                 f"to version {FORMAT}. Upgrade rlshim."
             )
-        self.policies = [self.header["policy_id"] if self.header else DEFAULT_POLICY]
+
+    def _row(self, row: int) -> str:
+        if self._episode is not None:
+            return f"step {row} of the episode in row {self._first_row + self._episode}"
+        return f"row {self._first_row + row}"
 
     def read(self, block: int, find_policy: FindPolicy) -> Iterator[tuple[TrainedPolicy, Stretch]]:
         with self._open() as stream:
             table = pyarrow(".parquet").ParquetFile(stream).read_row_group(block, use_threads=False)
-        if self.header is None:
-            yield from _of_rllib(rllib_rows.parquet_batches(table), find_policy)
+        self._first_row, self._episode = sum(self._sizes[:block]), None
+        if self.is_rlshims:
+            yield from self._own_rows(table, find_policy)
             return
-        agents = table["agent_id"].to_pylist() if self.header["multi_agent"] else None
-        recorded = [self.header[f"{role}_space"] for role in ROLES]
-        fitting: set[str] = set()
-        for first, stretch in stretches_in(table, recorded):
-            trained = find_policy(self.policies[0], agents and agents[first])
-            if trained:
-                if trained.policy_id not in fitting:
-                    self.check_spaces(trained)
-                    fitting.add(trained.policy_id)
-                yield trained, stretch
+        for number, batch in enumerate(rllib_rows.parquet_batches(table)):
+            self._episode = number if "item" in table.column_names else None
+            yield from _of_rllib([batch], find_policy)
+
+    def _own_rows(
+        self, table: Any, find_policy: FindPolicy
+    ) -> Iterator[tuple[TrainedPolicy, Stretch]]:
+        if not len(table):
+            return
+        has_agents = self.header["multi_agent"] if self.header else True
+        agents = table["agent_id"].to_pylist() if has_agents else [None] * len(table)
+        trained = {agent: find_policy(self.policies[0], agent) for agent in dict.fromkeys(agents)}
+        learners = list(filter(None, trained.values()))
+        if not learners:
+            return
+        specs = learners[0].specs
+        if self.header:
+            specs = [self.header[f"{role}_space"] for role in ROLES]
+            for learner in learners:
+                self.check_spaces(learner)
+        for stretch in stretches_in(table, specs):
+            own = trained[agents[stretch.first_row]]
+            if own:
+                yield own, stretch
 
     def check_spaces(self, trained: TrainedPolicy) -> None:
         assert self.header is not None
@@ -125,6 +162,13 @@ class ParquetFile(DataFile):
                         f"is {needed.get(path, 'missing'):.150}. Train on the env that it was recorded "
                         "on, or leave the file out."
                     )
+
+
+def _policies_in(place: Path | Remote, file: Any) -> list[str]:
+    names = sorted(set(file.read(["policy_id"], use_threads=False)["policy_id"].to_pylist()))
+    if len(names) > 1:
+        raise DataError(f"{place} has rows of the policies {names}. Save a file for each.")
+    return names
 
 
 def _outline(spec: CodecSpec, role: str) -> dict[str, str]:
@@ -157,12 +201,19 @@ class JsonFile(DataFile):
             if first and stream.read(1) not in b"}\r\n":
                 raise ValueError("it ends inside a line")
 
+    def _row(self, row: int) -> str:
+        with self._open() as stream:
+            ends = itertools.accumulate(map(len, stream))
+            line = next(number for number, end in enumerate(ends, 1) if end > self._start)
+        return f"row {row} of line {line}"
+
     def read(self, block: int, find_policy: FindPolicy) -> Iterator[tuple[TrainedPolicy, Stretch]]:
         with self._open() as stream:
             if block:
                 stream.seek(block * _BLOCK_BYTES - 1)
                 stream.readline(_BLOCK_BYTES + 1)
             while stream.tell() < (block + 1) * _BLOCK_BYTES and (line := stream.readline()):
+                self._start = stream.tell() - len(line)
                 if line.strip():
                     yield from _of_rllib(rllib_rows.json_batches(line).items(), find_policy)
 

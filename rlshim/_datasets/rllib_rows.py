@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import functools
 import json
 from collections.abc import Mapping
 from typing import Any, Iterator, Sequence
@@ -20,12 +21,16 @@ from rlshim._codecs.specs import (
     with_sorted_keys,
 )
 from rlshim._files.unpickling import PickleRecord, array_of, fields, kind, loads
-from rlshim._recording.file_format import Stretch
+from rlshim._recording.file_format import Stretch, by_row
 from rlshim._releases.rllib_names import TIME_LIMIT
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._types import Array, Json
 
 _OWNERS = ("eps_id", "agent_index", "agent_id")
+
+
+class Ambiguous(Exception):
+    """The rows can be read in two ways. Its text follows the file's name."""
 
 
 def json_batches(line: bytes) -> dict[str, Json]:
@@ -91,11 +96,19 @@ def _rows(column: Any) -> list[Any]:
 
 
 def stretches_in(
-    columns: Json, specs: Sequence[CodecSpec], are_normalized: bool | None
+    columns: Json, specs: Sequence[CodecSpec], are_normalized: bool | None, dict_order: str | None
 ) -> Iterator[Stretch]:
     """What a model emitted is normalized. Actions that were written by hand are not."""
-    are_normalized = "action_dist_inputs" in columns if are_normalized is None else are_normalized
-    actions = [_action(specs[1], row, are_normalized) for row in _rows(columns["actions"])]
+    if are_normalized is None:
+        are_normalized = "action_dist_inputs" in columns
+        if not are_normalized and any(np.any(x.get("start", 0)) for x in leaf_specs(specs[1])):
+            raise Ambiguous(
+                "does not tell whether its actions are the env's own or are counted from 0. Give "
+                "actions_in_input_normalized: False for the env's own, and True otherwise."
+            )
+    read_action = functools.partial(_action, specs[1], are_normalized)
+    read_observation = functools.partial(_observation, specs, dict_order, are_normalized)
+    actions = by_row(read_action, _rows(columns["actions"]))
     before, after = (_rows(columns[name]) if name in columns else [] for name in ("obs", "new_obs"))
     rewards = _rows(columns.get("rewards", [0.0] * len(actions)))
     if not len(before) == len(actions) == len(rewards):
@@ -112,10 +125,13 @@ def stretches_in(
             continue
         # With no next observation, only a termination is a whole transition.
         final = after[last:end] or (before[last:end] if terminateds[last] else [])
-        seen, masks = zip(*(_observation(specs, row) for row in [*before[first:end], *final]))
+        seen, masks = zip(
+            *by_row(read_observation, before[first:end], first),
+            *by_row(read_observation, final, last),
+        )
         own = slice(first, first + len(seen) - 1)
         if len(seen) > 1:
-            yield Stretch(seen, masks, actions[own], rewards[own], terminateds[last])
+            yield Stretch(seen, masks, actions[own], rewards[own], terminateds[last], first)
         first = end
 
 
@@ -144,20 +160,38 @@ def _flat(value: Any) -> Array:
     return np.concatenate([_flat(part) for part in value]) if is_nested else np.ravel(value)
 
 
-def _observation(specs: Sequence[CodecSpec], given: Any) -> tuple[Any, Array]:
+def _observation(
+    specs: Sequence[CodecSpec], dict_order: str | None, is_models: bool, given: Any
+) -> tuple[Any, Array]:
     """And the mask that rlshim has appended to it."""
     spec, mask_size = specs[0], sum(sum(x.get("choices", ())) for x in leaf_specs(specs[1]))
     if isinstance(given, Mapping):
         return given, None
     flat, width = _flat(given), width_of(spec)
+    if not (mask_size and len(flat) == width + mask_size):  # or else rlshim has flattened it
+        spec = _in_recorded_order(spec, dict_order)
     if len(flat) not in (width, width + mask_size):
-        return _nested(spec, _pieces(spec, flat, _size), False), None
+        return _nested(spec, _pieces(spec, flat, _size), False, is_models), None
     mask = flat[width:] if len(flat) > width else None
     if mask is not None and not np.isin(mask, (0, 1)).all():
         raise SpaceMismatch(f"{width} numbers", str(len(flat)))
     pieces = zip(leaf_specs(spec), _pieces(spec, flat[:width], width_of))
     values = (_from_one_hot(leaf["choices"], x) if "choices" in leaf else x for leaf, x in pieces)
-    return _nested(spec, values, False), None if "parts" in specs[1] else mask
+    return _nested(spec, values, False, True), None if "parts" in specs[1] else mask
+
+
+def _in_recorded_order(spec: CodecSpec, dict_order: str | None) -> CodecSpec:
+    """RLlib sorts a plain dict's keys. It leaves those of an OrderedDict, and so does rlshim."""
+    if "parts" not in spec or dict_order == "declared":
+        return spec
+    in_order = with_sorted_keys(spec)
+    if dict_order is None and in_order != spec:
+        raise Ambiguous(
+            "has flattened a Dict whose keys are not sorted, and does not tell in which order. Give "
+            'input_config={"dict_order": "sorted"} if plain RLlib recorded plain dicts, and '
+            '"declared" for OrderedDicts, or if one of rlshim\'s configs recorded it.'
+        )
+    return in_order
 
 
 def _from_one_hot(choices: list[int], entries: Array) -> Array:
@@ -167,9 +201,9 @@ def _from_one_hot(choices: list[int], entries: Array) -> Array:
     return places - (np.cumsum(choices) - choices)
 
 
-def _action(spec: CodecSpec, given: Any, is_normalized: bool) -> Any:
+def _action(spec: CodecSpec, is_normalized: bool, given: Any) -> Any:
     spec = with_sorted_keys(spec)
-    return _nested(spec, _pieces(spec, _flat(given), _size), is_normalized)
+    return _nested(spec, _pieces(spec, _flat(given), _size), is_normalized, is_normalized)
 
 
 def _size(leaf: CodecSpec) -> int:
@@ -183,13 +217,17 @@ def _pieces(spec: CodecSpec, flat: Array, size_of: Any) -> Iterator[Array]:
     return iter(np.split(flat, edges[:-1]) if len(edges) > 1 else [flat])
 
 
-def _nested(spec: CodecSpec, pieces: Iterator[Array], is_normalized: bool) -> Any:
+def _nested(
+    spec: CodecSpec, pieces: Iterator[Array], is_normalized: bool, is_from_zero: bool
+) -> Any:
     if "parts" in spec:
-        parts = {key: _nested(part, pieces, is_normalized) for key, part in spec["parts"]}
+        parts = {
+            key: _nested(part, pieces, is_normalized, is_from_zero) for key, part in spec["parts"]
+        }
         return parts if spec["kind"] == "dict" else tuple(parts.values())
     value = next(pieces).reshape(spec["shape"])
     if "choices" in spec:
-        return value + np.resize(spec["start"], spec["shape"])
+        return value + np.resize(spec["start"], spec["shape"]) if is_from_zero else value
     if not (is_normalized and np.dtype(spec["dtype"]).kind == "f"):
         return value
     low, high = bounds_of(spec, float)

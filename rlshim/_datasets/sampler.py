@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import uuid
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import numpy as np
 import tree
@@ -14,13 +15,13 @@ from rlshim._codecs.actions import unsquashed
 from rlshim._codecs.conversions import as_emitted, copier
 from rlshim._codecs.masks import made_legal
 from rlshim._codecs.observations import PackedCodec
-from rlshim._codecs.specs import SpaceMismatch, refuse_nan
+from rlshim._codecs.specs import SpaceMismatch
 from rlshim._datasets.dataset import Dataset
 from rlshim._datasets.files import TrainedPolicy
 from rlshim._env.buffer import as_reward
 from rlshim._env.extras import Extras
 from rlshim._policies.encoding import TrainingAdapterConfig
-from rlshim._recording.file_format import Stretch
+from rlshim._recording.file_format import Stretch, at_row, by_row
 from rlshim._stacks.handle import RunnerHandle
 from rlshim._stacks.interface import Piece
 from rlshim.errors import DataError
@@ -88,17 +89,18 @@ class DatasetSampler:
     def _encoded(self, trained: TrainedPolicy, stretch: Stretch) -> Piece:
         """As the adapter would have shown it, and as the model would have acted."""
         codec, actions = self._codecs[trained.policy_id]
-        seen = [codec.convert(each) for each in stretch.observations]
+        first, encode = stretch.first_row, functools.partial(_finite, codec.convert)
+        seen = by_row(encode, stretch.observations[:-1], first)
+        seen += by_row(encode, stretch.observations[-1:], first + len(seen) - 1)
         if self._extras and isinstance(codec, PackedCodec):
             self._add_masks(codec, trained, stretch, seen)
         check, spaces = copier(trained.specs[1]), get_base_struct_from_space(actions.space)
-        for action in stretch.actions:
-            check(action)
+        by_row(functools.partial(_finite, check), stretch.actions, first)
         rows = [as_emitted(actions.spec, action) for action in stretch.actions]
         emitted = tree.map_structure(_column, spaces, *rows, check_types=False)
         if self._handle.stack.runner.setting(self._handle.runner, "normalize_actions"):
             emitted = unsquashed(emitted, spaces, inverse=True)
-        rewards = [as_reward(reward) for reward in stretch.rewards]
+        rewards = by_row(_reward, stretch.rewards, first)
         piece = Piece(0, trained.policy_id, 0, seen, [], rewards, emitted)
         piece.terminated = stretch.terminated
         return piece
@@ -110,19 +112,33 @@ class DatasetSampler:
         layout, first = codec.layout, trained.specs[1].get("start", ())
         layout = layout._replace(parts=layout.parts or (((), layout.choices, 0, tuple(first)),))
         for t, (observation, mask) in enumerate(zip(stretch.observations, stretch.masks)):
-            info = {layout.mask_key: mask}
-            allowed = codec.add_mask(seen[t], observation, info) if layout.choices else None
+            with at_row(stretch.first_row + min(t, len(stretch.actions) - 1)):
+                info = {layout.mask_key: mask}
+                allowed = codec.add_mask(seen[t], observation, info) if layout.choices else None
+                if allowed is not None and t < len(stretch.actions):
+                    action = stretch.actions[t]
+                    if made_legal(action, allowed, layout, self._rng) is not action:
+                        raise SpaceMismatch("an action that its mask allows", f"{action!r:.80}")
             if self._config.is_filtered:
                 self._extras.keep_signs(codec, observation, seen[t])
-            if allowed is not None and t < len(stretch.actions):
-                action = stretch.actions[t]
-                if made_legal(action, allowed, layout, self._rng) is not action:
-                    raise SpaceMismatch("an action that its mask allows", f"{action!r:.80}")
+
+
+def _finite(convert: Callable[[Any], Any], value: Any) -> Any:
+    """One such number would spread through a filter or the weights, and end all learning."""
+    converted = convert(value)
+    for leaf in tree.flatten(converted):
+        if not np.isfinite(leaf).all():
+            raise SpaceMismatch("finite numbers", "NaN" if np.isnan(leaf).any() else "infinity")
+    return converted
+
+
+def _reward(value: Any) -> float:
+    return as_reward(np.nan if value is None else value)
 
 
 def _column(space: Any, *rows: Any) -> Any:
     dtype = np.float32 if space.dtype.kind == "f" else np.int64
-    return refuse_nan(np.array(rows)).astype(dtype).reshape(len(rows), *space.shape)
+    return np.array(rows).astype(dtype).reshape(len(rows), *space.shape)
 
 
 def _weight(piece: Piece) -> int:

@@ -20,8 +20,10 @@ from rlshim._env.declarations import (
     space_by_method,
 )
 from rlshim._env.env_apis import MultiAgentApi
-from rlshim._types import AgentID, AnyEnv, ByAgent, Settings, Space, Step
+from rlshim._types import ALL, AgentID, AnyEnv, ByAgent, Settings, Space, Step
 from rlshim.errors import EnvError
+
+_MASK = "action_mask"
 
 
 class _EnvBase(Detectable):
@@ -157,6 +159,8 @@ class MultiAgentEnv(_EnvBase, DetectableWithAgents, RLlibMultiAgentEnv):
 class _GroupedEnv(MultiAgentEnv):
     """A group gets the sum of its members' rewards, and ends when all of them have ended."""
 
+    _is_masked = False
+
     def __init__(
         self, env: AnyEnv, groups: Mapping[AgentID, Sequence[AgentID]], *spaces: Space
     ) -> None:
@@ -185,7 +189,8 @@ class _GroupedEnv(MultiAgentEnv):
         observations, infos = self._env_api.reset(seed, options)
         self._latest: ByAgent = {}
         self._truncated: dict[AgentID, bool] = {}  # for each member that has ended
-        return self._group_observations(observations), self._group_infos(infos, {})
+        grouped = self._group_observations(observations)
+        return grouped, self._with_masks(self._group_infos(infos, {}), infos)
 
     def step(self, action_dict: ByAgent) -> Step:
         actions = _without(action_dict, self.groups)
@@ -197,7 +202,7 @@ class _GroupedEnv(MultiAgentEnv):
         for member in self._members:
             if terminateds.get(member) or truncateds.get(member):
                 self._truncated.setdefault(member, not terminateds.get(member))
-        infos = self._group_infos(infos, rewards)
+        own_infos, infos = infos, self._group_infos(infos, rewards)
         rewards, terminateds, truncateds = (
             _without(column, self._members) for column in (rewards, terminateds, truncateds)
         )
@@ -206,7 +211,23 @@ class _GroupedEnv(MultiAgentEnv):
             if all(member in self._truncated for member in members):
                 truncateds[name] = any(self._truncated[member] for member in members)
                 terminateds[name] = not truncateds[name]
-        return self._group_observations(observations), rewards, terminateds, truncateds, infos
+        is_over = bool(terminateds.get(ALL) or truncateds.get(ALL))
+        for member in self._members.keys() & observations.keys():
+            if is_over or member in self._truncated:
+                observations = {**observations, member: _without_empty_mask(observations[member])}
+        grouped = self._group_observations(observations)
+        return grouped, rewards, terminateds, truncateds, self._with_masks(infos, own_infos)
+
+    def _with_masks(self, grouped: ByAgent, infos: ByAgent) -> ByAgent:
+        """A group's mask has a part for each member. One that gets no action may choose any."""
+        for name, members in self.groups.items():
+            masks = [_mask_in(self._latest.get(m), infos.get(m)) for m in members]
+            self._is_masked |= any(mask is not None for mask in masks)
+            if self._is_masked:
+                grouped[name][_MASK] = tuple(
+                    mask if m in self._asked else None for m, mask in zip(members, masks)
+                )
+        return grouped
 
     def _group_observations(self, observations: ByAgent) -> ByAgent:
         """A member that is idle or done is shown by its latest observation, and gets no action."""
@@ -236,3 +257,15 @@ class _GroupedEnv(MultiAgentEnv):
 
 def _without(values: ByAgent, agents: Container[AgentID]) -> ByAgent:
     return {agent: value for agent, value in values.items() if agent not in agents}
+
+
+def _mask_in(*places: object) -> Any:
+    return next((x[_MASK] for x in places if isinstance(x, Mapping) and _MASK in x), None)
+
+
+def _without_empty_mask(last_observation: Any) -> Any:
+    """Such a mask forbids nothing, and QMIX, which reads it itself, would fail on it."""
+    mask = _mask_in(last_observation)
+    if isinstance(mask, (np.ndarray, list)) and not np.any(mask):
+        return {**last_observation, _MASK: np.ones_like(mask)}
+    return last_observation

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 from typing import Any, Callable
 
@@ -24,6 +23,7 @@ from rlshim._env.env_apis import (
     nest_common_info,
 )
 from rlshim._env.lives import Lives, env_id
+from rlshim._env.looking_ahead import Finding, steps_ahead
 from rlshim._env.multi_agent_spaces import MultiAgentSpaces
 from rlshim._env.team_reward import TeamReward, with_shares
 from rlshim._settings.context import PROFILE
@@ -31,7 +31,6 @@ from rlshim._stacks.handle import RunnerHandle, caller_of_to_base_env
 from rlshim._types import ALL, COMMON, AgentID, ByAgent, Space, Step
 from rlshim.errors import EnvError
 
-LONGEST_WAIT = 100  # steps, for a first comeback after all agents have ended
 MOST_UNSEEN = 1000  # episodes in a row that scripted policies may play alone
 
 
@@ -50,7 +49,7 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         self._reassigned: set[AgentID] = set()
         self._team_reward = TeamReward(self._report)
         self._respawns = getattr(self.env, "respawns", False) is True
-        self._may_respawn = adapter_config.is_rlshims
+        self._looks_ahead = True
         self._ahead: list[Step] = []  # that the env has played, and that are yet to be recorded
         log_once("ma_env_super_ctor_called")  # spends the checker's complaint about `_agent_ids`
 
@@ -198,25 +197,23 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
                     self._totals.seen_at_end = list(step[0])
             except SpaceMismatch as mismatch:  # the transition buffer does not see scripted agents
                 raise self._mismatch(mismatch, "reward", f"Step {buffer.step}") from None
-        if buffer.overrules_env and self._may_respawn and not self._scripted:
-            self._wait_for_a_comeback(buffer)
+        if buffer.overrules_env and self._looks_ahead and not self._scripted:
+            self._look_ahead(buffer)
         if buffer.overrules_env and self._recording:
             self._recording.note(({}, {}, {}, {ALL: True}, {}))
 
-    def _wait_for_a_comeback(self, buffer: TransitionBuffer) -> None:
-        """Only further steps tell an env whose agents respawn from one that forgets "__all__"."""
-        earned, lives = copy.copy(self._env_api.earned), copy.deepcopy(self._lives)
-        with contextlib.suppress(Exception):  # it may refuse to step on
-            for _ in range(LONGEST_WAIT):
-                self._ahead.append(step := copy.deepcopy(self._env_api.step({})))
-                if lives.returning(step, buffer.ended):
-                    buffer.over = buffer.overrules_env = False
-                    buffer.possible_agents, self._respawns = frozenset(), True
-                    return
-                if step[2].get(ALL) or step[3].get(ALL):
-                    break
-        self._may_respawn = 1 < len(self._ahead) < LONGEST_WAIT  # its time may only have run out
-        self._ahead, self._env_api.earned = [], earned
+    def _look_ahead(self, buffer: TransitionBuffer) -> None:
+        """Only further steps tell an env that goes on from one that forgets "__all__"."""
+        earned = copy.copy(self._env_api.earned)
+        lives = copy.deepcopy(self._lives) if self._adapter_config.is_rlshims else None
+        self._ahead, finding = steps_ahead(self._env_api, lives, buffer.ended)
+        if finding in (Finding.COMEBACK, Finding.PAYOUT):
+            buffer.over = buffer.overrules_env = False
+        else:
+            self._env_api.earned = earned
+        if finding is Finding.COMEBACK:
+            buffer.possible_agents, self._respawns = frozenset(), True
+        self._looks_ahead = finding is not Finding.FORGETS
 
     def _record(self, buffer: TransitionBuffer, step: Step, time_is_up: bool = False) -> None:
         extras = self._extras
@@ -337,15 +334,18 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
 
     def _stop_holding(self, buffer: TransitionBuffer) -> None:
         """The episode may never end."""
-        rules = self._active_rules
+        rules, handle = self._active_rules, self._handle
         if rules.cuts_episodes and not rules.takes_early_endings:
-            agent, ending = next(iter(buffer.held.items()))
-            found = (
-                "it ended, and this env runner can take its last transition only when the episode "
-                f"is over, but that has gone on for {PATIENCE} steps more"
-            )
-            fix = 'Truncate episodes, as by `horizon`; if they do end, set batch_mode="complete_episodes"'
-            self._report(Problem("held ending", agent, ending.step, found, fix, fatal=True))
+            if handle is None or handle.runner is None:
+                agent, ending = next(iter(buffer.held.items()))
+                found = (
+                    "it ended, and RLlib can take its last transition only when the episode is "
+                    f"over, but that has gone on for {PATIENCE} steps more"
+                )
+                fix = "Truncate episodes, or run the env in its env runner's own process"
+                self._report(Problem("held ending", agent, ending.step, found, fix, fatal=True))
+            else:
+                handle.stack.runner.take_early_endings(handle.runner)
         buffer.holds = not rules.cuts_episodes
 
     def _report(self, problem: Problem) -> None:

@@ -155,29 +155,41 @@ def write_files(folder: Path | Remote, files: dict[str, bytes | None]) -> None:
 @contextlib.contextmanager
 def scratch_in(folder: Path) -> Iterator[Path]:
     """A hidden folder, locked while its writer lives. Those of dead writers are cleared first."""
-    from filelock import FileLock, Timeout
+    from filelock import FileLock
 
     folder.mkdir(parents=True, exist_ok=True)
-    for left in {path.with_suffix("") for path in folder.glob(f"{_SCRATCH}*")}:
-        with contextlib.suppress(Timeout, OSError), FileLock(f"{left}.lock", timeout=0):
-            _clear(left)
+    for left in filter(Path.is_dir, list(folder.glob(f"{_SCRATCH}*"))):
+        if not _is_held(Path(f"{left}.lock")):  # it was locked before it was made
+            shutil.rmtree(left, ignore_errors=True)
     scratch = folder / f"{_SCRATCH}{uuid.uuid4().hex}"
-    while True:
+    try:
         with FileLock(f"{scratch}.lock"):
-            # Another saver cleared it before it was locked.
-            if not os.path.exists(f"{scratch}.lock"):
-                continue
+            scratch.mkdir()
             try:
-                scratch.mkdir()
                 yield scratch
-                return
             finally:
-                _clear(scratch)
+                shutil.rmtree(scratch, ignore_errors=True)
+    finally:
+        _delete_lock(Path(f"{scratch}.lock"))
 
 
-def _clear(scratch: Path) -> None:
-    shutil.rmtree(scratch, ignore_errors=True)
-    Path(f"{scratch}.lock").unlink(missing_ok=True)
+def _is_held(lock: Path) -> bool:
+    """No lock is taken twice, so a free one is deleted."""
+    from filelock import FileLock
+
+    try:
+        with FileLock(lock, timeout=0):
+            pass
+    except OSError:  # a Timeout is one too
+        return True
+    _delete_lock(lock)
+    return False
+
+
+def _delete_lock(lock: Path) -> None:
+    """Windows deletes no file that is open, so it comes after the release."""
+    with contextlib.suppress(OSError):  # another saver has it open, and will delete it
+        lock.unlink()
 
 
 def _numbered(files: list[str]) -> dict[int, list[str]]:
@@ -213,7 +225,7 @@ def upload(folder: Path, parent: Remote, number: int) -> str:
                 target.child(file.relative_to(folder).as_posix()).write(file.read_bytes())
             parent.system.delete_file(target.child(mark).path)
     finally:
-        _lock_of(mark).unlink(missing_ok=True)
+        _delete_lock(_lock_of(mark))
     return target.uri
 
 
@@ -238,8 +250,6 @@ def _clear_dead_uploads(parent: Remote) -> None:
 
 
 def _is_alive(parent: Remote, mark: str, files: list[str]) -> bool:
-    from filelock import FileLock, Timeout
-
     name = mark.rpartition("/")[2]
     machine = name[len(_UNFINISHED) :].rpartition("-")[0]
     if machine not in ("", _machine()):
@@ -247,12 +257,7 @@ def _is_alive(parent: Remote, mark: str, files: list[str]) -> bool:
         return any(
             not x.mtime or time.time() - x.mtime.timestamp() < _LONGEST_PAUSE_S for x in found
         )
-    try:
-        with FileLock(_lock_of(name), timeout=0):
-            _lock_of(name).unlink(missing_ok=True)
-    except Timeout:
-        return True
-    return False
+    return _is_held(_lock_of(name))
 
 
 def download(source: Remote, into: Path) -> None:

@@ -34,12 +34,8 @@ def describe_acting(algo: Algorithm, policy_id: str, snapshot: Snapshot) -> Json
         acting = json.loads(json.dumps(_description(live, own, config.networks.get(template))))
         if snapshot.family == NETWORK:
             return acting
-        is_soft = snapshot.family == "soft_actor_critic"  # releases differ in when SAC squashes
-        candidates = ["always", "exploring"] if is_soft else [None]
-        for squashes in candidates:
-            acting["squashes"] = squashes
-            if _agree(live, StoredPolicy(policy_id, snapshot, acting, None, 0), own["observation"]):
-                return acting
+        if _agree(live, StoredPolicy(policy_id, snapshot, acting, None, 0), own["observation"]):
+            return acting
         return {
             "refusal": "its layers, connectors or distribution are not those of a default network"
         }
@@ -59,7 +55,9 @@ def _description(live: LivePolicy, own: Json, network: Json | None) -> Json:
         },
         "emitted": spec_of(convert(live.inference.action_space), is_emitted=True),
         "action": live.actions.spec,
-        **{"unsquashes": live.unsquashes, "squashes": None, "epsilon": live.inference.epsilon},
+        "unsquashes": live.unsquashes,
+        "squashes": live.inference.squashes,
+        "epsilon": live.inference.epsilon,
     }
     if network:
         acting["network"] = {**network, "action_space": spec_of(own["action"])}

@@ -24,6 +24,7 @@ from rlshim._settings.context import BuildContext
 from rlshim._stacks.choice import STACKS
 from rlshim._stacks.corrections import Correction, require_run
 from rlshim._stacks.evaluation import wait_for_each_round
+from rlshim._stacks.failures import watch_runners
 from rlshim._stacks.handle import expect_envs, expect_no_envs
 from rlshim._stacks.state import algorithm_state, runner_state
 from rlshim._stacks.steps import settle_steps, settled_steps
@@ -69,6 +70,9 @@ class Lifecycle(ResultRecorder):
         require_members(Need.TRAINING, self._stack.name, self.spec.context.algorithm)
         expect_no_envs()
         settle_steps(algorithm, 0)
+        if self.spec.raises_runner_errors:
+            watch_runners(algorithm)
+        self._stack.learner.watch_threads(algorithm)
         self._stack.learner.prepare(algorithm)
         if self.spec.context.algorithm in ("DQN", "SAC"):
             self._stack.learner.prepare_replay(algorithm, self.spec.training_intensity)
@@ -118,6 +122,8 @@ class Lifecycle(ResultRecorder):
 
     def on_env_runners_recreated(self, *, algorithm: Algorithm, **keywords: object) -> None:
         self.raise_failure()
+        if self.spec.raises_runner_errors:
+            watch_runners(algorithm)
         self._stack.learner.prepare(algorithm)
         keep_league_up(algorithm)
         self._pass_on("on_env_runners_recreated", {"algorithm": algorithm, **keywords})

@@ -219,6 +219,30 @@ def summarise(
     }
 
 
+def figures_beside_episodes(summary: Json | None, users: Json, whole: Json) -> Json | None:
+    """Add to an evaluation's summary what the user's function returned, and off-policy estimates."""
+    estimates = dict(_flattened(whole.get(keys.ESTIMATES) or {}))
+    if not (users or estimates):
+        return summary
+    summary = summary or summarise([], 0, [])
+    for name, number in _flattened(users):
+        (field_name, *key) = path_of(name) or ("",)
+        if field_name in summary and not key and field_name not in TABLES:
+            summary[field_name] = number
+        elif not name.startswith(("hist_stats/", *keys.SAMPLING)):
+            summary["custom"][name] = number
+    summary["custom"].update(estimates)
+    return summary
+
+
+def _flattened(figures: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for name, value in figures.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}/")
+        elif (number := _number(value)) is not None:
+            yield f"{prefix}{name}", number
+
+
 def custom_metrics(
     episodes: Sequence[EpisodeSummary], logged: Sequence[LoggedValue]
 ) -> dict[str, float]:

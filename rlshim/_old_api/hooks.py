@@ -141,8 +141,10 @@ def _evaluate(
 
 
 def _add_evaluation_keys(section: Json, algorithm: Algorithm, custom: Json) -> None:
-    episodes = lifecycle_of(algorithm).evaluated
+    recorder = lifecycle_of(algorithm)
+    episodes = recorder.evaluated
     add_episode_keys(section, episode_keys(episodes, len(episodes), custom), stack_of(algorithm))
+    section.update(recorder.users_figures)
 
 
 def _set_task(

@@ -107,7 +107,7 @@ class ModelV2Network(Network):
         self, vectors: torch.Tensor, state: list[torch.Tensor], forbidden: None = None
     ) -> tuple[torch.Tensor, Callable[[], Any], list[torch.Tensor]]:
         axes, rows = vectors.shape[:-1], vectors.flatten(0, -2)
-        lengths = torch.full(axes[:1], axes[-1]) if state else None
+        lengths = torch.full(axes[:1], axes[-1], device=vectors.device) if state else None
         batch = SampleBatch(self._inputs(rows), _is_training=self.training)
         outputs, after = self.model(batch, list(state), lengths)
         values = None if self._q_options else self.model.value_function().reshape(axes)

@@ -15,7 +15,7 @@ from rlshim._releases.settings import DEFAULT_POLICY, RESOURCE_SETTINGS
 from rlshim._settings import names
 from rlshim._settings.context import PROFILE, BuildContext
 from rlshim._settings.defaults import common_defaults
-from rlshim._stacks.choice import choose_stack
+from rlshim._stacks.choice import choose_stack, second_choice
 from rlshim._trials.trial import Search, Trial, is_native_config
 from rlshim._types import AnyEnv, RLlibConfig, Settings
 from rlshim.errors import UnsupportedError
@@ -68,6 +68,7 @@ class _OldAlgorithm(Trial):
             stock.get_default_policy_class, "__func__", stock.get_default_policy_class
         ):
             return
+        config.update_from_dict(second_choice(config.algorithm, config._current()) or {})
         if not choose_stack(config.algorithm, config._current()).traits.takes_policy_classes:
             raise UnsupportedError(
                 f"This API stack would not call {type(self).__name__}.get_default_policy_class. "

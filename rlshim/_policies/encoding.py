@@ -89,6 +89,7 @@ class TrainingAdapterConfig(AdapterConfig, StoredRecord):
     spaces_only: Settings | None = None  # describes an env that the main process cannot make
     dataset: tuple[str, ...] = ()  # the paths that training reads, in place of an env
     actions_are_normalized: bool | None = None  # there, in RLlib's files, if the user has said so
+    dict_order: str | None = None  # of their flattened observations, likewise
     evaluation: TrainingAdapterConfig | None = None  # where it differs
     is_rlshims = True
 

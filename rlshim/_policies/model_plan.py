@@ -72,6 +72,9 @@ def plan_model(request: ModelRequest, env: EnvInfo, context: BuildContext) -> Mo
     plain = Layout(width_of(flat_codec(space).spec))
     layout = _with_state(plain, request, env, context)
     is_rllibs = takes_vectors(settings.get("network"))
+    if is_rllibs and layout.state:
+        remedy = "A custom_model is never shown the state. Write a Network with central_value()"
+        raise context.ignores(_CRITIC, True, remedy)
     if request.needs.is_ours or is_rllibs:
         layout = _with_previous(layout, request, context)
     can_mask = settings.get("num_atoms", 1) == 1 or STACKS[context.stack].model.masks_distributions

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import itertools
 import json
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any, Iterable, Iterator, NamedTuple, Sequence
+from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence, TypeVar
 
 import numpy as np
 
 from rlshim._codecs.conversions import checked_parts
-from rlshim._codecs.specs import CodecSpec, as_array, leaf_specs
+from rlshim._codecs.specs import CodecSpec, SpaceMismatch, as_array, leaf_specs
 from rlshim._releases.dependencies import FAULTY_PYARROW
 from rlshim._types import Array, Json
 from rlshim.errors import DataError
 
+_Value = TypeVar("_Value")
 FORMAT = 1
 METADATA_KEY = b"rlshim"
 _GROUP_BYTES = 2**21  # a reader holds one row group at a time
@@ -52,6 +54,7 @@ class Stretch(NamedTuple):
     actions: Sequence[Any]
     rewards: Sequence[float]
     terminated: bool
+    first_row: int = 0  # in its table or batch
 
 
 def pyarrow(module: str = "") -> ModuleType:
@@ -131,9 +134,11 @@ def _table(header: Json, rows: list[Row]) -> Any:
     return arrow.table(columns)
 
 
-def stretches_in(table: Any, specs: Sequence[CodecSpec]) -> Iterator[tuple[int, Stretch]]:
-    """Each with its first row. `specs` are those of the observations and of the actions."""
+def stretches_in(table: Any, specs: Sequence[CodecSpec]) -> Iterator[Stretch]:
+    """`specs` are those of the observations and of the actions."""
     names = ("eps_id", "agent_id", "life", "t", "rewards", "terminateds")
+    leaves = (named_leaves(specs[x == "actions"], x) for x in ("obs", "actions", "new_obs"))
+    _refuse_gaps(table, [*names, *(path for each in leaves for path, _ in each)])
     *owners, steps, rewards, terminateds = (table[name].to_pylist() for name in names)
     before, actions, after = (
         nested_rows(spec, name, {x: _array(table[x], leaf) for x, leaf in named_leaves(spec, name)})
@@ -147,11 +152,48 @@ def stretches_in(table: Any, specs: Sequence[CodecSpec]) -> Iterator[tuple[int, 
     for end in itertools.accumulate(_lengths(zip(*owners, np.subtract(steps, range(len(steps)))))):
         own, last = slice(first, end), end - 1
         seen = [*before[own], after[last]], [*masks[own], new_masks[last]]
-        yield first, Stretch(*seen, actions[own], rewards[own], terminateds[last])
+        yield Stretch(*seen, actions[own], rewards[own], terminateds[last], first)
         first = end
+
+
+def _refuse_gaps(table: Any, names: list[str]) -> None:
+    """pandas saves NaN as a missing value."""
+    for name in names:
+        if name not in table.column_names:
+            raise SpaceMismatch(f"a column {name!r}", f"the columns {table.column_names}")
+        if table[name].null_count:
+            with at_row(table[name].to_pylist().index(None)):
+                raise SpaceMismatch(f"a value in the column {name!r}", "none")
+
+
+@contextlib.contextmanager
+def at_row(row: int) -> Iterator[None]:
+    """Note on a mismatch in this block the row that it is in."""
+    try:
+        yield
+    except SpaceMismatch as mismatch:
+        vars(mismatch)["row"] = row
+        raise
+
+
+def by_row(
+    function: Callable[[Any], _Value], values: Iterable[Any], first: int = 0
+) -> list[_Value]:
+    """As `map`, and a mismatch notes its row."""
+    found: list[_Value] = []
+    try:
+        for value in values:
+            found.append(function(value))
+    except SpaceMismatch:
+        with at_row(first + len(found)):
+            raise
+    return found
 
 
 def _array(column: Any, leaf: CodecSpec) -> Array:
     whole = pyarrow().concat_arrays(column.chunks)
-    flat = whole.flatten() if leaf["shape"] else whole
+    flat = whole.flatten() if hasattr(whole, "offsets") or leaf["shape"] else whole
+    size = int(np.prod(leaf["shape"]))
+    if len(flat) != len(whole) * size:
+        raise SpaceMismatch(f"{size} numbers", f"{len(flat) / len(whole):g}")
     return flat.to_numpy(zero_copy_only=False).reshape(len(whole), *leaf["shape"])

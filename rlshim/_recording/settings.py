@@ -14,7 +14,9 @@ from rlshim._files.places import place_of
 from rlshim._releases.settings import OUTPUT_SETTINGS, OWN_READER_SETTINGS, READER_TUNING
 from rlshim._releases.support import CLONING
 from rlshim._settings.context import NativeConfig
+from rlshim._stacks.traits import TRAITS
 from rlshim._types import Settings
+from rlshim.errors import ConfigError, UnsupportedError
 
 SAMPLER = "sampler"  # as `input_`: the env
 ESTIMATORS = "off_policy_estimation_methods"
@@ -74,11 +76,16 @@ def translate_data(native: NativeConfig) -> None:
         for name in OUTPUT_SETTINGS:
             pending.pop(name, None)
     if uses_rllibs_reader(native.given, algorithm):
+        _refuse_unread_json(native)
         return
     paths, updates = given_paths(native.given), pending.pop("dataset_num_iters_per_learner", None)
     if paths:
         is_normalized = pending.pop("actions_in_input_normalized", None)
         native.for_adapter.update(dataset=tuple(paths), actions_are_normalized=is_normalized)
+        order = (pending.get("input_config") or {}).get("dict_order")
+        if order not in (None, "sorted", "declared"):
+            raise ConfigError(f'dict_order is {order!r}. Write "sorted" or "declared".')
+        native.for_adapter.update(dict_order=order)
     for name in ("input_", "input_config", *READER_TUNING):
         pending.pop(name, None)
     if native.get(ESTIMATORS):  # a default of some releases, which fails with named policies
@@ -86,3 +93,14 @@ def translate_data(native: NativeConfig) -> None:
     if algorithm in CLONING and (updates or 1) > 1:
         rows = updates * native.get("train_batch_size")
         pending.setdefault("min_sample_timesteps_per_iteration", rows)
+
+
+def _refuse_unread_json(native: NativeConfig) -> None:
+    if TRAITS[native.context.stack].reads_json or "input_read_method" in native.given:
+        return
+    for path in map(Path, given_paths(native.given)):
+        if path.suffix == ".json" or (path.is_dir() and any(path.glob("*.json"))):
+            raise UnsupportedError(
+                f"{native.context} reads Parquet files, and {path} has JSON. "
+                'Choose api_stack("old"), or give input_read_method.'
+            )

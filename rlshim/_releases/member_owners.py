@@ -8,6 +8,11 @@ the release on which rlshim first relies on it.
 ALL = "-"  # as a span of releases
 
 OWNERS = {
+    "ActorManager": {"2.2-": "ray.rllib.utils.actor_manager:FaultTolerantActorManager"},
+    "AgentCollector": {
+        "-2.0": "ray.rllib.evaluation.collectors.simple_list_collector:_AgentCollector",
+        "2.1-": "ray.rllib.evaluation.collectors.agent_collector:AgentCollector",
+    },
     "Algorithm": {
         "-1.13": "ray.rllib.agents.trainer:Trainer",
         "2.0-": "ray.rllib.algorithms.algorithm:Algorithm",
@@ -86,6 +91,7 @@ OWNERS = {
     "MARWIL": {"2.35-": "ray.rllib.algorithms.marwil.marwil:MARWIL"},
     "MeanStdFilter": {"2.10-": "ray.rllib.connectors.env_to_module.mean_std_filter:MeanStdFilter"},
     "MetricsLogger": {"2.20-": "ray.rllib.utils.metrics.metrics_logger:MetricsLogger"},
+    "minibatch_utils": {"2.35-": "ray.rllib.utils.minibatch_utils"},
     "model_utils": {ALL: "ray.rllib.models.utils"},
     "ModelV2": {ALL: "ray.rllib.models.modelv2:ModelV2"},
     "MultiAgentEnv": {ALL: "ray.rllib.env.multi_agent_env:MultiAgentEnv"},

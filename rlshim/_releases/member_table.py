@@ -63,6 +63,8 @@ SECTIONS = (
         Need.ENVS,
         stack="old",
         rows={
+            "AgentCollector.agent_steps": ALL,
+            "Callbacks.on_postprocess_trajectory": ALL,
             "grouping._group_info": ALL,
             "grouping._group_rewards": ALL,
             "rollout_worker.get_global_worker": ALL,
@@ -80,6 +82,7 @@ SECTIONS = (
             "Sampler._env_runner_obj": "2.1-",
             "Sampler.sample_collector": ALL,
             "SampleCollector.agent_collectors": ALL,
+            "SampleCollector.episodes": ALL,
             "EnvRunnerV2._active_episodes": ALL,
             "EnvRunnerV2._batch_builders": ALL,
             "EnvRunnerV2._count_steps_by": ALL,
@@ -125,6 +128,10 @@ SECTIONS = (
     Section(
         Need.TRAINING,
         rows={
+            "ActorManager._fetch_result": {
+                "-2.9": "_FaultTolerantActorManager__fetch_result",
+                "2.10-": "_fetch_result",
+            },
             "Algorithm._counters": ALL,
             "Algorithm._iteration": ALL,
             "Algorithm._logdir": ALL,
@@ -147,6 +154,7 @@ SECTIONS = (
             "Algorithm.restore_from_path": "2.33-",
             "Algorithm.save_checkpoint": ALL,
             "Algorithm.save_to_path": "2.33-",
+            "Algorithm.step": ALL,
             "Algorithm.train": ALL,
             "Algorithm.training_step": {
                 "-1.12": "_exec_plan_or_training_iteration_fn",
@@ -176,6 +184,10 @@ SECTIONS = (
             "MultiCallbacks._callback_class_list": ALL,
             "UnifiedLogger._loggers": ALL,
             "CSVLogger.on_result": ALL,
+            "EnvRunnerGroup._worker_manager": {
+                "2.2-2.20": "_WorkerSet__worker_manager",
+                "2.21-": "_worker_manager",
+            },
             "EnvRunnerGroup.fetch_ready_async_reqs": "2.2-",
             "EnvRunnerGroup.foreach_env_runner": {
                 "-2.40": "foreach_worker",
@@ -231,7 +243,6 @@ SECTIONS = (
                 "-2.1": "rollout_fragment_length",
                 "2.2-": "total_rollout_fragment_length",
             },
-            "SampleCollector.episodes": ALL,
             "SampleCollector.policy_collector_groups": ALL,
             "Episode._agent_to_index": ALL,
             "Episode.env_id": ALL,
@@ -248,6 +259,7 @@ SECTIONS = (
             "Exploration.policy_config": ALL,
             "Schedule.value": ALL,
             "Filter.apply_changes": ALL,
+            "LearnerThreadV1.inqueue": ALL,
             "LearnerThreadV1.local_worker": ALL,
             "LearnerThreadV1.stopped": ALL,
             "model_utils.get_filter_config": ALL,
@@ -334,6 +346,7 @@ SECTIONS = (
         rows={
             "Algorithm._evaluate_async_with_env_runner": "2.10",
             "Algorithm.add_module": "2.10-",
+            "Algorithm.get_module": "2.10-",
             "Algorithm.metrics": "2.20-",
             "Algorithm.offline_data": "2.34-",
             "Algorithm.remove_module": "2.33-",
@@ -398,6 +411,7 @@ SECTIONS = (
             "Learner.metrics": "2.21-",
             "Learner.postprocess_gradients_for_module": ALL,
             "Learner.register_optimizer": ALL,
+            "Learner.update": "2.44-",
             "Learner.update_from_batch": ALL,
             "Learner.update_from_episodes": ALL,
             "gae.GeneralAdvantageEstimation": ALL,
@@ -473,6 +487,7 @@ SECTIONS = (
         stack="new",
         algorithms=_REPLAYING,
         rows={
+            "minibatch_utils.ShardEpisodesIterator": ALL,
             "ReplayBuffer._alpha": ALL,
             "ReplayBuffer._num_timesteps_added": ALL,
             "ReplayBuffer.add": ALL,

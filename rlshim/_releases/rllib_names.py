@@ -92,6 +92,7 @@ KEYWORDS = {
     "env_runner_indices": ("worker_ids",),
 }
 SAMPLING = ("env_runners", "env_runner_results", "sampler_results")
+ESTIMATES = "off_policy_estimator"  # in an evaluation's result
 EVALUATION = ("evaluation", "evaluation_results")
 LEARNING = ("learners", "learner_results")
 EPISODE_COUNT = ("episodes_this_iter", "num_episodes")

@@ -149,6 +149,8 @@ class _Whole:
             return value is None or "module_class=<class 'ray.rllib.algorithms" in str(value)
         if path.endswith(".type") and is_rllibs(value):
             saved = _stock_name(value)
+        if default is _ABSENT and path.startswith("_") and path not in table.SETTINGS:
+            return True  # RLlib keeps it for itself
         if default is _ABSENT:
             return value is None or table.is_deprecation_mark(value) or is_rllibs(value)
         return bool(saved == default)

@@ -92,6 +92,15 @@ def names_a_stack(given: object) -> bool:
     return str(given).strip().lower() in STACKS
 
 
+def second_choice(algorithm: str, settings: Mapping[str, Any]) -> dict[str, bool] | None:
+    """Return the settings that ask for the old stack, if the new one was merely the default."""
+    is_stated = any(settings.get(flag) is not None for flag in STACK_FLAGS)
+    is_new = default_stack(PROFILE, algorithm) == "new"
+    uses_torch = settings.get("framework", "torch") == "torch"
+    is_open = is_new and uses_torch and not is_stated and not refusal(PROFILE, algorithm, "old")
+    return stack_flags("old") if is_open else None
+
+
 def choose_stack(algorithm: str, settings: Mapping[str, Any]) -> Stack:
     """Return the stack that the settings ask for, or else the release's default."""
     flags = {bool(settings[flag]) for flag in STACK_FLAGS if settings.get(flag) is not None}

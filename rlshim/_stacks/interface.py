@@ -289,6 +289,10 @@ class RunnerApi(Protocol):
         """Under `fragments_can_trip`: call it after a step that completed no transition."""
         return
 
+    def take_early_endings(self, runner: EnvRunner) -> None:
+        """Without `takes_early_endings`: make the runner take them from now on."""
+        return
+
     def callbacks_in(self, runner: EnvRunner) -> list[Any]: ...
 
     def recorder_in(self, runner: EnvRunner) -> Any:
@@ -409,6 +413,10 @@ class LearnerApi(Protocol):
     def threads(self, algo: Algorithm) -> list[threading.Thread]:
         """Those that learn, or load batches, in this process."""
 
+    def watch_threads(self, algo: Algorithm) -> None:
+        """Once: let the error of such a thread reach the script."""
+        return
+
     def release(self, algo: Algorithm) -> None:
         """After RLlib's own clean-up: end the remote learners that it has left running."""
         return
@@ -499,6 +507,7 @@ class Inference(Protocol):
     action_space: Space
     remembers: bool
     epsilon: float | None = None  # how often it explores, if it is epsilon-greedy
+    squashes: str | None = None  # by tanh: "always", or only when "exploring"
     _logps: Any = 0.0
 
     def filters(self) -> Mapping[str | None, Filter]: ...

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Callable, TypeVar
+import functools
+import traceback
+from typing import Callable, NamedTuple, TypeVar
+
+from ray import cloudpickle
 
 from rlshim._releases.members import has, name_of
 from rlshim._releases.settings import native_key
@@ -31,7 +35,35 @@ def on_runners(
     first = [] if own is None or evaluation else [function(own)]
     if group is None:
         return first
-    return [*first, *getattr(group, name_of("EnvRunnerGroup.foreach_env_runner"))(function)]
+    on_each = getattr(group, name_of("EnvRunnerGroup.foreach_env_runner"))
+    results = on_each(functools.partial(_returning_errors, function))
+    for result in results:
+        if isinstance(result, _Raised):
+            raise result.error from RuntimeError(f"In an env runner:\n{result.traceback}")
+    return [*first, *results]
+
+
+class _Raised(NamedTuple):
+    error: Exception
+    traceback: str
+
+
+def _returning_errors(function: Callable[[EnvRunner], object], runner: EnvRunner) -> object:
+    """RLlib may take a remote runner's error for its death, and go on without its answer."""
+    try:
+        return function(runner)
+    except Exception as error:
+        if not getattr(runner, "worker_index", None):
+            raise
+        return _Raised(_portable(error), traceback.format_exc())
+
+
+def _portable(error: Exception) -> Exception:
+    """An error whose constructor wants other arguments than it keeps does not survive a pickle."""
+    try:
+        return cloudpickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        return RuntimeError(repr(error))
 
 
 def on_all_runners(algo: Algorithm, function: Callable[[EnvRunner], _Result]) -> list[_Result]:

@@ -15,6 +15,8 @@ class Traits(NamedTuple):
     runners_are_workers: bool  # they have the methods of a RolloutWorker, and give its episodes
     reports_old_keys: bool  # such as `episode_reward_mean`, with their old meaning
     shares_default_policy: bool  # several agents may play a policy of RLlib's default name
+    counts_evaluated_steps: bool  # a `custom_evaluation_function` is to return them too
+    reads_json: bool  # as the default of RLlib's own reader
 
 
 TRAITS = {
@@ -26,6 +28,8 @@ TRAITS = {
         runners_are_workers=True,
         reports_old_keys=True,
         shares_default_policy=True,
+        counts_evaluated_steps=False,
+        reads_json=True,
     ),
     "new": Traits(
         SILENT_HOOKS["new"],
@@ -35,5 +39,7 @@ TRAITS = {
         runners_are_workers=False,
         reports_old_keys=False,
         shares_default_policy=False,
+        counts_evaluated_steps=True,
+        reads_json=False,
     ),
 }

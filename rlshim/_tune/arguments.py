@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import os
+from pathlib import Path
 
 from ray import tune as ray_tune
 
 from rlshim._files.places import Remote, place_of
+from rlshim._files.reading import single_file
 from rlshim._helpers import Parameters, Refusals, did_you_mean
 from rlshim._releases.rllib_names import CHECKPOINT_ARGUMENTS, RETIRED_TUNE_ARGUMENTS, spelling_of
 from rlshim._settings.context import PROFILE
@@ -20,6 +22,8 @@ def run_arguments(given: Settings) -> Settings:
     if "checkpoint_config" not in known:
         options.update(_from_checkpoint_config(options.pop("checkpoint_config", None)))
     options.update(_storage_options(options))
+    if options.get("restore"):
+        options["restore"] = _restorable(place_of(options["restore"]))
     refusals = Refusals()
     for name in options.keys() - set(known):
         value = options.pop(name)
@@ -31,6 +35,13 @@ def run_arguments(given: Settings) -> Settings:
                 )
     refusals.raise_all()
     return options
+
+
+def _restorable(place: Path | Remote) -> str:
+    """Some releases want the one file inside a checkpoint's folder."""
+    if isinstance(place, Remote):
+        return place.uri
+    return str((PROFILE.restores_from_file and place.is_dir() and single_file(place)) or place)
 
 
 def _from_checkpoint_config(config: object) -> Settings:

@@ -29,6 +29,7 @@ from rlshim._metrics.metrics import (
     path_of,
 )
 from rlshim._metrics.progress_file import add_row
+from rlshim._recording.settings import ESTIMATORS
 from rlshim._releases.member_table import Need
 from rlshim._releases.members import name_of, require_members
 from rlshim._releases.rllib_names import METRIC_FIELDS, OTHER_OLD_RESULTS
@@ -175,7 +176,8 @@ def _checked_path(name: str, config: AlgorithmConfig) -> tuple[str, ...]:
     policies = list(settings.get("policies") or (DEFAULT_POLICY, SHARED_POLICY))
     if field in ("policy_return_mean", "losses") and key not in policies:
         raise ConfigError(f"{name!r} names no policy; the config has {policies}.")
-    if field == "custom" and not any(map(settings.get, ("callbacks_class", *names.HOOK_FUNCTIONS))):
+    sources = ("callbacks_class", "custom_evaluation_function", ESTIMATORS, *names.HOOK_FUNCTIONS)
+    if field == "custom" and not any(map(settings.get, sources)):
         raise ConfigError(f"{name!r} needs a callback that calls episode.log({key!r}, ...).")
     return path
 

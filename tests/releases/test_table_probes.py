@@ -122,6 +122,7 @@ PROBES = {
         "algorithms/dqn/dqn.py", "return [int(np.round(1 / sample_and_train_weight)), 1]"
     ),
     "discrete_sac": lambda: has("algorithms/sac/sac_catalog.py", "Discrete"),
+    "evaluation_function_counts": lambda: has(ALGORITHM, "Tuple[ResultDict, int, int]"),
     "env_runner_groups": lambda: has(ALGORITHM, "eval_env_runner_group"),
     "evaluates_only_async": lambda: NEW and "enable_async_evaluation" in defaults_of("PPO"),
     "checkpoint_holds_config": lambda: has(ALGORITHM, "def from_checkpoint("),

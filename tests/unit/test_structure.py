@@ -80,7 +80,7 @@ def test_no_import_hides_from_the_layers():
 
 # Private names of Python's, torch's, pytest's and PettingZoo's.
 OTHER_LIBRARIES = """
-    _asdict _fields _replace _getframe _current_frames _Unpickler _frombuffer _reconstruct
+    _invoke_excepthook _asdict _fields _replace _getframe _current_frames _Unpickler _frombuffer _reconstruct
     _arg2fixturedefs _calls _cumulative_rewards _modules _parameters _buffers _l0
     _load_from_state_dict _load_from_bytes _rebuild_parameter _rebuild_tensor_v2
     _register_state_dict_hook _register_load_state_dict_pre_hook

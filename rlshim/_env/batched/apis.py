@@ -138,6 +138,9 @@ class GymVectorApi(BatchedApi):
         super().__init__(env)
         self._single = SingleAgentApi(env)  # for the keywords that its reset() takes
         self._mode = _autoreset_mode(env)
+        # A wrapper may shift the reward of a step that only resets, which is in no transition.
+        is_gymnasiums = type(getattr(env, "unwrapped", env)).__module__.startswith("gymnasium.")
+        self._is_sure = is_gymnasiums or "autoreset_mode" in (getattr(env, "metadata", None) or {})
 
     @property
     def is_restarting(self) -> bool:  # type: ignore[override]
@@ -157,7 +160,7 @@ class GymVectorApi(BatchedApi):
         self._starts: dict[int, Start] = {}
         for index in self._ended:  # in the last step
             observation, reward, terminated, truncated, info = outcomes[index]
-            if reward or terminated or truncated:
+            if terminated or truncated or (reward and not self._is_sure):
                 raise self._unknown_mode("gave a reward or an ending in the step after an ending")
             self._starts[index], outcomes[index] = (observation, info), None
         ended = [index for index, each in enumerate(outcomes) if each and (each[2] or each[3])]

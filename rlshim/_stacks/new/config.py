@@ -114,14 +114,21 @@ class NewConfig(ConfigApi):
         _set_exploration(native)
         if native.context.algorithm == "SAC":
             _set_sac_rates(native)
+        elif native.context.algorithm == "CQL":  # RLlib refuses its own default of `lr`
+            common = native.pending.pop("lr", None)
+            for name in table.SAC_RATES:
+                native.pending.setdefault(name, common or native.context.default(name))
+            _set_sac_rates(native)
 
 
 def _set_sampling(native: NativeConfig) -> None:
     if native.get("minibatch_size") is None and native.context.default("minibatch_size") == "auto":
         del native.pending["minibatch_size"]  # later releases call that default None
     pending, context = native.pending, native.context
+    learners = max(pending.get("num_learners", 0), 1)
+    if learners > 1 and isinstance(native.get("minibatch_size"), int):  # RLlib's is for each
+        pending["minibatch_size"] = max(native.get("minibatch_size") // learners, 1)
     if pending.get("train_batch_size") is not None:
-        learners = max(pending.get("num_learners", 0), 1)
         pending["train_batch_size_per_learner"] = pending["train_batch_size"] // learners
     pending.pop("simple_optimizer", None)  # a Learner has one way to step, whatever this says
     records = "output" in native.unchecked and not context.is_dead("output")  # by RLlib's runner

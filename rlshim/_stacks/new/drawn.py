@@ -13,7 +13,7 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 
 from rlshim._hooks import Order, hook
-from rlshim._releases.members import has
+from rlshim._releases.members import has, owner_named
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._stacks.new.tensors import device_of, stacked
 from rlshim._types import Algorithm, Batch, Learner
@@ -33,8 +33,11 @@ class Transition(NamedTuple):
 class Drawn(Sequence[SingleAgentEpisode]):
     """To whoever looks into it, it is a list of episodes of one step each."""
 
-    def __init__(self, by_policy: dict[str | None, list[Transition]]) -> None:
+    def __init__(
+        self, by_policy: dict[str | None, list[Transition]], slots: dict[str | None, list[int]]
+    ) -> None:
         self._by_policy = by_policy  # under None for a single agent
+        self._slots = slots  # the buffer's own lists, in the order in which priorities come back
 
     def __len__(self) -> int:
         return sum(map(len, self._by_policy.values()))
@@ -54,6 +57,16 @@ class Drawn(Sequence[SingleAgentEpisode]):
     def _episodes(self) -> list[SingleAgentEpisode]:
         pairs = ((name, each) for name, own in self._by_policy.items() for each in own)
         return [_episode(str(number), *pair) for number, pair in enumerate(pairs)]
+
+    def follow_shards(self, learners: int) -> None:
+        """RLlib deals the episodes out in turn, and joins the priorities learner by learner."""
+        every = (slot for own in self._slots.values() for slot in own)
+        slots = dict(zip((episode.id_ for episode in self), every))
+        shards = owner_named("minibatch_utils").ShardEpisodesIterator(list(self), learners)
+        dealt = [episode for shard in shards for episode in shard]
+        for name, own in self._slots.items():
+            if own:
+                own[:] = [slots[episode.id_] for episode in dealt if episode.module_id == name]
 
     def as_batch(self, learner: Learner) -> Batch:
         device = device_of(learner)
@@ -115,6 +128,8 @@ def _update(takes_batches: bool, group: Any, update: Any, /, *args: Any, **optio
     drawn = options.get("episodes")
     if not isinstance(drawn, Drawn):
         return update(*(list(x) if isinstance(x, Drawn) else x for x in args), **options)
+    if group.config.num_learners > 1:
+        drawn.follow_shards(group.config.num_learners)
     if drawn.was_opened or not takes_batches:
         return update(*args, **{**options, "episodes": list(drawn)})
     del options["episodes"]

@@ -73,6 +73,14 @@ class ModuleInference(Inference):
         """Read late, because a module that gives actions itself need not have one."""
         return self._module.get_inference_action_dist_cls()
 
+    @property
+    def squashes(self) -> str | None:  # type: ignore[override]
+        """On some releases, the mode of SAC's distribution is its mean before the tanh."""
+        if "Squashed" not in self._distribution.__name__:
+            return None
+        mode = mode_of(self._distribution.from_logits(torch.tensor([[2.0, 0.0]])))
+        return "always" if float(mode) < 1 else "exploring"
+
     def filters(self) -> Mapping[str | None, Filter]:
         return self._filters()
 

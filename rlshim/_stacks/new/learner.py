@@ -19,14 +19,14 @@ from rlshim._releases.rllib_names import (
     MODULE_STATE,
     algorithm_class,
 )
-from rlshim._releases.settings import is_stock_buffer
+from rlshim._releases.settings import DEFAULT_POLICY, is_stock_buffer
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.corrections import Correction, missed, require_run
 from rlshim._stacks.handle import making_envs
 from rlshim._stacks.interface import Inference, LearnerApi
 from rlshim._stacks.mixing import add_mixin, algorithm_of, mend_optimizer
 from rlshim._stacks.new.agent_ids import prune_metrics
-from rlshim._stacks.new.learner_thread import between_updates, thread_of
+from rlshim._stacks.new.learner_thread import between_updates, raise_error_of_thread, thread_of
 from rlshim._stacks.new.q_module import hook_q_module, remembers_by_network
 from rlshim._stacks.new.runner import (
     NEW_RUNNER,
@@ -176,6 +176,8 @@ class NewLearner(LearnerApi):
         algorithm = algorithm_of(algo.config.learner_class)
         if algorithm == "MARWIL" and not _reads_offline(algo):
             hook(algo, "training_step", _sample_and_learn, Order.STAND_IN)
+        if not PROFILE.env_runner_groups:
+            hook(algo, "get_module", _get_module, Order.STAND_IN)
         if PROFILE.evaluates_only_async and runner_group(algo, evaluation=True) is not None:
             hook(algo, "evaluate", _evaluate_async, Order.STAND_IN)
         if algorithm and not _reads_offline(algo):
@@ -263,6 +265,11 @@ def _has_own_buffer(algo: Algorithm) -> bool:
     return hasattr(algo.local_replay_buffer, "forget")
 
 
+def _get_module(algo: Algorithm, proceed: object, /, module_id: str = DEFAULT_POLICY) -> Module:
+    """RLlib's own fails on a single agent's module."""
+    return modules_in(local_runner(algo).module)[module_id]
+
+
 def _sample_and_learn(algo: Algorithm, proceed: object) -> object:
     """RLlib's own step of BC and MARWIL cannot learn from env runners, and PPO's can."""
     return algorithm_class("PPO").training_step(algo)
@@ -280,6 +287,7 @@ def _missed_corrections(has_losses: bool, learner: Learner) -> list[Correction] 
 
 
 def _figures(learner: Learner) -> dict[str, Json]:
+    raise_error_of_thread(learner)
     found = {}
     for name in _trained(learner):
         optimizers = dict(learner.get_optimizers_for_module(name))

@@ -23,7 +23,12 @@ from rlshim._releases.settings import native_key
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.corrections import Correction, has_run, note_run
 from rlshim._stacks.new.critic_targets import VTraceInputs, gae_of_episodes, replace_gae_connector
-from rlshim._stacks.new.learner_thread import lock_updates, thread_of, wait_outside_steps
+from rlshim._stacks.new.learner_thread import (
+    lock_updates,
+    raise_error_of_thread,
+    thread_of,
+    wait_outside_steps,
+)
 from rlshim._stacks.new.optimizers import (
     mixing_targets_in_place,
     quick_steps,
@@ -214,14 +219,20 @@ class LearnerMixin(TorchLearner):
             module_gradients_dict=module_gradients_dict, **others
         )
 
+    def update(self, *args: object, **others: object) -> object:
+        raise_error_of_thread(self)
+        return super().update(*args, **others)
+
     def update_from_episodes(self, episodes: Any, **others: object) -> object:
         """A replay buffer goes on giving the rows of a policy that has left."""
+        raise_error_of_thread(self)
         known = modules_in(self.module)
         if isinstance(episodes, list):
             episodes = [x for x in episodes if getattr(x, "module_id", None) in (None, *known)]
         return self._of_those_that_learnt(super().update_from_episodes(episodes=episodes, **others))
 
     def update_from_batch(self, batch: Batch, **others: object) -> object:
+        raise_error_of_thread(self)
         results = super().update_from_batch(batch=batch, **others)
         is_replayed = self.rlshim_algorithm in ("DQN", "SAC")
         return self._of_those_that_learnt(results) if is_replayed else results

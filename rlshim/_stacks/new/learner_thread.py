@@ -33,11 +33,25 @@ def _step_if_fed(thread: Any, step: Callable[[], None]) -> None:
 class _UpdateLock:
     def __init__(self, lock: Any) -> None:
         self.lock, self.has_begun = lock, threading.Event()
+        self.error: Exception | None = None
 
     def update(self, thread: Any, update: Any, /, *arguments: object, **named: object) -> object:
+        """The thread outlives an error, since RLlib would wait for a dead one for ever."""
         self.has_begun.set()
-        with self.lock:
-            return update(*arguments, **named)
+        try:
+            with self.lock:
+                return {} if self.error else update(*arguments, **named)
+        except Exception as error:
+            self.error = error
+            return {}
+
+
+def raise_error_of_thread(learner: Learner) -> None:
+    thread = thread_of(learner)
+    own = thread and vars(thread).get(_LOCK)
+    if own and own.error:
+        error, own.error = own.error, None
+        raise error
 
 
 def lock_updates(thread: Any, learner: Learner) -> None:

@@ -55,7 +55,7 @@ class _PolicyRows:
         self.rows: list[_Row] = []
         self.drawn: list[int] = []
         self._capacity, self._alpha, self._added, self._highest = capacity, alpha, 0, 1.0
-        self._priorities = Priorities(capacity if alpha else 1)
+        self._sums = Priorities(capacity if alpha else 1)
 
     def add(self, row: _Row) -> None:
         slot, self._added = self._added % self._capacity, self._added + 1
@@ -66,16 +66,14 @@ class _PolicyRows:
         """It takes one slot, or an array of them."""
         if self._alpha and np.size(slots):
             self._highest = max(self._highest, float(np.max(priorities)))
-            self._priorities[slots] = (
-                np.maximum(priorities, _LEAST_PRIORITY, dtype=float) ** self._alpha
-            )
+            self._sums[slots] = np.maximum(priorities, _LEAST_PRIORITY, dtype=float) ** self._alpha
 
     def draw(self, count: int, beta: float, rng: np.random.Generator) -> list[tuple[_Row, float]]:
         """Return rows with their importance weights."""
         if not self._alpha:
             return [(self.rows[slot], 1.0) for slot in rng.integers(len(self.rows), size=count)]
-        slots = np.minimum(self._priorities.slots_at(rng.random(count)), len(self.rows) - 1)
-        weights = (self._priorities.least() / self._priorities[slots]) ** beta
+        slots = np.minimum(self._sums.slots_at(rng.random(count)), len(self.rows) - 1)
+        weights = (self._sums.least() / self._sums[slots]) ** beta
         self.drawn = slots.tolist()
         return [(self.rows[slot], weight) for slot, weight in zip(self.drawn, weights.tolist())]
 
@@ -95,7 +93,7 @@ class _PolicyRows:
                     row.state,
                 ),
                 places.get(id(row.following)),
-                float(self._priorities[slot]) ** (1 / self._alpha) if self._alpha else 1.0,
+                float(self._sums[slot]) ** (1 / self._alpha) if self._alpha else 1.0,
             )
             for slot, row in ((slot, self.rows[slot]) for slot in slots)
         ]
@@ -173,7 +171,7 @@ class TransitionReplayBuffer(PrioritizedEpisodeReplayBuffer):
         for policy_id, rows in self._policies.items():
             found = rows.draw(num_items, beta or 0.0, self.rng)
             if isinstance(n_step, (tuple, list)):
-                lengths = self.rng.integers(*n_step, size=num_items).tolist()
+                lengths = self.rng.integers(*n_step, size=num_items, endpoint=True).tolist()
             else:
                 lengths = [n_step or 1] * num_items
             drawn[policy_id] = [
@@ -181,7 +179,7 @@ class TransitionReplayBuffer(PrioritizedEpisodeReplayBuffer):
                 for (row, weight), most in zip(found, lengths)
             ]
         self.sampled_timesteps += num_items
-        return Drawn(drawn)
+        return Drawn(drawn, {name: rows.drawn for name, rows in self._policies.items()})
 
     def _transition(self, row: _Row, weight: float, most: int, gamma: float) -> Transition:
         last, reward, steps = row, row.reward, 1

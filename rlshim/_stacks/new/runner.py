@@ -30,7 +30,6 @@ from rlshim._types import (
     Settings,
     Space,
 )
-from rlshim.errors import RlshimError
 
 
 class NewRunner(RunnerApi):
@@ -174,11 +173,11 @@ def _make_envs(
 def _with_own_errors(
     runner: EnvRunner, step: Callable[..., object], /, *args: object, **kwargs: object
 ) -> object:
-    """RLlib would hide an error of rlshim's behind one of its own."""
+    """RLlib would hide the env's error behind a RuntimeError with no words."""
     try:
         return step(*args, **kwargs)
     except RuntimeError as error:
-        if not isinstance(error.__cause__, RlshimError):
+        if error.args or error.__cause__ is None:
             raise
         own = error.__cause__
     raise own

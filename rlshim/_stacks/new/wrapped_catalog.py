@@ -227,7 +227,7 @@ class NetworkEncoder(_Glue):
             for own, start in zip(stored, first)
         ]
         outputs = self._run(steps.reshape(len(packed), -1, self._layout.size), state)[0]
-        return outputs[torch.arange(len(packed)), length[:, 0].long() - 1]
+        return outputs[torch.arange(len(packed), device=packed.device), length[:, 0].long() - 1]
 
 
 def _escape_names(module: Module, state: Settings, prefix: str, metadata: Any) -> None:

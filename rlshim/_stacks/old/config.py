@@ -16,6 +16,8 @@ from rlshim._stacks.old import tensorflow
 from rlshim._types import RLlibConfig, Settings
 from rlshim.errors import UnsupportedError
 
+_ANY_NUMBER = 10**9
+
 
 class OldConfig(ConfigApi):
     left_to_adapter = ("render_env",) if PROFILE.five_value_step else ()  # its viewer went with gym
@@ -36,6 +38,8 @@ class OldConfig(ConfigApi):
             yield from tensorflow.required_settings(settings, context)
         elif is_ppo and recurrent and context.multi_agent:
             yield "simple_optimizer", False, "the simple one drops a policy's last, short minibatch"
+        elif context.algorithm in ("APPO", "IMPALA") and context.multi_agent:
+            yield from _one_batch_at_a_time(settings, context)
 
     def check_recurrent_replay(self, settings: Settings, context: BuildContext) -> None:
         elsewhere = refusal(PROFILE, context.algorithm, "new")
@@ -105,12 +109,35 @@ class OldConfig(ConfigApi):
     def translate(self, native: NativeConfig) -> None:
         _set_sampling(native)
         _set_exploration(native)
+        _keep_all_policies(native)
         if native.context.algorithm == "SAC":
             _set_sac_rates(native)
         for name in ("lr", "entropy_coeff"):
             schedule = native.pending.get(name)
             if isinstance(schedule, list):
                 native.pending.update({name: schedule[0][1], f"{name}_schedule": schedule})
+
+
+def _one_batch_at_a_time(
+    settings: Settings, context: BuildContext
+) -> Iterator[tuple[str, object, str]]:
+    fault = "fails on a batch that a policy is missing from, or learns its last batch again"
+    if (settings.get("num_gpus") or 0) <= 1:
+        if settings.get("simple_optimizer") is not True:
+            yield "simple_optimizer", True, f"the other one {fault}"
+    elif len(settings.get("policies") or ()) > 1:
+        raise UnsupportedError(
+            f"With several GPUs, {context} {fault}. Use one GPU, one policy, or PPO."
+        )
+
+
+def _keep_all_policies(native: NativeConfig) -> None:
+    """Beyond its capacity RLlib rebuilds policies from their weights, and loses the rest."""
+    stated = native.pending.pop("policy_map_capacity", None)
+    if stated not in (None, _ANY_NUMBER, *table.setting_named("policy_map_capacity").neutral):
+        native.warn("policy_map_capacity", stated, "Every policy stays in memory")
+    if native.context.multi_agent:
+        native.keys["policy_map_capacity"] = _ANY_NUMBER
 
 
 def _set_sampling(native: NativeConfig) -> None:

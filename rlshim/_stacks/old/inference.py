@@ -31,6 +31,8 @@ class PolicyInference(Inference):
         self.remembers = self.is_recurrent = bool(policy.is_recurrent())
         if type(policy.exploration).__name__ == "EpsilonGreedy":
             self.epsilon = float(policy.exploration.epsilon_schedule(policy.global_timestep))
+        if hasattr(getattr(policy, "model", None), "get_twin_q_values"):  # SAC's
+            self.squashes = "always"
         config, model = policy.config, policy.config["model"]
         if model.get("use_attention"):
             raise UnsupportedError(
@@ -133,7 +135,7 @@ def _greedy(policy: Any, batch: Batch, states: list[Any]) -> tuple[Any, list[Any
     model, inputs = policy.model, tree.map_structure(to_torch, batch)
     if model.training:
         model.eval()
-    lengths = torch.ones(len(states[0]), dtype=torch.long) if states else None
+    lengths = torch.ones(len(states[0]), dtype=torch.long, device=policy.device) if states else None
     with torch.no_grad():
         logits, states = model({"obs": inputs}, [to_torch(state) for state in states], lengths)
         refuse_nan(logits)

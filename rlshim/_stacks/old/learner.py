@@ -14,6 +14,7 @@ from rlshim._releases.members import has, name_of, names_of
 from rlshim._releases.rllib_names import AGENT_STEPS, LEARNING_FIGURES, STEPS
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.corrections import Correction, missed
+from rlshim._stacks.failures import watch_threads
 from rlshim._stacks.interface import Inference, LearnerApi
 from rlshim._stacks.mixing import add_mixin, algorithm_of, mend_optimizer
 from rlshim._stacks.old.early_pacing import pace_execution_plan, round_by_quotient
@@ -67,6 +68,9 @@ class OldLearner(LearnerApi):
             return getattr(learning, "local_worker", None)
 
         return [x for x in threading.enumerate() if worker_of(x) is local_runner(algo)]
+
+    def watch_threads(self, algo: Algorithm) -> None:
+        watch_threads(algo, self.threads(algo))
 
     def rllibs_steps(self, algo: Algorithm) -> int:
         return vars(algo).get("_counters", {}).get(STEPS) or algo._timesteps_total or 0

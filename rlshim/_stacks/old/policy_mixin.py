@@ -31,7 +31,7 @@ from rlshim._stacks.old.quick_acting import (
     quick_actions,
 )
 from rlshim._stacks.old.time_limits import TERMINATEDS, unflag_time_limit
-from rlshim._stacks.old.wrapped_model import set_head_activations
+from rlshim._stacks.old.wrapped_model import set_head_activations, tell_mode
 from rlshim._stacks.progress import diverged, normalizes_values
 from rlshim._stacks.state import RunnerClock
 from rlshim._storing import stored
@@ -51,6 +51,7 @@ class PolicyMixin:
     _lock: Any
     _loaded_batches: list[list[SampleBatch]]
     global_timestep: int
+    batch_divisibility_req: int
     dist_class: Any
     rlshim_clock: RunnerClock | None = None  # of env steps; RLlib's counts this policy's rows
     rlshim_has_updated = False
@@ -69,6 +70,7 @@ class PolicyMixin:
             *getattr(self, "target_models", {}).values(),
         ):
             set_head_activations(model)
+            tell_mode(model)
 
     @property
     def _is_asynchronous(self) -> bool:
@@ -101,13 +103,18 @@ class PolicyMixin:
             next_obs = for_targets("obs", space, shift=1, used_for_training=False)
             self.view_requirements.setdefault("new_obs", next_obs)
             self.view_requirements.setdefault("vf_preds", for_targets())
+        if self.rlshim_algorithm in _ON_POLICY:  # recordings have it
+            logp = ViewRequirement(used_for_compute_actions=False)
+            self.view_requirements.setdefault("action_logp", logp).used_for_training = True
         if self.rlshim_algorithm in _ON_POLICY and "vf_preds" in self.view_requirements:
             self.view_requirements["vf_preds"].used_for_training = True
         self._acts_quickly = self.rlshim_algorithm in _ON_POLICY and can_act_quickly(self)
         note_first_numbers(self)
 
     def _initialize_loss_from_dummy_batch(self, *args: Any, **kwargs: object) -> None:
-        with self._reading_runs_of(1):
+        """RLlib splits those rows into four sequences, whether or not four divides them."""
+        rows = 4 * max(self.batch_divisibility_req, 8)
+        with self._reading_runs_of(1), replaced(self.config, train_batch_size=rows):
             super()._initialize_loss_from_dummy_batch(*args, **kwargs)  # type: ignore[misc]
 
     # In the env runner

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import weakref
 from typing import Any, Callable, ContextManager, Iterator, Mapping
 
 import numpy as np
@@ -127,6 +128,10 @@ class OldRunner(RunnerApi):
             if any(builder.env_steps >= loop._rollout_fragment_length for builder in builders):
                 loop._count_steps_by = "agent_steps"
 
+    def take_early_endings(self, runner: EnvRunner) -> None:
+        forget = functools.partial(_forget_ended_agent, weakref.ref(runner))
+        hook(runner.callbacks, "on_postprocess_trajectory", forget, Order.GUARD)
+
     def callbacks_in(self, runner: EnvRunner) -> list[Any]:
         return [getattr(runner, "callbacks", None)]
 
@@ -194,6 +199,23 @@ def _scoped_env_factory(
             return factory(index)
 
     return make_env
+
+
+def _forget_ended_agent(
+    runner: Callable[[], EnvRunner], callbacks: object, proceed: Any, /, **keywords: Any
+) -> None:
+    """RLlib empties an agent's collector at a cut only if the agent lives on."""
+    episode, agent = keywords["episode"], keywords["agent_id"]
+    proceed(**keywords)
+    if _connector_loop(runner()) is not None:
+        collector = episode._agent_collectors[agent]
+    else:
+        whole = runner().sampler.sample_collector
+        for key in [key for key in whole.agent_collectors if key[0] not in whole.episodes]:
+            del whole.agent_collectors[key]
+        collector = whole.agent_collectors[episode.episode_id, agent]
+    if collector.agent_steps:  # which it has kept
+        collector.agent_steps = 0
 
 
 def _connector_loop(runner: EnvRunner) -> Any:
