@@ -38,7 +38,7 @@ class TrainedPolicy(NamedTuple):
     policy_id: str
     specs: Sequence[CodecSpec]  # of its observations and actions
     actions_are_normalized: bool | None  # in RLlib's files; None if the user has not said
-    dict_order: str | None  # likewise
+    dict_order: str | None = None  # likewise
 
 
 # From the recorded policy, and the agent if that is known. None for rows that nobody learns from.

@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import copy
 import enum
-from typing import Container
+from typing import Callable, Container
 
 import numpy as np
 
 from rlshim._env.buffer import PATIENCE
-from rlshim._env.env_apis import MultiAgentApi
 from rlshim._env.lives import Lives
-from rlshim._types import ALL, AgentID, Step
+from rlshim._types import ALL, AgentID, ByAgent, Step
 
 LONGEST_WAIT = 100  # steps in a row in which nothing happens
 
@@ -25,14 +24,14 @@ class Finding(enum.Enum):
 
 
 def steps_ahead(
-    env_api: MultiAgentApi, lives: Lives | None, ended: Container[AgentID]
+    step_env: Callable[[ByAgent], Step], lives: Lives | None, ended: Container[AgentID]
 ) -> tuple[list[Step], Finding]:
     """Return the steps that still belong to the episode. Without `lives`, nobody can come back."""
     steps: list[Step] = []
     paid, has_ended = 0, False  # the steps up to the latest reward
     with contextlib.suppress(Exception):  # it may refuse to step on
         while not has_ended and len(steps) < min(paid + LONGEST_WAIT, PATIENCE):
-            steps.append(step := copy.deepcopy(env_api.step({})))
+            steps.append(step := copy.deepcopy(step_env({})))
             if lives and lives.returning(step, ended):
                 return steps, Finding.COMEBACK
             if any(np.any(reward) for reward in step[1].values()):

@@ -206,7 +206,7 @@ class MultiAgentAdapter(MultiAgentSpaces, RLlibMultiAgentEnv):
         """Only further steps tell an env that goes on from one that forgets "__all__"."""
         earned = copy.copy(self._env_api.earned)
         lives = copy.deepcopy(self._lives) if self._adapter_config.is_rlshims else None
-        self._ahead, finding = steps_ahead(self._env_api, lives, buffer.ended)
+        self._ahead, finding = steps_ahead(self._env_api.step, lives, buffer.ended)
         if finding in (Finding.COMEBACK, Finding.PAYOUT):
             buffer.over = buffer.overrules_env = False
         else:

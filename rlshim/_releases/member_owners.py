@@ -30,6 +30,7 @@ OWNERS = {
     },
     "catalog": {"2.10-": "ray.rllib.core.models.catalog"},
     "Catalog": {"2.10-": "ray.rllib.core.models.catalog:Catalog"},
+    "Categorical": {ALL: "ray.rllib.models.torch.torch_action_dist:TorchCategorical"},
     "CircularBuffer": {"2.40-": "ray.rllib.algorithms.appo.utils:CircularBuffer"},
     "ConnectorPipeline": {
         "2.10-": "ray.rllib.connectors.connector_pipeline_v2:ConnectorPipelineV2"

@@ -293,6 +293,8 @@ SECTIONS = (
             "TorchPolicyV2.extra_action_out": ALL,
             "TorchPolicyV2.extra_grad_process": ALL,
             "TorchPolicyV2.model_gpu_towers": ALL,
+            "Categorical.logp": ALL,
+            "Categorical.sample": ALL,
             "torch_policy._optimizer_variables": ALL,
             "LearningRateSchedule._lr_schedule": ALL,
             "EntropyCoeffSchedule._entropy_coeff_schedule": ALL,

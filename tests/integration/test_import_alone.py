@@ -13,6 +13,7 @@ import rlshim
 from rlshim import MultiAgentEnv, spaces
 from rlshim.errors import EnvError
 from tests.support import native, oracle
+from tests.support.configs import built, tiny
 from tests.support.envs import BOX, TWO, Pair, Undeclared, Walk, case, point
 from tests.support.scripted import FILLER, Beat, Scripted, schedules
 
@@ -46,8 +47,8 @@ def test_case_trains_and_loses_nothing(name, stack):
         assert native.mean_return(algo.train()) == module.EPISODE_RETURN
 
 
-@pytest.fixture(scope="module")
-def play(stack, local_ray):
+@pytest.fixture(scope="module", params=["RLlib's config", "rlshim's config"])
+def play(stack, local_ray, request):
     """Plays schedules through one real sampler, and checks the rows of each."""
     env_class, sampled = oracle.recorded(Scripted), {}
 
@@ -61,7 +62,8 @@ def play(stack, local_ray):
         for rows, log in list(zip(sampled.values(), logs))[first : first + lead + 2]:
             oracle.assert_same(rows, log, stack)
 
-    with native.ppo(env_class, stack) as algo:
+    is_own = request.param == "rlshim's config"
+    with built(tiny(env_class, stack)) if is_own else native.ppo(env_class, stack) as algo:
         yield play
 
 

@@ -7,7 +7,7 @@ import pytest
 import rlshim
 from rlshim import metrics
 from rlshim._releases.profile import installed_profile
-from tests.support import fixed_critic, native
+from tests.support import disguises, fixed_critic, native
 from tests.support.configs import built, tiny
 from tests.support.fixed_critic import EPISODES_PER_ENV, Alone, CountingCritic, Critic, Crowd
 from tests.support.target_oracle import GAMMA, Oracle
@@ -91,6 +91,14 @@ def test_targets_follow_the_rule(algorithm, stack, env=Crowd):
     settings, rule = lookahead(algorithm)
     config = with_fixed_critic(env, stack, algorithm, **settings)
     assert max(assert_true_targets(config, stack, Oracle(env.AGENTS, **rule))) >= 3
+
+
+@pytest.mark.parametrize("env", [disguises.Disguised, disguises.Wrapped, disguises.grouped])
+@pytest.mark.parametrize("algorithm", ["PPO", "IMPALA", "DQN"])
+def test_respawns_late_rewards_wrappers_and_groups_change_no_target(algorithm, env, stack):
+    settings, rule = lookahead(algorithm)
+    config = with_fixed_critic(env, stack, algorithm, network=disguises.CriticOfParts, **settings)
+    assert_true_targets(config, stack, Oracle(3, **rule))
 
 
 @pytest.mark.parametrize("algorithm", ["PPO", "DQN"])

@@ -97,21 +97,22 @@ def stack_name(algo):
     return "old" if getattr(algo, "learner_group", None) is None else "new"
 
 
+def _same_weights(first, second):
+    return all(np.array_equal(x, second[name]) for name, x in first.items())
+
+
 def train_until_still(algo, policy_id, iterations=3):
-    """The thread of APPO and IMPALA learns on after train() has returned."""
-
-    def weights():
-        return take_snapshot(algo, policy_id).tensors
-
-    def same(first, second):
-        return all(np.array_equal(x, second[name]) for name, x in first.items())
-
-    first, done = weights(), 0
-    while done < iterations or same(first, weights()):
+    first, done = take_snapshot(algo, policy_id).tensors, 0
+    while done < iterations or _same_weights(first, take_snapshot(algo, policy_id).tensors):
         assert done < 200, "the weights do not change"
         algo.train()
         done += 1
-    before = first
-    while not same(before, now := weights()):
-        before = now
+    wait_until_still(algo, policy_id)
+
+
+def wait_until_still(algo, policy_id):
+    """The thread of APPO and IMPALA learns on after train() has returned."""
+    before = None
+    while before is None or not _same_weights(before, take_snapshot(algo, policy_id).tensors):
+        before = take_snapshot(algo, policy_id).tensors
         time.sleep(1)

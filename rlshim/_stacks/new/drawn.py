@@ -7,27 +7,17 @@ costs as much as the update. So where no connector of the user's would see them,
 from __future__ import annotations
 
 import functools
-from typing import Any, Hashable, NamedTuple, Sequence
+from typing import Any, Sequence
 
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 
 from rlshim._hooks import Order, hook
+from rlshim._learning.replay_rows import Transition
 from rlshim._releases.members import has, owner_named
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._stacks.new.tensors import device_of, stacked
 from rlshim._types import Algorithm, Batch, Learner
-
-
-class Transition(NamedTuple):
-    agent: Hashable
-    obs: Any
-    action: Any
-    reward: float  # the discounted sum over its steps
-    next_obs: Any
-    terminated: bool
-    weight: float
-    steps: int
 
 
 class Drawn(Sequence[SingleAgentEpisode]):

@@ -211,7 +211,7 @@ class NetworkEncoder(_Glue):
         return outputs, values, state
 
     def _at_end_of_windows(self, packed: Array) -> Array:
-        """The Q values for what `replay_buffer._window` has packed."""
+        """The Q values for what `replay_rows._window` has packed."""
         first = [part.to(packed.device) for part in self.runner.initial_state()]
         length, has_state, *stored, steps = packed.split(
             [
