@@ -29,7 +29,8 @@ _NAMES = {
     "_inference.prediction": ("Prediction",),
     "_metrics.callbacks": ("Callbacks", "Episode"),
     "_metrics.metrics": ("Metrics", "metrics"),
-    "_models.network": ("Network",),
+    "_metrics.trajectory": ("Trajectory",),
+    "_models.network": ("Minibatch", "Network"),
     "_evaluation.record": ("record",),
     "_old_scripts.algorithms": (
         *("APPO", "APPOTrainer", "DQN", "DQNTrainer", "PPO", "PPOTrainer", "SAC", "SACTrainer"),
@@ -41,7 +42,9 @@ _NAMES = {
     "_tune.run": ("tune",),
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names}
-_WORK_WITHOUT_RAY = "Actor errors export_onnx metrics Metrics Network nn Prediction".split()
+_WORK_WITHOUT_RAY = (
+    "Actor errors export_onnx metrics Metrics Minibatch Network nn Prediction".split()
+)
 __all__ = sorted([*_HOMES, "errors", "nn", "old", "spaces"])
 
 

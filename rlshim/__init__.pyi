@@ -31,6 +31,8 @@ from rlshim._metrics.callbacks import Callbacks as Callbacks
 from rlshim._metrics.callbacks import Episode as Episode
 from rlshim._metrics.metrics import Metrics as Metrics
 from rlshim._metrics.metrics import metrics as metrics
+from rlshim._metrics.trajectory import Trajectory as Trajectory
+from rlshim._models.network import Minibatch as Minibatch
 from rlshim._models.network import Network as Network
 from rlshim._old_api.callbacks import DefaultCallbacks as DefaultCallbacks
 from rlshim._old_api.callbacks import MultiCallbacks as MultiCallbacks

@@ -38,6 +38,8 @@ FEATURES = {
     "Batched, respawning": ("batched", "respawning"),
     "Datasets": ("recording", "datasets"),
     "Masks, networks": ("masks", "networks", "default_network", "rllibs_models"),
+    "Own ideas": ("extra_losses", "rewritten_rewards", "layers", "external_envs"),
+    "Together": ("pairs", "between_features", "failures", "portability"),
     "Self-play": ("league",),
     "Checkpoints": (
         "checkpoints",

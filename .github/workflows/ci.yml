@@ -11,3 +11,14 @@ jobs:
       - uses: actions/checkout@v4
       - uses: astral-sh/setup-uv@v5
       - run: uvx --python 3.11 --with tox-uv tox -e ${{ matrix.env }}
+  # The locks are for Linux, so these resolve within the bounds alone.
+  other-systems:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [windows-latest, macos-latest]
+    runs-on: ${{ matrix.os }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: astral-sh/setup-uv@v5
+      - run: uvx --python 3.11 --with tox-uv tox -e raynewest -x testenv.rlshim_locked=false

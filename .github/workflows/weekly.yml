@@ -45,7 +45,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        label: [across, values, reported, ecosystem, tensorflow, lowest, unpinned]
+        label: [across, pairs, values, reported, ecosystem, tensorflow, lowest, unpinned]
     steps:
       - uses: actions/checkout@v4
       - uses: astral-sh/setup-uv@v5

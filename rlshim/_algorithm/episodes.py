@@ -15,9 +15,10 @@ from rlshim._env.adapter import Adapter
 from rlshim._env.declarations import SpacesOnlyEnv
 from rlshim._helpers import Parameters
 from rlshim._metrics.callbacks import Episode, Logger, own_hooks
-from rlshim._releases.rllib_names import KEYWORDS
+from rlshim._releases.rllib_names import KEYWORDS, REWRITING
 from rlshim._stacks.choice import STACKS
 from rlshim._stacks.corrections import Correction, missed
+from rlshim._stacks.interface import RewardRewriter
 from rlshim._stacks.state import EpisodeSummary, runner_state
 from rlshim._types import EnvRunner, Json, RLlibEpisode, Settings
 
@@ -34,6 +35,7 @@ class EpisodeRecorder:
         self._users = UsersHooks(spec)
         self._episodes: dict[int, Episode] = {}  # by the env's index
         self._created: dict[int, Episode] = {}
+        self._sampled: dict[str, Episode] = {}  # by id, those that the next sample may hold
         self.follows_steps = self._users.has("on_episode_step")
 
     def logger(self, keywords: Settings) -> Logger:
@@ -89,6 +91,8 @@ class EpisodeRecorder:
         index = keywords.get("env_index") or 0
         self._episodes[index] = whole = self._new_episode(keywords)
         earlier = self._created.pop(index, None)
+        if self.spec.changes_rewards:
+            self._sampled[whole.id_] = whole
         if earlier:
             whole.custom_data, whole._logged = earlier.custom_data, earlier._logged
             whole.custom_metrics = earlier.custom_metrics
@@ -133,8 +137,28 @@ class EpisodeRecorder:
             self._stack.runner.clip_rewards(
                 keywords["samples"], self.spec.adapter_config.clip_rewards
             )
+        if self.spec.changes_rewards:
+            self._stack.runner.rewrite_sample(keywords["samples"], self.rewriter(runner))
+            self._sampled = under_way
         self._pass_on("on_sample_end", keywords)
         _leave_in_store(runner_in(keywords))
+
+    def rewriter(self, runner: EnvRunner) -> RewardRewriter | None:
+        """Return what calls the user's `on_trajectory`, if this runner samples for training."""
+        if not self._users.has(REWRITING) or self._stack.runner.setting(runner, "in_evaluation"):
+            return None
+        return functools.partial(self._rewriter, runner)
+
+    @functools.cached_property
+    def _rewriter(self) -> Any:
+        from rlshim._algorithm.rewriting import Rewriter
+
+        return Rewriter(self._stack, self._on_trajectory)
+
+    def _on_trajectory(self, keywords: Settings) -> None:
+        """Its episode may have ended, and the env may be in the next one."""
+        whole = self._sampled.get(keywords["trajectory"].episode_id)
+        self._pass_on(REWRITING, {**keywords, "episode": whole and whole._native}, whole)
 
     def _new_episode(self, keywords: Settings) -> Episode:
         runner = runner_in(keywords)

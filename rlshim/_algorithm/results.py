@@ -192,6 +192,8 @@ class ResultRecorder(EpisodeRecorder):
         """All but the rates are left out for a policy that has not learnt in this iteration."""
         figures, reported = native_figures(result), learner_stats(result)
         for policy_id, own in self._stack.learner.figures(algorithm, reported).items():
+            prefix = f"{policy_id}/" if self.spec.context.multi_agent else ""
+            self._logged += [(f"{prefix}{k}", "mean", x) for k, x in own.pop("own", {}).items()]
             for name, number in own.items():
                 if policy_id in losses or name in ("learning_rate", "epsilon"):
                     figures[name][policy_id] = number

@@ -8,7 +8,9 @@ from typing import Any, Callable
 
 from rlshim._metrics.callbacks import Callbacks, Episode, own_hooks
 from rlshim._policies.encoding import TrainingAdapterConfig
+from rlshim._releases.rllib_names import REWRITING, SEEING_BATCHES, default_callbacks
 from rlshim._releases.settings import FILTER_SHARING, OWN_DEFAULTS, RUNNER_RECOVERY
+from rlshim._releases.support import CLONING, MAIN_ALGORITHMS
 from rlshim._settings.context import PROFILE, BuildContext
 from rlshim._settings.names import HOOK_FUNCTIONS
 from rlshim._stacks.choice import stack_of
@@ -46,6 +48,8 @@ class AlgorithmSpec(StoredRecord):
     clips_rewards: bool = False  # RLlib itself
     must_learn: bool = False
     normalizes_values: bool = False
+    changes_rewards: bool = False  # a hook of the user's may
+    evaluation: AlgorithmSpec | None = None  # if it has callbacks of its own
 
     @staticmethod
     def _upgraded(fields: Settings) -> Settings:
@@ -137,8 +141,28 @@ def algorithm_spec(
         clips_rewards=bool(settings.get("clip_rewards") and not adapter_config.clip_rewards)
         and PROFILE.five_value_step,
         normalizes_values=_normalizes_values(settings, context),
+        changes_rewards=_changes_rewards(settings, context),
         must_learn=context.algorithm == "PPO" and settings.get("policies_to_train") != [],
     )
+
+
+def _changes_rewards(settings: Settings, context: BuildContext) -> bool:
+    hooks = {name for name in HOOK_FUNCTIONS if settings.get(name)}
+    for cls in callback_classes(settings):
+        if not isinstance(cls, type):
+            hooks.update(SEEING_BATCHES)
+        else:
+            hooks.update(
+                own_hooks(cls, Callbacks if issubclass(cls, Callbacks) else default_callbacks())
+            )
+    has_mixin = (
+        context.algorithm in (*MAIN_ALGORITHMS, *CLONING) and settings["framework"] == "torch"
+    )
+    if REWRITING in hooks and not has_mixin:
+        raise context.ignores(
+            REWRITING, "...", "It is for PPO, APPO, IMPALA, DQN and SAC with torch"
+        )
+    return bool(hooks & {REWRITING, *SEEING_BATCHES})
 
 
 def _normalizes_values(settings: Settings, context: BuildContext) -> bool:

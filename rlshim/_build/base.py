@@ -1,6 +1,7 @@
 """The settings that a config holds: giving them, reading them, and editing them in place."""
 
 from __future__ import annotations
+from rlshim.errors import SpaceError
 import re
 import dataclasses
 from typing import Callable
@@ -106,7 +107,7 @@ class ConfigBase(Forwarding):
         """Return with its result why the default stack was left, if it was."""
         try:
             return attempt(self), None
-        except (ConfigError, UnsupportedError) as error:
+        except (ConfigError, SpaceError, UnsupportedError) as error:
             flags, refusal = second_choice(self.algorithm, self._current()), error
             if flags is None:
                 raise

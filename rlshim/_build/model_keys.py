@@ -29,6 +29,8 @@ def translate_model(native: NativeConfig, stack: Stack) -> None:
         others = _checked({k: model[k] for k in model.keys() - own.keys()}, context, stack, False)
         model = {**others, **{k: x for k, x in own.items() if k in shown and x is not None}}
     else:
+        if not (is_users or model.get("custom_model")):
+            _for_rllibs_layers(model, native, stack)
         model = _checked(model, context, stack, is_users)
         if native.is_audited and not model.get("custom_model"):
             _warn_of_dead_keys(model, native, stack)
@@ -41,6 +43,22 @@ def translate_model(native: NativeConfig, stack: Stack) -> None:
     if not context.has("action_mask_key"):  # where it has, a user's own model may read it
         pending.pop("action_mask_key", None)
     stack.model.set_model(native, model)
+
+
+def _for_rllibs_layers(model: Settings, native: NativeConfig, stack: Stack) -> None:
+    """Translate the initializers and layer norms, or refuse those that RLlib's model lacks."""
+    context, known = native.context, model_defaults(native.context)
+    for key in [x for x in (*table.INITIALIZER_KEYS, *table.LAYER_NORM_KEYS) if x in model]:
+        is_read = key in known and stack.model.takes_initializers and not native.has_network
+        if not model[key]:
+            del model[key]
+        elif not is_read:
+            remedy = "It needs rlshim's default network. config.explain() says why this has another"
+            raise context.ignores(f"model_config[{key!r}]", model[key], remedy)
+    if not PROFILE.default_model_config:  # the last layer of fcnet_hiddens counts as a head's
+        for key in ("fcnet_kernel_initializer", "fcnet_bias_initializer"):
+            if key in model and f"head_{key}" not in model:
+                model.update({f"head_{x}": model[x] for x in (key, f"{key}_kwargs") if x in model})
 
 
 def _checked(model: Settings, context: BuildContext, stack: Stack, is_users: bool) -> Settings:

@@ -153,6 +153,11 @@ def _sampling(native: NativeConfig) -> None:
         if context.algorithm in ("DQN", "SAC"):
             automatic = int(np.max(native.get("n_step")))
         pending["rollout_fragment_length"] = automatic or context.default("rollout_fragment_length")
+    elif not is_automatic and isinstance(pending.get("n_step"), tuple):  # RLlib's check fails
+        length = pending.get("rollout_fragment_length") or "auto"
+        if length != "auto":
+            remedy = 'With a range for n_step, it must be "auto"'
+            raise context.ignores("rollout_fragment_length", length, remedy)
     if context.multi_agent and native.get("num_envs_per_env_runner") > 1:
         context.require("vector_envs")
     if not pending.get("evaluation_interval"):

@@ -47,19 +47,30 @@ def allows_an_action(mask: Array, choices: tuple[int, ...]) -> bool:
     return all(part.any() for part in _by_choice(mask, choices))
 
 
-def made_legal(action: Any, mask: Array, layout: Layout, rng: np.random.Generator) -> Any:
-    """The env's action, with each forbidden choice drawn anew among those that are allowed."""
+def made_legal(
+    action: Any, mask: Array, layout: Layout, rng: np.random.Generator, scores: Array = None
+) -> Any:
+    """The env's action, with each forbidden choice replaced by one that is allowed.
+
+    That is the best by `scores`, which are laid out as the mask is, or else a random one.
+    """
     allowed = iter(_by_choice(mask, layout.choices))
+    ranks = iter(_by_choice(scores, layout.choices) if scores is not None else ())
     for path, sizes, place, first in layout.parts:
-        masks = [next(allowed) for _ in sizes]
+        masks = [(next(allowed), next(ranks, None)) for _ in sizes]
         if place is not None:
             given = _at(action, path)
             picks = np.ravel(given) - first
-            if not all(each[pick] for each, pick in zip(masks, picks)):
-                picks = [i if x[i] else rng.choice(np.flatnonzero(x)) for x, i in zip(masks, picks)]
+            if not all(each[pick] for (each, _), pick in zip(masks, picks)):
+                picks = [i if x[i] else _one_of(x, own, rng) for (x, own), i in zip(masks, picks)]
                 legal = np.add(picks, first).astype(given.dtype).reshape(given.shape)
                 action = with_value(action, path, legal[()])
     return action
+
+
+def _one_of(allowed: Array, scores: Array, rng: np.random.Generator) -> int:
+    options = np.flatnonzero(allowed)
+    return int(rng.choice(options) if scores is None else options[np.argmax(scores[options])])
 
 
 def _by_choice(mask: Array, choices: tuple[int, ...]) -> list[Array]:

@@ -177,6 +177,7 @@ class Sections:
         on_episode_start: Hook | Sequence[Hook] | None = UNSET,
         on_episode_step: Hook | Sequence[Hook] | None = UNSET,
         on_episode_end: Hook | Sequence[Hook] | None = UNSET,
+        on_trajectory: Hook | Sequence[Hook] | None = UNSET,
         on_train_result: Hook | Sequence[Hook] | None = UNSET,
         **settings: Any,
     ) -> Self:

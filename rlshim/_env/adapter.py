@@ -121,6 +121,7 @@ class Adapter(Forwarding):
 
     def close(self) -> None:
         self._runner_state.finish_recordings()
+        self._env_api.close()
         if hasattr(self.env, "close"):
             self.env.close()
 

@@ -176,6 +176,17 @@ class _GroupedEnv(MultiAgentEnv):
         self.possible_agents = [*self.groups, *self._loners]
         self.observation_spaces, self.action_spaces = map(self._spaces, ROLES, spaces)
 
+    @property
+    def state(self) -> Any:
+        """The env's own method, if it has one. A central critic reads it."""
+        return self.env.state
+
+    def render(self, *args: Any, **kwargs: Any) -> Any:
+        return self.env.render(*args, **kwargs)
+
+    def close(self) -> None:
+        self.env.close()
+
     def _spaces(self, role: str, given: Space) -> ByAgent:
         spaces = {agent: self._agent_spaces.space(role, agent) for agent in self._loners}
         for name, members in self.groups.items():

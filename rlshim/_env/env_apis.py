@@ -73,6 +73,9 @@ class EnvApi:
             self.meter(self.rewards_in(tuple(result)))
         return tuple(result)
 
+    def close(self) -> None:
+        """End what this object has started. The env itself is closed after that."""
+
     def rewards_in(self, result: tuple[Any, ...]) -> Mapping[AgentID, Any]:
         return result[1] if isinstance(result[1], Mapping) else {ONLY_AGENT: result[1]}
 

@@ -14,6 +14,7 @@ from rlshim._codecs.specs import ROLES, kind_of, parts_of
 from rlshim._env.batched.apis import FirstCopyApi, batched_api_of
 from rlshim._env.declarations import declared
 from rlshim._env.env_apis import AecApi, MultiAgentApi, ParallelApi, SingleAgentApi
+from rlshim._env.external import external_api_of
 from rlshim._releases.rllib_names import TIME_LIMIT
 from rlshim._types import ALL, AnyEnv, ByAgent, Space, Step
 from rlshim.errors import EnvError
@@ -107,6 +108,9 @@ def env_api_of(
 
     `seed` is for that step, of which some envs keep a trace in their next episode.
     """
+    external = external_api_of(env)
+    if external:
+        return external
     batch = None if isinstance(env, type) else batched_api_of(env)
     if batch:
         return FirstCopyApi(batch)

@@ -41,13 +41,18 @@ def layers_of(tensors: dict[str, Array], activations: dict[str, str]) -> Iterato
     for whole in parameter_order(tensors):
         name, _, part = whole.rpartition(".")
         grouped.setdefault(name, {})[part] = tensors[whole]
+    for before, name in list(zip(grouped, list(grouped)[1:])):
+        ranks = [getattr(grouped.get(x, {}).get("weight"), "ndim", 0) for x in (before, name)]
+        if ranks == [2, 1] and grouped[name].keys() == {"weight", "bias"}:  # a layer norm
+            grouped[before].update({f"norm.{k}": x for k, x in grouped.pop(name).items()})
     for name, own in grouped.items():
         matches = ((re.fullmatch(x, _once(name)), role) for x, role in layout.LAYER_ROLES.items())
         groups, role = next(((m.groupdict(), role) for m, role in matches if m), ({}, "unknown"))
         if getattr(own.get("weight"), "ndim", 2) == 1:  # it normalises
             role = "unknown"
         index = int(groups.get("index") or 0)
-        yield Layer(name, role, bool(groups.get("critic")), index, own, activations.get(name))
+        activation = None if "norm.bias" in own else activations.get(name)
+        yield Layer(name, role, bool(groups.get("critic")), index, own, activation)
 
 
 def activations_by_config(
@@ -65,6 +70,8 @@ def activations_by_config(
                 activation = model.get("post_fcnet_activation", "relu")
         else:
             continue
-        if activation is None or isinstance(activation, str):
+        if "norm.bias" in layer.tensors:  # so that no reader takes it for a plain layer
+            found[layer.name] = "layernorm"
+        elif activation is None or isinstance(activation, str):
             found[layer.name] = activation_name(activation)
     return found

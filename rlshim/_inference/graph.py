@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import re
 from typing import Any, Callable, Sequence
 
 import numpy as np
 
 from rlshim._codecs.specs import Layout
 from rlshim._files.snapshot import Snapshot
+from rlshim._models.activations import NORM_EPSILON
 from rlshim._types import Array, Json
 
 # By family, the run of layers that takes the observation, and the one that gives the outputs.
@@ -17,6 +20,8 @@ ACTING_RUNS = {
     "q_network": ("trunk", "advantage"),
     "soft_actor_critic": ("actor", ""),
 }
+_DEFAULT_LAYER = re.compile(r"((actor|critic|trunk)(\.cnns\.\d+)?|logits|advantage|value)\.\d+")
+_LSTM = re.compile(r"(actor|critic|trunk)_lstm\.weight_hh_l0")
 
 
 def _sigmoid(x: Array) -> Array:
@@ -61,23 +66,26 @@ class Graph:
             name: math_.constant(x.T if x.ndim == 2 else x) for name, x in snapshot.tensors.items()
         }
         self._runs: dict[str, list[tuple[Array, Array, Any]]] = {}
-        for layer in (
-            name[: -len(".weight")] for name in snapshot.tensors if name.endswith(".weight")
-        ):
+        for layer in (x[: -len(".weight")] for x in snapshot.tensors if x.endswith(".weight")):
+            if self._wiring and not _DEFAULT_LAYER.fullmatch(layer):
+                continue  # it is a norm, or a subclass's own
             run, _, number = layer.rpartition(".")
             is_last = f"{run}.{int(number) + 1}.weight" not in snapshot.tensors
             is_output = is_last and run in ("logits", "advantage", "value")
             activation = snapshot.activations.get(layer, "linear" if is_output else None)
             if activation in math_.activations:
                 weights = (self._tensors[f"{layer}.{part}"] for part in ("weight", "bias"))
-                self._runs.setdefault(run, []).append((*weights, math_.activations[activation]))  # type: ignore[arg-type]
+                after = math_.activations[activation]
+                if f"{layer}.norm.weight" in self._tensors:
+                    after = functools.partial(self._normalised, f"{layer}.norm", after)
+                self._runs.setdefault(run, []).append((*weights, after))  # type: ignore[arg-type]
             elif run not in ("q", "twin_q"):
                 raise LookupError(f"the activation after {layer} is {activation or 'not told'}")
-        self._has_critic = any(name.startswith("critic") for name in snapshot.tensors)
+        self._has_critic = any(re.match(r"critic(_lstm)?\.", name) for name in snapshot.tensors)
         self.is_plain_mlp = not (self._wiring.get("images") or self.initial_state())
 
     def initial_state(self) -> list[Array]:
-        sizes = [len(x) for name, x in self._tensors.items() if name.endswith("weight_hh_l0")]
+        sizes = [len(x) for name, x in self._tensors.items() if _LSTM.fullmatch(name)]
         return [np.zeros(size, np.float32) for size in sizes for _ in "hc"]
 
     def preferences(self, vector: Array) -> Array:
@@ -102,6 +110,12 @@ class Graph:
             features, critics = self._tower("critic", vectors, state[2:])
             after += critics
         return outputs, lambda: self._value(features), after
+
+    def _normalised(self, norm: str, activation: Any, x: Array) -> Array:
+        centred = x - x.mean(-1)[..., None]
+        x = centred / ((centred * centred).mean(-1)[..., None] + NORM_EPSILON) ** 0.5
+        x = x * self._tensors[f"{norm}.weight"] + self._tensors[f"{norm}.bias"]
+        return activation(x) if activation else x
 
     def _value(self, features: Array) -> Array:
         return self._mlp("value", features)[:, 0]

@@ -123,10 +123,18 @@ class LivePolicy:
             raise wrong_action(self.policy_id, mismatch) from None
         if self.layout and self.layout.redraws:
             rng = np.random.default_rng(np.random.randint(2**31) if explore else 0)
+            scores = [None if explore else self._scores(*pair) for pair in zip(encoded, agents)]
             return [
-                made_legal(action, mask, self.layout, rng) for action, mask in zip(actions, masks)
+                made_legal(action, mask, self.layout, rng, own)
+                for action, mask, own in zip(actions, masks, scores)
             ]
         return actions
+
+    def _scores(self, encoded: Any, agent: AgentID) -> Array:
+        """Return one for each choice if the model tells them, as a weights file would."""
+        outputs = None if self.remembers else self.inference.outputs(encoded, agent, {})[0]
+        fits = outputs is not None and self.layout and len(outputs) == sum(self.layout.choices)
+        return outputs if fits else None
 
     def predict(
         self, observation: Any, agent: AgentID, memory: Memory, mask: Any, global_state: Array

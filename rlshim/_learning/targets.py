@@ -55,3 +55,11 @@ def flags_for_n_step(terminateds: NDArray[np.bool_], n_step: int, gamma: float) 
     steps = np.minimum(n_step, np.arange(len(terminateds), 0, -1))
     surplus = float(gamma or 1.0) ** (steps - n_step)
     return np.where(terminateds, 1.0, 1.0 - surplus).astype(np.float32)
+
+
+def n_step_sums(rewards: Floats, goes_on: NDArray[np.bool_], n_step: int, gamma: float) -> Floats:
+    """For each row, the discounted sum over up to `n_step` of its agent's rows."""
+    sums = rewards
+    for _ in range(n_step - 1):
+        sums = rewards + gamma * goes_on * np.roll(sums, -1)  # type: ignore[assignment]
+    return np.array(sums, np.float32)

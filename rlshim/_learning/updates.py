@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import ContextManager, Iterable, MutableMapping
+from typing import Any, ContextManager, Iterable, Mapping, MutableMapping
 
 import numpy as np
 import torch
@@ -26,6 +26,7 @@ class Updates:
         self._network: Module = None
         self._last_layer: list[torch.Tensor] = []  # of its critic
         self.figures: dict[str, float] = {}
+        self._own_figures: dict[str, tuple[float, int]] = {}  # each sum, with its count
         self.fault: str | None = None  # why training must stop
 
     def note_targets(self, targets: Array, values: Array) -> None:
@@ -50,6 +51,18 @@ class Updates:
         number = float(torch.as_tensor(loss).detach().sum())
         if not math.isfinite(number):
             self.fault = f"its loss is {number}"
+
+    def note_own_figures(self, figures: Mapping[str, Any]) -> None:
+        """Note those of the network's extra loss."""
+        for name, value in figures.items():
+            total, count = self._own_figures.get(name, (0.0, 0))
+            number = float(torch.as_tensor(value).detach().float().mean())
+            self._own_figures[name] = total + number, count + 1
+
+    def take_own_figures(self) -> dict[str, float]:
+        """Return their means since the last call."""
+        taken, self._own_figures = self._own_figures, {}
+        return {name: total / count for name, (total, count) in taken.items()}
 
     def note_gradients(self, gradients: Iterable[torch.Tensor | None]) -> None:
         """Call it before they are clipped, for each of the policy's optimizers."""

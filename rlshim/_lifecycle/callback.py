@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 import weakref
-from typing import Any
+from typing import Any, ContextManager
 
 from rlshim._algorithm.episodes import runner_in, with_todays_keywords
 from rlshim._algorithm.results import ResultRecorder
@@ -19,7 +20,13 @@ from rlshim._metrics.callbacks import own_hooks
 from rlshim._metrics.metrics import native_losses
 from rlshim._releases.member_table import Need
 from rlshim._releases.members import names_of, require_members
-from rlshim._releases.rllib_names import HOOKS, SILENT_HOOKS, default_callbacks
+from rlshim._releases.rllib_names import (
+    HOOKS,
+    REWRITING,
+    SEEING_BATCHES,
+    SILENT_HOOKS,
+    default_callbacks,
+)
 from rlshim._settings.context import BuildContext
 from rlshim._stacks.choice import STACKS
 from rlshim._stacks.corrections import Correction, require_run
@@ -39,6 +46,7 @@ FIRED_HERE = (
     "on_evaluate_start",
     "on_evaluate_end",
     "on_episode_created",
+    REWRITING,
 )
 _TODAY = {older: name for name, names in HOOKS.items() for older in names}
 
@@ -122,8 +130,6 @@ class Lifecycle(ResultRecorder):
 
     def on_env_runners_recreated(self, *, algorithm: Algorithm, **keywords: object) -> None:
         self.raise_failure()
-        if self.spec.raises_runner_errors:
-            watch_runners(algorithm)
         self._stack.learner.prepare(algorithm)
         keep_league_up(algorithm)
         self._pass_on("on_env_runners_recreated", {"algorithm": algorithm, **keywords})
@@ -214,11 +220,18 @@ class Dispatcher:
             if runner.env is not held:  # its envs were made anew, and this hook has fired for those
                 return
         try:
-            with UNDER_CONFIG:
+            with UNDER_CONFIG, self._following_rewards(name, runner, keywords):
                 self._dispatch(name, keywords)
         except RlshimError as error:
             runner_state(runner).note_failure(error)
             raise
+
+    def _following_rewards(
+        self, name: str, runner: Any, keywords: Settings
+    ) -> ContextManager[None]:
+        if name in SEEING_BATCHES and self.rlshim_setup.changes_rewards:
+            return self.rlshim_handle.stack.runner.following_rewards(runner, keywords)
+        return contextlib.nullcontext()
 
     def _dispatch(self, name: str, keywords: Settings) -> None:
         recorder, hook = self.rlshim_recorder, self.rlshim_heard.get(name)

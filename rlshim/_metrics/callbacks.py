@@ -13,6 +13,7 @@ from rlshim._env.adapter import Adapter
 from rlshim._env.single_agent import SingleAgentAdapter
 from rlshim._helpers import Forwarding
 from rlshim._metrics.metrics import LIFETIME_SUM
+from rlshim._metrics.trajectory import Trajectory
 from rlshim._releases.rllib_names import spelling_of
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._settings.context import PROFILE
@@ -136,6 +137,11 @@ class Callbacks:
 
     def on_train_result(self, *, algorithm: Algorithm, result: Json, **kwargs: Any) -> None:
         """In the main process. `metrics(result)` works, and additions to `result` are returned."""
+
+    def on_trajectory(
+        self, *, trajectory: Trajectory, others: list[Trajectory], network: Any, **kwargs: Any
+    ) -> None:
+        """For each agent's piece of an episode, before its targets. It may rewrite the rewards."""
 
     def on_sample_end(self, *, samples: Batch, **kwargs: Any) -> None:
         """After an env runner has sampled."""

@@ -6,6 +6,8 @@ from typing import Any
 
 _ACTIVATIONS = {"swish": "silu", "none": "linear", "identity": "linear"}
 
+NORM_EPSILON = 1e-3  # of a layer norm, as in RLlib
+
 
 def activation_name(given: Any) -> str:
     name = str(given).lower()

@@ -11,10 +11,12 @@ import torch
 from rlshim._codecs.specs import Leaf, kind_of, leaves_of
 from rlshim._helpers import isolated_rng
 from rlshim._models.convolutions import Filters
+from rlshim._models.initializers import initialise
 from rlshim._models.network import Network
 from rlshim._models.parts import LSTM, MLP, CentralCritic, DuelingHead, Encoder
 from rlshim._storing import stored
 from rlshim._types import Json, Settings, Space
+from rlshim.errors import ConfigError
 
 
 @stored
@@ -22,10 +24,10 @@ class DefaultNetwork(Network):
     """An `Encoder`, an `LSTM` if asked for, and heads. Its keywords are those of `model_config`.
 
     With `q_values` it is for DQN. `previous_size` is the width of the previous action and reward,
-    which rlshim appends to each observation.
+    which rlshim appends to each observation. `initializers` holds the keys that name one.
     """
 
-    name_in_runner = "rlshim_default"
+    name_in_runner, reads_model_config = "rlshim_default", True
 
     def __init__(
         self,
@@ -45,6 +47,9 @@ class DefaultNetwork(Network):
         log_std_clip_param: float = 20.0,
         use_lstm: bool = False,
         lstm_cell_size: int = 256,
+        fcnet_use_layernorm: bool = False,
+        head_fcnet_use_layernorm: bool = False,
+        initializers: Settings | None = None,
         previous_size: int = 0,
         q_values: bool = False,
         dueling: bool = True,
@@ -58,7 +63,7 @@ class DefaultNetwork(Network):
         self._clip = log_std_clip_param if kind_of(action_space) == "Box" else None
         options: Settings = {
             "fcnet_hiddens": [width * _widening for width in fcnet_hiddens],
-            "fcnet_activation": fcnet_activation,
+            **{"fcnet_activation": fcnet_activation, "fcnet_use_layernorm": fcnet_use_layernorm},
             **{"conv_filters": conv_filters, "conv_activation": conv_activation, "_flips": _flips},
         }
 
@@ -68,28 +73,43 @@ class DefaultNetwork(Network):
                 self.add_module(f"{name}_lstm", LSTM(encoder.size + previous_size, lstm_cell_size))
             return lstm_cell_size if use_lstm else encoder.size
 
-        self._first, head = "trunk" if q_values else "actor", head_fcnet_hiddens
+        def head(kind: Any, inputs: int, **size: int) -> Any:
+            layers = {"hiddens": head_fcnet_hiddens, "activation": head_fcnet_activation}
+            return kind(inputs, **size, **layers, use_layernorm=head_fcnet_use_layernorm)
+
+        self._first = "trunk" if q_values else "actor"
         width = tower(self._first, Encoder(observation_space, **options))
         if q_values and dueling:
-            self.head = DuelingHead(width, num_outputs, head, head_fcnet_activation)
+            self.head = head(DuelingHead, width, actions=num_outputs)
         elif q_values:
-            self.advantage = MLP(width, head, head_fcnet_activation, num_outputs)
+            self.advantage = head(MLP, width, outputs=num_outputs)
         else:
-            self.logits = MLP(width, head, head_fcnet_activation, num_outputs // (1 + free_log_std))
+            self.logits = head(MLP, width, outputs=num_outputs // (1 + free_log_std))
             if free_log_std:
                 self.log_std = torch.nn.Parameter(torch.zeros(num_outputs // 2))
             if state_size or not vf_share_layers:
                 width = tower("critic", CentralCritic(observation_space, state_size, **options))
-            self.value = MLP(width, head, head_fcnet_activation, 1)
+            self.value = head(MLP, width, outputs=1)
+        self._own_parts = list(self._modules)
+        initialise(self, initializers or {})
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Weights files tell the parts by their names, so a subclass needs others for its own."""
+        if "_own_parts" in vars(self) and name in _PARTS:
+            raise ConfigError(
+                f"{type(self).__name__} assigns `{name}`, which is a part of the default network. "
+                "Choose another name."
+            )
+        super().__setattr__(name, value)
 
     def train(self, mode: bool = True) -> DefaultNetwork:
-        """RLlib calls this in every step, and only an LSTM on a GPU has a mode."""
+        """RLlib calls this in every step, and seldom changes the mode."""
         if mode != self.training:
             super().train(mode)
         return self
 
     def initial_state(self) -> Any:
-        lstms = [part for part in self.children() if isinstance(part, LSTM)]
+        lstms = [self._modules[name] for name in self._own_parts if name.endswith("_lstm")]
         return [tensor for lstm in lstms for tensor in lstm.initial_state()] or None
 
     def forward(self, obs: Any, *state: Any) -> Any:
@@ -110,14 +130,14 @@ class DefaultNetwork(Network):
         """The values come as a function, since acting seldom needs them."""
         parts = self._modules
         features, after = self._tower(self._first, vectors, state[:2])
-        if "head" in parts:
+        if "head" in self._own_parts:
             return parts["head"](features, forbidden), lambda: None, after
         if self._is_q:
             return parts["advantage"](features), lambda: None, after
         outputs = self._with_log_stds(parts["logits"](features))
-        if "critic" in parts and not state:
+        if "critic" in self._own_parts and not state:
             return outputs, lambda: self.value(self._tower("critic", vectors, [])[0])[..., 0], after
-        if "critic" in parts:
+        if "critic" in self._own_parts:
             features, critics = self._tower("critic", vectors, state[2:])
             after += critics
         return outputs, lambda: parts["value"](features)[..., 0], after
@@ -150,7 +170,7 @@ class DefaultNetwork(Network):
         return {
             f"{prefix}.{number}": name
             for prefix, part in self.named_modules()
-            if part is not self
+            if prefix.partition(".")[0] in self._own_parts
             for number, name in enumerate(getattr(part, "activations", ()))
         }
 
@@ -211,6 +231,8 @@ class DefaultNetwork(Network):
         super()._load_from_state_dict(state, prefix, *others)
 
 
+_PARTS = """actor critic trunk actor_lstm critic_lstm trunk_lstm head advantage logits log_std
+    value""".split()
 _SIZES = ("convolutions", "size", "input_size", "in_features", "out_features")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import torch
 
@@ -13,6 +13,19 @@ NEVER_LOGIT = -1e9  # finite, so that entropies and divergences stay so
 NEVER_Q = float("-inf")  # the value that DQN's exploration and loss look for
 SHARE_OF_ENTROPY = 0.98  # of the most that a choice can have, as on the old stack
 _ROWS, _STEPS = 5, 3  # unlike each other, so that swapped axes show
+
+
+class Minibatch(NamedTuple):
+    """The transitions that an update learns from, as tensors with one row each and no padding.
+
+    Observations are as `forward` gets them. Actions are nested as the env's space is, with choices
+    counted from zero, and real numbers as the env got them.
+    """
+
+    obs: Any
+    actions: Any
+    rewards: torch.Tensor
+    next_obs: Any
 
 
 class Network(torch.nn.Module):
@@ -46,6 +59,10 @@ class Network(torch.nn.Module):
             "Define it, and return one value for each row."
         )
 
+    def extra_loss(self, batch: Minibatch) -> Any:
+        """Define it to return a term that is added to the loss, or that with a dict of figures."""
+        return 0.0
+
 
 def unpacked(vectors: torch.Tensor, leaf: Leaf) -> torch.Tensor:
     if leaf.shape == vectors.shape[-1:] and not (leaf.choices or leaf.is_flags):
@@ -76,6 +93,10 @@ class NetworkRunner(torch.nn.Module):
     @property
     def network(self) -> Any:
         return self._modules[self._name]
+
+    @property
+    def layout(self) -> Layout:
+        return self._layout
 
     def train(self, mode: bool = True) -> NetworkRunner:
         """RLlib calls this in every step, and only the network has a mode."""
@@ -132,6 +153,12 @@ class VectorRunner(NetworkRunner):
         forbidden = forbidden_in(vectors, layout) if duels else None
         outputs, values, after = self.network.on_vectors(vectors.float(), state, forbidden)
         return self._using_each_weight(outputs), values, after
+
+
+def has_extra_loss(network: Any) -> bool:
+    """It takes a `Network`, or its class."""
+    cls = network if isinstance(network, type) else type(network)
+    return cls.extra_loss is not Network.extra_loss  # type: ignore[attr-defined]
 
 
 def _in_order_of(model: Any, nested: Any) -> Any:

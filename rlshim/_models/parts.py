@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from rlshim._codecs.specs import Leaf, leaves_in, leaves_of, spec_of, width_of
 from rlshim._helpers import did_you_mean
-from rlshim._models.activations import activation_name
+from rlshim._models.activations import NORM_EPSILON, activation_name
 from rlshim._models.convolutions import Filters, convolutions, filters_for
 from rlshim._types import Array, Space
 from rlshim.errors import ConfigError
@@ -62,6 +62,18 @@ def _linear(inputs: int, outputs: int, gain: float) -> torch.nn.Linear:
     return layer
 
 
+class _NormedLinear(torch.nn.Linear):
+    """It takes over the weights of a plain layer."""
+
+    def __init__(self, plain: torch.nn.Linear) -> None:
+        super().__init__(plain.in_features, plain.out_features)
+        self.weight, self.bias = plain.weight, plain.bias
+        self.norm = torch.nn.LayerNorm(plain.out_features, NORM_EPSILON)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.norm(super().forward(x))
+
+
 class _Layers(torch.nn.Module):
     """Its layers are its children "0", "1" and so on."""
 
@@ -91,11 +103,14 @@ class MLP(_Layers):
         hiddens: Sequence[int] = (256, 256),
         activation: str | None = "tanh",
         outputs: int | None = None,
+        *,
+        use_layernorm: bool = False,
     ) -> None:
         super().__init__()
         self.size = int(inputs)
         for width in hiddens:
-            self._append(_hidden(self.size, width), activation)
+            layer = _hidden(self.size, width)
+            self._append(_NormedLinear(layer) if use_layernorm else layer, activation)
             self.size = int(width)
         if outputs is not None:
             self._append(_linear(self.size, outputs, _OUTPUT_GAIN), None)
@@ -177,6 +192,7 @@ class Encoder(MLP):
         conv_filters: Filters | None = None,
         conv_activation: str | None = "relu",
         *,
+        fcnet_use_layernorm: bool = False,
         _more: int = 0,
         _flips: bool = False,
     ) -> None:
@@ -189,7 +205,8 @@ class Encoder(MLP):
         seen = sum(cnn.size for cnn in cnns)
         rest = width_of(spec) + _more - sum(x.stop - x.start for x in images)
         is_one_image = bool(images) and isinstance(leaves, Leaf) and not _more
-        super().__init__(seen + rest, () if is_one_image else fcnet_hiddens, fcnet_activation)
+        hiddens = () if is_one_image else fcnet_hiddens
+        super().__init__(seen + rest, hiddens, fcnet_activation, use_layernorm=fcnet_use_layernorm)
         self.leaves, self.images, self.cnns = leaves, images, torch.nn.ModuleList(cnns)
         self.width = width_of(spec)  # of a flattened observation
         self.size += seen if self.activations else 0
@@ -242,10 +259,13 @@ class DuelingHead(torch.nn.Module):
         actions: int,
         hiddens: Sequence[int] = (),
         activation: str | None = "relu",
+        *,
+        use_layernorm: bool = False,
     ) -> None:
         super().__init__()
-        self.advantage, self.size = MLP(inputs, hiddens, activation, actions), int(actions)
-        self.value = MLP(inputs, hiddens, activation, 1)
+        self.advantage = MLP(inputs, hiddens, activation, actions, use_layernorm=use_layernorm)
+        self.value = MLP(inputs, hiddens, activation, 1, use_layernorm=use_layernorm)
+        self.size = int(actions)
 
     def forward(self, x: torch.Tensor, forbidden: torch.Tensor | None = None) -> torch.Tensor:
         advantages = self.advantage(x)

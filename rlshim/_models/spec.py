@@ -89,7 +89,10 @@ class ModelSpec(StoredRecord):
         assert self.network is not None
         offered = dict(self.arguments)
         first = offered.pop("observation_space"), offered.pop("num_outputs")
-        named = {name: offered[name] for name in Parameters(self.network).names if name in offered}
+        parameters = Parameters(self.network)
+        named = {name: offered[name] for name in parameters.names if name in offered}
+        if self.is_default:  # a subclass passes them on
+            named = parameters.accepted(offered)
         with isolated_rng(self.seed), torch.random.fork_rng([], self.seed is not None):
             if self.seed is not None:
                 torch.default_generator.manual_seed(self.seed)

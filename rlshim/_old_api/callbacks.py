@@ -13,13 +13,15 @@ from rlshim._codecs.observations import flat_codec
 from rlshim._codecs.specs import kind_of
 from rlshim._helpers import Forwarding, Parameters
 from rlshim._metrics.callbacks import Callbacks, Episode, own_hooks
+from rlshim._old_api.postprocessing import Postprocessing
 from rlshim._old_api.workers import BaseEnv, worker_of
 from rlshim._releases.members import has, owner_named
-from rlshim._releases.rllib_names import HOOKS, KEYWORDS, default_callbacks
+from rlshim._releases.rllib_names import HOOKS, KEYWORDS, REWRITING, default_callbacks
 from rlshim._stacks.choice import Stack, stack_of_runner
 from rlshim._types import ONLY_AGENT, AgentID, Json, RLlibEpisode, Settings
 
 _TODAY = {older: name for name, names in HOOKS.items() for older in names[1:]}
+POSTPROCESSING = "on_postprocess_trajectory"
 _OLD_KEYWORDS = {"base_env", "worker", "policies", "trainer", "sub_environment"}
 
 
@@ -68,8 +70,13 @@ def _on_our_base(cls: Any, stack: Stack) -> type:
     every = own_hooks(cls)
     hooks = [x for x in every if not getattr(getattr(cls, x), "__module__", "").startswith("ray.")]
     silent = stack.traits.silent_hooks
+    if POSTPROCESSING in hooks and POSTPROCESSING in silent:
+        served = {POSTPROCESSING: None, "users_postprocessing": getattr(cls, POSTPROCESSING)}
+        return _on_our_base(type(cls)(cls.__name__, (Postprocessing, cls), served), stack)
     renamed = [x for x in hooks if x in _TODAY and (is_ours or x in silent or not hasattr(base, x))]
-    is_missing = any(x in HOOKS and (x in silent or not hasattr(base, x)) for x in hooks)
+    is_missing = REWRITING in hooks or any(
+        x in HOOKS and (x in silent or not hasattr(base, x)) for x in hooks
+    )
     wants_old_objects = not stack.traits.runners_are_workers and _is_old(cls, hooks)
     if not renamed and (is_ours or not (is_missing or wants_old_objects)):
         return cls

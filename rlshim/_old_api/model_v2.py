@@ -5,32 +5,31 @@ from __future__ import annotations
 from typing import Any, Callable
 
 import torch
+import tree
 from ray.rllib.models import MODEL_DEFAULTS, ModelCatalog
 from ray.rllib.models.modelv2 import ModelV2
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 from ray.rllib.policy.sample_batch import SampleBatch
-from ray.tune import registry
 
 from rlshim._codecs.gym_spaces import with_plain_sizes
 from rlshim._codecs.specs import Layout, leaves_in, map_leaves, spec_of
-from rlshim._helpers import imported
 from rlshim._models.network import NEVER_Q, Network, unpacked
+from rlshim._old_api.model_options import resolved
 from rlshim._settings.names import older_model_keys
+from rlshim._stacks.extra_losses import Rows
+from rlshim._stacks.model_v2_mode import tell_mode
 from rlshim._storing import stored
 from rlshim._types import Settings, Space
 from rlshim.errors import ConfigError, UnsupportedError
 
 _MASKED = -3.4e38  # RLlib's FLOAT_MIN, which its old stack reads as a forbidden action
+_FOR_LOSSES = """rewards terminateds truncateds action_logp action_dist_inputs advantages
+    value_targets weights""".split()
 _OLD_STACK = 'Choose api_stack("old")'
 
 
 def model_class(given: Any) -> type:
-    """A registered name is resolved here, since another process need not know it."""
-    known = registry._global_registry
-    if isinstance(given, str) and known.contains(registry.RLLIB_MODEL, given):
-        given = known.get(registry.RLLIB_MODEL, given)
-    elif isinstance(given, str) and "." in given:
-        given = imported(given)
+    given = resolved(given)
     if not isinstance(given, type):
         raise ConfigError(
             f"custom_model is {given!r:.80}. Give a class, or a name that "
@@ -39,10 +38,6 @@ def model_class(given: Any) -> type:
     if not issubclass(given, (torch.nn.Module, TorchModelV2)):  # use_lstm makes a module of it
         raise UnsupportedError(
             f"custom_model {given.__name__} is no torch module. Port it to TorchModelV2."
-        )
-    if given.custom_loss is not ModelV2.custom_loss:  # type: ignore[attr-defined]
-        raise UnsupportedError(
-            f"This API stack would not call {given.__name__}.custom_loss. {_OLD_STACK}."
         )
     return given
 
@@ -80,6 +75,7 @@ class ModelV2Network(Network):
         self.model = ModelCatalog.get_model_v2(
             space, with_plain_sizes(action_space), num_outputs, config, "torch", **options
         )
+        tell_mode(self.model)
         self._check_inputs()
 
     def _check_inputs(self) -> None:
@@ -99,6 +95,34 @@ class ModelV2Network(Network):
             raise UnsupportedError(
                 f"This API stack cannot give {name} its inputs {wanted}. {_OLD_STACK}."
             )
+
+    @property
+    def has_whole_loss(self) -> bool:
+        cls = type(self.model)
+        return cls.custom_loss is not ModelV2.custom_loss or cls.metrics is not ModelV2.metrics
+
+    def whole_loss(self, loss: torch.Tensor, rows: Rows) -> tuple[torch.Tensor, Settings]:
+        """The model is run first, since `custom_loss` often reads what `forward` has kept."""
+        axes = rows.rewards.shape
+
+        def flat(column: torch.Tensor) -> torch.Tensor:
+            return column.flatten(0, 1) if rows.state else column[rows.is_real]
+
+        names = [name for name in _FOR_LOSSES if torch.is_tensor(rows.whole.get(name))]
+        inputs = {name: flat(rows.whole[name]) for name in names}
+        inputs["new_obs"] = self._inputs(flat(rows.next_obs).flatten(1).float())["obs"]
+        inputs["dones"] = inputs["terminateds"]
+        inputs["actions"] = _side_by_side(tree.map_structure(flat, rows.actions))
+        vectors = flat(rows.obs).flatten(1).float()
+        if rows.state:
+            inputs["seq_lens"] = rows.is_real.sum(1)
+            inputs.update({f"state_in_{i}": part for i, part in enumerate(rows.state)})
+            self.on_vectors(vectors.reshape(*axes, -1), rows.state)
+        elif not self.initial_state():
+            self.on_vectors(vectors, [])
+        batch = SampleBatch({**inputs, **self._inputs(vectors)}, _is_training=True)
+        total = sum(tree.flatten(self.model.custom_loss([loss], batch)))
+        return total.reshape(()), self.model.metrics()
 
     def initial_state(self) -> Any:
         return [torch.as_tensor(part) for part in self.model.get_initial_state()] or None
@@ -138,3 +162,10 @@ class ModelV2Network(Network):
             )
             scores = self.model.get_state_value(features) + scores - mean
         return scores.masked_fill(forbidden & ~forbidden.all(1, True), NEVER_Q)
+
+
+def _side_by_side(actions: Any) -> torch.Tensor:
+    """As the old stack keeps nested actions."""
+    if torch.is_tensor(actions):
+        return actions
+    return torch.cat([leaf.reshape(len(leaf), -1).float() for leaf in tree.flatten(actions)], 1)

@@ -10,6 +10,7 @@ from rlshim._algorithm.spec import callback_classes
 from rlshim._build.base import defaults_of_entries, value_of
 from rlshim._old_api.callbacks import todays_callbacks
 from rlshim._old_api.hooks import OldApi
+from rlshim._old_api.model_options import with_its_options
 from rlshim._policies.network_choice import ALGORITHMS
 from rlshim._policies.requests import request_of, scripted_policies_in
 from rlshim._releases import settings as table
@@ -31,6 +32,7 @@ def with_old_api(algorithm: str, given: Settings) -> Settings:
     requests = {name: _without_repeats(algorithm, x, settings) for name, x in requests.items()}
     if not stack.traits.takes_policy_classes:
         requests = {name: _without_stock_class(algorithm, x) for name, x in requests.items()}
+    _keep_model_options(algorithm, settings, requests)
     if algorithm in ALGORITHMS and not stack.traits.runs_model_v2:
         _wrap_custom_models(algorithm, settings, requests)
     for name, request in requests.items():
@@ -83,6 +85,19 @@ def _without_stock_class(algorithm: str, request: PolicyRequest) -> PolicyReques
         if cls and is_stock and algorithm_of(cls) == algorithm
         else request
     )
+
+
+def _keep_model_options(
+    algorithm: str, settings: Settings, requests: dict[str, PolicyRequest]
+) -> None:
+    for name, request in requests.items():
+        if "model_config" in request.overrides:
+            own = names.merged(settings, request.overrides)["model_config"] or {}
+            changes = {"model_config": with_its_options(algorithm, own)}
+            requests[name] = request._replace(overrides=names.merged(request.overrides, changes))
+    if settings.get("model_config"):
+        model = settings["model_config"]
+        settings["model_config"] = {**model, **with_its_options(algorithm, model)}
 
 
 def _wrap_custom_models(

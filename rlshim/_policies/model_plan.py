@@ -26,13 +26,20 @@ from rlshim._helpers import Parameters, did_you_mean
 from rlshim._models.convolutions import convolutions, filters_for
 from rlshim._models.spec import ModelRequest, ModelSpec, takes_vectors
 from rlshim._policies.masking import mask_key_of, with_mask
-from rlshim._policies.network_choice import ALGORITHMS, network_keys, users_network, why_not_default
+from rlshim._policies.network_choice import (
+    ALGORITHMS,
+    extends_default,
+    network_keys,
+    users_network,
+    why_not_default,
+)
 from rlshim._releases.checkpoints import ATARI_SCREEN
-from rlshim._releases.settings import RLLIBS_MODEL
+from rlshim._releases.settings import INITIALIZER_KEYS, RLLIBS_MODEL
+from rlshim._releases.support import MAIN_ALGORITHMS
 from rlshim._settings.context import BuildContext
 from rlshim._stacks.choice import STACKS
 from rlshim._stacks.images import is_image
-from rlshim._types import Space
+from rlshim._types import Settings, Space
 from rlshim.errors import ConfigError
 
 _CRITIC = "centralized_critic"
@@ -65,6 +72,8 @@ def plan_model(request: ModelRequest, env: EnvInfo, context: BuildContext) -> Mo
         for name, value in ("network", is_network), (_CRITIC, settings.get(_CRITIC)):
             if value:
                 remedy = f"It is for {', '.join(ALGORITHMS)} on torch, with no model or connector of your own"
+                if (settings.get("model_config") or {}).get("custom_model"):
+                    remedy += ". Write a Network in place of the custom_model"
                 raise context.ignores(name, value, remedy)
         return _soft_model(request, env, context)
     if OPAQUE in leaf_specs(spec_of(space)):  # only this stack's own preprocessor takes it
@@ -135,6 +144,7 @@ def _with_default_network(
     model_spec: ModelSpec, request: ModelRequest, context: BuildContext
 ) -> ModelSpec:
     from rlshim._models.default_network import DefaultNetwork
+    from rlshim._models.initializers import initializer
 
     layout, keys = model_spec.layout, network_keys(request.settings, context)
     if layout.state and keys["vf_share_layers"]:
@@ -144,19 +154,59 @@ def _with_default_network(
     for leaf in leaves_of(leaves_in(spec_of(model_spec.arguments["observation_space"]))):
         filters = not leaf.choices and filters_for(leaf.shape, keys["conv_filters"])
         convolutions(leaf.shape, filters or ())  # it raises here, and not in an env runner
+    initializers = {key: keys[key] for key in INITIALIZER_KEYS if keys[key] is not None}
+    for key in initializers:  # it raises here, and not in an env runner
+        initializer(key.replace("_kwargs", ""), initializers)
     config = {
         **Parameters(DefaultNetwork).accepted(keys),
+        **({"initializers": initializers} if initializers else {}),
         "previous_size": layout.previous.stop - layout.previous.start,
         "q_values": model_spec.is_q,
         "dueling": bool(request.settings.get("dueling", True)),
     }
+    network = request.settings["network"] if extends_default(request.settings) else DefaultNetwork
+    if network is not DefaultNetwork:
+        config.update(request.settings.get("network_config") or {})
+        _check_subclass(network, config, context)
     return dataclasses.replace(
         model_spec,
-        network=DefaultNetwork,
+        network=network,
         network_config=config,
         is_default=True,
         is_recurrent=bool(keys["use_lstm"]),
     )
+
+
+def _check_subclass(network: type, keywords: Settings, context: BuildContext) -> None:
+    """Training, `Actor` and ONNX run the default network's layers, and not its methods."""
+    from rlshim._models.default_network import DefaultNetwork
+
+    name = network.__name__
+    for method in ("forward", "initial_state", "central_value"):
+        if getattr(network, method) is not getattr(DefaultNetwork, method):
+            raise ConfigError(
+                f"{name}.{method}() would never be called. To change what the network computes, "
+                "derive it from rlshim.Network, with the parts of rlshim.nn."
+            )
+    if len(Parameters(network).accepted(keywords)) < len(keywords):
+        raise ConfigError(
+            f"{name} must take the keywords of the default network. Give its constructor "
+            "`**options`, and pass those on to super().__init__."
+        )
+    _check_extra_loss(network, context)
+
+
+def _check_extra_loss(network: type, context: BuildContext) -> None:
+    from rlshim._models.network import has_extra_loss
+
+    if hasattr(network, "custom_loss"):
+        raise ConfigError(
+            f"{network.__name__}.custom_loss() would never be called. Define extra_loss(batch), "
+            "which returns the term to add."
+        )
+    if has_extra_loss(network) and context.algorithm not in MAIN_ALGORITHMS:
+        remedy = "It is for PPO, APPO, IMPALA and DQN"
+        raise context.ignores("extra_loss", network.__name__, remedy)
 
 
 def _check_rllibs_model(request: ModelRequest, context: BuildContext, is_asked_flat: bool) -> None:
@@ -217,6 +267,9 @@ def _with_network(model_spec: ModelSpec, request: ModelRequest, context: BuildCo
             f"network is {network!r:.80}. Give a subclass of rlshim.Network, not an instance, "
             f"or {RLLIBS_MODEL!r} for RLlib's own default model."
         )
+    if extends_default(settings):
+        cause = why_not_default(settings, context) or "this observation space"
+        raise context.ignores("network", network, f"The default network does not cover `{cause}`")
     unused = {key: (settings.get("model_config") or {}).get(key) for key in _NOT_WITH_A_NETWORK}
     unused.update(noisy=settings.get("noisy"), num_atoms=settings.get("num_atoms", 1) > 1)
     for name, value in unused.items():
@@ -225,6 +278,7 @@ def _with_network(model_spec: ModelSpec, request: ModelRequest, context: BuildCo
     given = dict(settings.get("network_config") or {})
     model_spec = dataclasses.replace(model_spec, network=network, network_config=given)
     _check_arguments(model_spec)
+    _check_extra_loss(network, context)
     built = model_spec.build_network()
     if not takes_vectors(network):
         check_shapes(built, model_spec.layout, outputs, needs_values=not model_spec.is_q)

@@ -32,6 +32,8 @@ def why_not_default(settings: Settings, context: BuildContext) -> str | None:
         return "input_"
     model, others = settings.get("model_config") or {}, model_defaults_of_all_stacks(context)
     found = [name for name in _FOR_ANOTHER_MODEL if settings.get(name)]
+    if extends_default(settings):
+        found.remove("network")
     found += [name for name in settings.get("native_options") or () if "model" in name]
     if settings.get("framework", "torch") != "torch":
         found.append("framework")
@@ -49,6 +51,11 @@ def why_not_default(settings: Settings, context: BuildContext) -> str | None:
         elif key.endswith("activation") and activation_name(value) not in ACTIVATION_NAMES:
             found.append(key)
     return found[0] if found else None
+
+
+def extends_default(settings: Settings) -> bool:
+    """Tell whether `network` is the default network's class, or a subclass of it."""
+    return getattr(settings.get("network"), "reads_model_config", False)
 
 
 def users_network(settings: Settings) -> object:

@@ -128,6 +128,10 @@ SECTIONS = (
     Section(
         Need.TRAINING,
         rows={
+            "ActorManager._call_actors": {
+                "-2.9": "_FaultTolerantActorManager__call_actors",
+                "2.10-": "_call_actors",
+            },
             "ActorManager._fetch_result": {
                 "-2.9": "_FaultTolerantActorManager__fetch_result",
                 "2.10-": "_fetch_result",
@@ -252,7 +256,9 @@ SECTIONS = (
             "Policy._initialize_loss_from_dummy_batch": ALL,
             "Policy.action_connectors": "2.0-",
             "Policy.agent_connectors": "2.0-",
+            "Policy.get_weights": ALL,
             "Policy.global_timestep": ALL,
+            "Policy.load_batch_into_buffer": ALL,
             "Policy.learn_on_loaded_batch": ALL,
             "Policy.on_global_var_update": ALL,
             "Policy.postprocess_trajectory": ALL,
@@ -299,6 +305,7 @@ SECTIONS = (
             "LearningRateSchedule._lr_schedule": ALL,
             "EntropyCoeffSchedule._entropy_coeff_schedule": ALL,
             "ValueNetworkMixin._value": ALL,
+            "ModelV2.custom_loss": ALL,
             "ModelV2.forward": ALL,
             "ModelV2.get_initial_state": ALL,
             "ModelV2.value_function": ALL,

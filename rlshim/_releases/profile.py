@@ -139,8 +139,9 @@ class Profile:
 
     # The new stack's PPO fills a batch by sampling repeatedly, and counts those steps rightly.
     samples_repeatedly = Behaviour("2.11-2.39, 2.41-2.42, 2.53-")
-    # An algorithm has groups of env runners, and its `workers` only raises.
     evaluation_function_counts = Behaviour("2.32-")  # the steps that it has played
+    infos_precede_actions = Behaviour("2.3-")  # in an old-stack batch, as observations do
+    # An algorithm has groups of env runners, and its `workers` only raises.
     env_runner_groups = Behaviour("2.34-")
     # A Learner reports on modules that it did not update, and PPO then fails to read their metrics.
     reports_idle_modules = Behaviour("2.21-2.31")

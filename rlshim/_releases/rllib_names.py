@@ -76,6 +76,8 @@ _OLDER_HOOKS = {
 }
 # today's name: the names that may stand for it, of which the first that a release has counts
 HOOKS = {name: (name, *_OLDER_HOOKS.get(name, ())) for name in _HOOKS}
+REWRITING = "on_trajectory"  # RLlib has no such hook on both stacks
+SEEING_BATCHES = ("on_sample_end", "on_postprocess_trajectory")
 # By stack, the hooks that RLlib's class of callbacks has and that never fire there.
 SILENT_HOOKS = {
     "old": ("on_environment_created",),

@@ -82,6 +82,19 @@ _ACTIVATIONS = tuple(
 )
 _ATTENTION = """dim head_dim init_gru_gate_bias memory_inference memory_training num_heads
     num_transformer_units position_wise_mlp_dim use_n_prev_actions use_n_prev_rewards""".split()
+# By today's name, the one that each had before the new stack got a model config of its own.
+INITIALIZER_KEYS = {
+    f"{group}_{kind}_initializer{suffix}": f"{older}_{older_kind}_initializer{older_suffix}"
+    for group, older, weights in (
+        ("fcnet", "fcnet", "weights"),
+        ("head_fcnet", "post_fcnet", "weights"),
+        ("conv", "conv", "kernel"),
+        ("lstm", "lstm", "weights"),
+    )
+    for kind, older_kind in (("kernel", weights), ("bias", "bias"))
+    for suffix, older_suffix in (("", ""), ("_kwargs", "_config"))
+}
+LAYER_NORM_KEYS = ("fcnet_use_layernorm", "head_fcnet_use_layernorm")
 _NONE_UNASKED = 0, "no GPU and no remote learner is used unless you ask"
 
 SETTINGS = {
@@ -302,6 +315,11 @@ SETTINGS = {
     "model_config.head_fcnet_hiddens": Setting(
         WHOLE, Is.HYPERPARAMETER, aliases=("model_config.post_fcnet_hiddens",)
     ),
+    **{
+        MODEL + today: Setting(OBJECT, aliases=(MODEL + older,) if older != today else ())
+        for today, older in INITIALIZER_KEYS.items()
+    },
+    **{MODEL + key: Setting(FLAG) for key in LAYER_NORM_KEYS},
     "model_config.log_std_clip_param": Setting(REAL),
     "model_config.lstm_cell_size": Setting(WHOLE, Is.HYPERPARAMETER),
     "model_config.lstm_use_prev_action": Setting(FLAG, neutral=(False,), stack="old"),
@@ -542,6 +560,8 @@ NETWORK_DEFAULTS: Settings = {
     **{"free_log_std": False, "log_std_clip_param": 20.0},
     **{"use_lstm": False, "lstm_cell_size": 256, "max_seq_len": 20},
     **{"lstm_use_prev_action": False, "lstm_use_prev_reward": False},
+    **dict.fromkeys(LAYER_NORM_KEYS, False),
+    **dict.fromkeys(INITIALIZER_KEYS),
 }
 RLLIBS_MODEL = "rllib"  # as `network`: the release's own default model
 _REPLAY_DEFAULTS = {
@@ -586,7 +606,10 @@ SAC_RATES = {
 }
 
 # The old stack's name for a key of the model config.
-OLDER_MODEL_KEYS = {f"head_fcnet_{x}": f"post_fcnet_{x}" for x in ("hiddens", "activation")}
+OLDER_MODEL_KEYS = {
+    **{f"head_fcnet_{x}": f"post_fcnet_{x}" for x in ("hiddens", "activation")},
+    **{today: older for today, older in INITIALIZER_KEYS.items() if today != older},
+}
 SAC_NETWORKS = ("policy_model_config", "q_model_config")
 SAC_UNUSED_RATES = (None, 0.0001, 0.001)  # defaults of `lr` that SAC never read
 FILTER_SHARING = (

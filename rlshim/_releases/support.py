@@ -50,6 +50,13 @@ ALGORITHMS = {
     "IQL": Availability("", "2.49-", "2.49-"),
     **{name: Availability(span) for span, names in _RETIRED.items() for name in names.split()},
 }
+# With one update from each batch, PPO's ratio is 1, and its gradient is the plain policy gradient.
+_ONE_UPDATE = {"num_epochs": 1, "train_batch_size": 200, "minibatch_size": None, "kl_coeff": 0.0}
+_ACTOR_CRITIC = {**_ONE_UPDATE, "vf_loss_coeff": 0.5, "entropy_coeff": 0.01, "grad_clip": 40.0}
+AS_PPO: dict[str, dict[str, object]] = {
+    **{name: {**_ACTOR_CRITIC, "lr": 0.0001} for name in ("A2C", "A3C")},
+    "PG": {**_ONE_UPDATE, "vf_loss_coeff": 0.0, "batch_mode": "complete_episodes", "lr": 0.0004},
+}
 MAIN_ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC")
 CLONING = ("BC", "MARWIL")
 FEATURES = ("old_stack", "new_stack", *_FEATURES, *ALGORITHMS)
@@ -96,8 +103,14 @@ def refusal(profile: Profile, algorithm: str, stack: str) -> str | None:
     return (
         f"Ray {profile.version} has no working {algorithm}."
         f"{moved if releases[-1].minor < profile.release.minor else ''} "
-        f"Use Ray {describe(releases)}."
+        f"Use Ray {describe(releases)}.{ppo_in_place_of(algorithm)}"
     )
+
+
+def ppo_in_place_of(algorithm: str) -> str:
+    """Return a sentence with a leading space, or nothing if PPO cannot do that algorithm's job."""
+    settings = ", ".join(f"{name}={value!r}" for name, value in AS_PPO.get(algorithm, {}).items())
+    return f" Or let PPO do its job, with {settings}." if settings else ""
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,12 @@ from rlshim._helpers import Refusals, did_you_mean
 from rlshim._releases import audit
 from rlshim._releases import settings as table
 from rlshim._releases.profile import installed_profile
-from rlshim._releases.rllib_names import HOOKS, defaults_of
+from rlshim._releases.rllib_names import HOOKS, REWRITING, defaults_of
 from rlshim._releases.settings import Is, setting_named
 from rlshim._types import Settings
 from rlshim.errors import ConfigError
 
-HOOK_FUNCTIONS = tuple(HOOKS)
+HOOK_FUNCTIONS = (*HOOKS, REWRITING)
 _TODAY = {**table.TODAY, **table.ALIASES}
 # The names that are accepted on releases that lack them.
 _BRIDGED = {

@@ -7,37 +7,42 @@ import functools
 import queue
 import sys
 import threading
-from typing import Any
+import traceback
+from typing import Any, Callable
 
 from ray.exceptions import RayError, RayTaskError
 
 from rlshim._hooks import Order, hook
 from rlshim._releases.members import has, name_of
-from rlshim._releases.settings import native_key
-from rlshim._settings.context import PROFILE
-from rlshim._stacks.runners import on_all_runners, runner_group
-from rlshim._types import Algorithm, EnvRunner
+from rlshim._stacks.runners import portable, runner_group
+from rlshim._types import Algorithm
 
 _POLL_S = 0.1
 
 
 def watch_runners(algo: Algorithm) -> None:
-    """RLlib would restart a runner whose code has raised, as if its process had died.
-
-    Call it again after a restart.
-    """
+    """RLlib would restart a runner whose code has raised, as if its process had died."""
     if not has("ActorManager._fetch_result"):  # such a release raises the error itself
         return
-    on_all_runners(algo, _survive_errors)
     for group in filter(None, (runner_group(algo), runner_group(algo, evaluation=True))):
         manager = getattr(group, name_of("EnvRunnerGroup._worker_manager"))
+        hook(manager, name_of("ActorManager._call_actors"), _call, Order.GUARD)
         hook(manager, name_of("ActorManager._fetch_result"), _fetch, Order.GUARD)
 
 
-def _survive_errors(runner: EnvRunner) -> None:
-    """Under this setting, a runner answers an error by waiting for a minute, and then exits."""
-    if getattr(runner, "worker_index", None):
-        vars(runner.config)[native_key(PROFILE, "restart_failed_env_runners")] = False
+def _call(manager: Any, call: Any, /, func: Any, **options: object) -> object:
+    def guarded(function: Any) -> Any:
+        return functools.partial(_answer, function) if callable(function) else function
+
+    return call(list(map(guarded, func)) if isinstance(func, list) else guarded(func), **options)
+
+
+def _answer(function: Any, /, *args: object, **kwargs: object) -> object:
+    """A runner exits on an error. If that is returned in this form, Ray raises it for the caller."""
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        return RayTaskError("apply", traceback.format_exc(), portable(error))
 
 
 def _fetch(manager: Any, fetch: Any, /, **options: object) -> object:
@@ -53,15 +58,15 @@ def _fetch(manager: Any, fetch: Any, /, **options: object) -> object:
     return ready, answers
 
 
-def watch_threads(algo: Algorithm, threads: list[threading.Thread]) -> None:
+def watch_threads(algo: Algorithm, find: Callable[[Algorithm], list[threading.Thread]]) -> None:
     """For threads that are fed through an `inqueue`. RLlib would wait for a dead one for ever."""
-    errors: list[BaseException] = []
-    for thread in threads:
-        vars(thread)["_invoke_excepthook"] = lambda _: errors.append(sys.exc_info()[1])  # type: ignore[arg-type]
-        if hasattr(thread, "inqueue"):
-            hook(thread.inqueue, "put", functools.partial(_feed, errors), Order.GUARD)
-    if threads:
-        hook(algo, "step", functools.partial(_step, errors), Order.GUARD)
+    hook(algo, "step", functools.partial(_step, [], find), Order.GUARD)
+
+
+def _watch(thread: Any, errors: list[BaseException]) -> None:
+    vars(thread)["_invoke_excepthook"] = lambda _: errors.append(sys.exc_info()[1])  # type: ignore[arg-type]
+    if hasattr(thread, "inqueue"):
+        hook(thread.inqueue, "put", functools.partial(_feed, errors), Order.GUARD)
 
 
 def _feed(
@@ -81,7 +86,9 @@ def _feed(
     raise errors[0]
 
 
-def _step(errors: list[BaseException], algo: Algorithm, step: Any) -> object:
+def _step(errors: list[BaseException], find: Any, algo: Algorithm, step: Any) -> object:
+    for thread in find(algo):  # some releases start them after the callbacks for a build
+        _watch(thread, errors)
     try:
         return step()
     finally:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import threading
@@ -118,6 +119,23 @@ class Piece:
         return len(self.rewards)
 
 
+class RawTrajectory(NamedTuple):
+    """Consecutive transitions of one agent, as its model saw and emitted them, in arrays."""
+
+    episode_id: str
+    agent: AgentID
+    policy_id: str
+    obs: Any
+    next_obs: Any
+    actions: Any
+    rewards: Array
+    infos: list[Json]  # each of the step that gave the next observation
+    terminated: bool
+    truncated: bool
+
+
+# From one trajectory and the others of its episode to its new rewards.
+RewardRewriter = Callable[[RawTrajectory, List[RawTrajectory]], Array]
 # From the steps or else the episodes that are wanted, and whether to explore.
 PieceSource = Callable[[Any, Any, bool], List[Piece]]
 
@@ -182,6 +200,7 @@ class ModelApi(Protocol):
     foreign_model_keys: Collection[str] = ()  # in its defaults on some release, and never read
     flattens_images_in_dicts: bool = False
     trips_on_nested_sequences: bool = False  # of actions, unless rlshim wraps the model
+    takes_initializers: bool = False  # in RLlib's own model
     masks_distributions: bool = False  # those of DQN's `num_atoms`
 
     def set_model(self, native: NativeConfig, model: Settings) -> None:
@@ -221,6 +240,9 @@ class RunnerApi(Protocol):
     can_replace_stand_ins: bool = True
 
     def setting(self, runner: EnvRunner, name: str) -> Any: ...
+
+    def config_of(self, runner: EnvRunner) -> RLlibConfig:
+        return runner.config
 
     def adapter_rules(self, runner: EnvRunner) -> AdapterRules: ...
 
@@ -262,6 +284,14 @@ class RunnerApi(Protocol):
     def clip_rewards(self, samples: Batch, limit: float) -> None:
         """Where `clip_rewards` is left to rlshim. The runner's own metrics stay as they are."""
         return
+
+    def rewrite_sample(self, samples: Batch, rewrite: RewardRewriter | None) -> None:
+        """Where targets come later: give the sample rewards of its own, and apply the rewriter."""
+        return
+
+    def following_rewards(self, runner: EnvRunner, hook_keywords: Settings) -> ContextManager[None]:
+        """Where targets come first: let them follow the rewards that a hook writes in the block."""
+        return contextlib.nullcontext()
 
     def report_returns(self, episode: RLlibEpisode, returns: dict[AgentID, float]) -> None:
         """After an episode's last step, where RLlib would report the sums of clipped rewards."""

@@ -29,7 +29,7 @@ def diverged(policy_id: str, fault: str | None) -> TrainingError:
 
 def figures_of(updates: Any, optimizers: list[Any]) -> dict[str, Any]:
     """The learning rate is that of the first optimizer, which for SAC is the actor's."""
-    figures = {**updates.figures, "fault": updates.take_fault()}
+    figures = {**updates.figures, "fault": updates.take_fault(), "own": updates.take_own_figures()}
     if optimizers:
         figures["learning_rate"] = float(optimizers[0].param_groups[0]["lr"])
     return figures

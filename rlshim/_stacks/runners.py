@@ -55,10 +55,10 @@ def _returning_errors(function: Callable[[EnvRunner], object], runner: EnvRunner
     except Exception as error:
         if not getattr(runner, "worker_index", None):
             raise
-        return _Raised(_portable(error), traceback.format_exc())
+        return _Raised(portable(error), traceback.format_exc())
 
 
-def _portable(error: Exception) -> Exception:
+def portable(error: Exception) -> Exception:
     """An error whose constructor wants other arguments than it keeps does not survive a pickle."""
     try:
         return cloudpickle.loads(cloudpickle.dumps(error))

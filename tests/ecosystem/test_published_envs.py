@@ -85,3 +85,24 @@ def test_the_returns_of_leducs_players_sum_to_zero(stack):
         returns = rlshim.metrics(algo.train()).policy_return_mean
     assert len(returns) == 2
     assert np.isclose(sum(returns.values()), 0)
+
+
+def test_a_shared_policy_with_a_central_critic_beats_a_random_one_at_simple_spread():
+    def make():
+        return newest("mpe2", "simple_spread").parallel_env(max_cycles=25)
+
+    env, chance, totals = make(), np.random.default_rng(0), []
+    for episode in range(200):
+        env.reset(seed=episode)
+        steps = [env.step({agent: chance.integers(5) for agent in env.agents}) for _ in range(25)]
+        totals.append(sum(sum(rewards.values()) for _, rewards, *_ in steps))
+    model = {"fcnet_hiddens": [64, 64], "fcnet_use_layernorm": True}
+    config = rlshim.PPOConfig().environment(make).env_runners(num_env_runners=0).debugging(seed=0)
+    config.rl_module(model_config={**model, "fcnet_kernel_initializer": "orthogonal_"})
+    config.training(centralized_critic=True, gamma=0.9, lambda_=0.9, lr=0.001, entropy_coeff=0.01)
+    with built(config.training(train_batch_size=1000, minibatch_size=500, num_epochs=8)) as algo:
+        for _ in range(40):
+            algo.train()
+        learnt = rlshim.evaluate(algo, 200, seed=0).episode_return_mean
+    print(f"random {np.mean(totals):.1f}, learnt {learnt:.1f}")
+    assert learnt > np.mean(totals) + 8 * np.std(totals) / np.sqrt(len(totals))

@@ -64,6 +64,13 @@ def test_self_play_learns_to_beat_the_expert(tmp_path, capsys):
     assert video is None or video.read_bytes().startswith(b"GIF")
 
 
+@pytest.mark.thorough
+def test_curiosity_opens_a_lock_that_plain_ppo_does_not(stack):
+    main = example("curiosity.py")["main"]
+    assert main(stack) > 0.9
+    assert main(stack, is_curious=False) == 0
+
+
 def test_tune_stops_on_a_metric_and_its_checkpoint_loads(tmp_path):
     if native.RAY not in TUNE_CHANGES and not os.environ.get("RLSHIM_EVERYTHING"):
         pytest.skip("not run: a Tune trial is slow, so only releases near Tune's changes run one")

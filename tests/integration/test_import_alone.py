@@ -1,7 +1,6 @@
 """With only the import changed, and RLlib's own config, envs train and nothing is lost."""
 
 import copy
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -11,7 +10,6 @@ from hypothesis import strategies as st
 
 import rlshim
 from rlshim import MultiAgentEnv, spaces
-from rlshim.errors import EnvError
 from tests.support import native, oracle
 from tests.support.configs import built, tiny
 from tests.support.envs import BOX, TWO, Pair, Undeclared, Walk, case, point
@@ -263,21 +261,17 @@ class Endless(rlshim.MultiAgentEnv):
         return seen, dict.fromkeys(actions, 1.0), {**ended, "__all__": False}, {}, {}
 
 
-def test_endings_in_an_endless_episode_arrive_or_training_stops(stack, monkeypatch):
+def test_endings_in_an_endless_episode_arrive(stack, monkeypatch):
     monkeypatch.setattr("rlshim._env.multi_agent.PATIENCE", 12)
     if stack == "new":
         monkeypatch.setattr("rlshim._stacks.new.cuts._LONG", 12)
     sampled = {}
-    refusal = (
-        pytest.raises(EnvError, match="complete_episodes") if stack == "old" else nullcontext()
-    )
-    with native.ppo(Endless, stack) as algo, refusal:
-        for _ in range(12):
+    with native.ppo(Endless, stack) as algo:
+        for _ in range(14):
             oracle.sample(algo, stack, sampled, steps=5)
-    if stack == "new":
-        (episode,) = sampled.values()
-        for agent in range(15):
-            assert [row[1:] for row in episode[agent]] == [(1, None), (1, None), (1, "terminated")]
+    (episode,) = sampled.values()
+    for agent in range(15):
+        assert [row[1:] for row in episode[agent]] == [(1, None), (1, None), (1, "terminated")]
 
 
 def test_an_lstm_learns_from_agents_that_take_turns(stack):

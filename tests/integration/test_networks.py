@@ -1,6 +1,7 @@
 """`Network`, the central critic, and what the default networks must not lose."""
 
 import copy
+import functools
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from ray.rllib.utils.spaces.repeated import Repeated
 
 import rlshim
 from rlshim import Actor, metrics, spaces
+from rlshim._weights.portable import take_snapshot
 from rlshim.errors import CheckpointError, ConfigError
 from tests.support import configs, native
 from tests.support.configs import built, tiny
@@ -80,10 +82,22 @@ def test_a_networks_weights_move_between_the_stacks(stack, tmp_path):
 
 
 @pytest.mark.thorough
-def test_a_network_trains_with_a_remote_runner_and_learner(stack):
+def test_what_a_remote_learner_learns_reaches_a_remote_runner(stack):
     config = tiny(Masked, stack, network=Plain, num_env_runners=1, num_learners=int(stack == "new"))
     with built(config) as algo:
-        assert all(np.isfinite(metrics(algo.train()).losses["shared_policy"]) for _ in range(2))
+        first = take_snapshot(algo, "shared_policy").tensors
+        for _ in range(2):
+            algo.train()
+        learnt = take_snapshot(algo, "shared_policy").tensors
+        (remote,) = native.on_sampling_runners(algo, functools.partial(bias_in_runner, stack))
+    assert not np.array_equal(first["pi.bias"], learnt["pi.bias"])
+    assert np.array_equal(remote, learnt["pi.bias"])
+
+
+def bias_in_runner(stack, runner):
+    name = "shared_policy"
+    module = runner.policy_map[name].model if stack == "old" else runner.module[name]
+    return next(x.numpy() for key, x in module.state_dict().items() if key.endswith("pi.bias"))
 
 
 @pytest.mark.parametrize(

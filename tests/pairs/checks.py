@@ -91,15 +91,44 @@ def filter(run, _):
 
 
 def n_step(run, _):
+    sums = {reward / (1 + run.combination.rewritten_rewards) for reward in _replayed_rewards(run)}
+    assert 1 + GAMMA in sums and sums <= {1, 1 + GAMMA, 1 + GAMMA + GAMMA**2}
+
+
+def _replayed_rewards(run):
     buffer = run.algo.local_replay_buffer
     if run.combination.stack == "new":
-        rewards = [
-            x.get_rewards(0) for x in buffer.sample(300, n_step=run.algo.config.n_step, gamma=GAMMA)
-        ]
-    else:
-        rewards = [x["rewards"][0] for x in buffer.replay_buffers[run.policy_id]._storage]
-    sums = {round(float(reward), 4) for reward in rewards}
-    assert 1 + GAMMA in sums and sums <= {1, 1 + GAMMA, 1 + GAMMA + GAMMA**2}
+        drawn = buffer.sample(300, n_step=run.algo.config.n_step, gamma=GAMMA)
+        return {round(float(x.get_rewards(0)), 4) for x in drawn}
+    return {round(float(x["rewards"][0]), 4) for x in buffer.replay_buffers[run.policy_id]._storage}
+
+
+def extra_loss(run, _):
+    tensors = take_snapshot(run.algo, run.policy_id).tensors
+    assert next(x for name, x in tensors.items() if name.endswith("pulled")) > 0
+    seen = {reward for entry in run.entries(role="loss") for reward in entry["rewards"]}
+    if run.combination.network != "TorchModelV2":
+        assert min(seen) == 1 + run.combination.rewritten_rewards
+
+
+def rewritten_rewards(run, _):
+    """Each action is paid 1, and the hook sees it once."""
+    calls, played = run.entries(role="hook"), run.entries(role="training")
+    assert all(call["paid"] == call["rows"] for call in calls)
+    rewritten, counted = sum(x["rows"] for x in calls), metrics(run.results[-1]).env_steps_lifetime
+    assert counted / 2 <= rewritten <= sum(x["actions"] for x in played)
+    if run.combination.algorithm in REPLAYING:
+        assert min(_replayed_rewards(run)) == 2
+
+
+def layer_norms(run, _):
+    tensors = take_snapshot(run.algo, run.policy_id).tensors
+    assert any((x != 1).any() for name, x in tensors.items() if name.endswith("0.norm.weight"))
+
+
+def simulator(run, _):
+    """The env's steps are played in the simulator's own thread."""
+    assert {x["thread"][:9] for x in run.entries(role="training")} == {"Simulator"}
 
 
 def odd_sizes(run, _):
@@ -160,7 +189,7 @@ def restore(run, _):
 def loaded_actor(run, _):
     configs.wait_until_still(run.algo, run.policy_id)
     file = rlshim.export_weights(run.algo, run.folder / "weights.safetensors")
-    own = world.Own if run.combination.network == "Network" else None
+    own = run.network_class() if run.combination.network == "Network" else None
     try:
         loaded = Actor.load(file, run.policy_id, own)
     except rlshim.errors.RlshimError as error:

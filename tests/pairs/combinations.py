@@ -20,7 +20,7 @@ FEATURES = {
     "stack": native.STACKS,
     **dict.fromkeys(
         "lstm central_critic filter n_step odd_sizes several_envs recording loaded_actor restore "
-        "remote_runner two_learners".split(),
+        "remote_runner two_learners extra_loss rewritten_rewards layer_norms simulator".split(),
         (False, True),
     ),
 }
@@ -42,6 +42,11 @@ def means_something(chosen):
             has("algorithm") == "DQN" and has("actions") == "Box",
             has("algorithm") == "SAC" and has("network") in ("Network", "TorchModelV2"),
             has("algorithm") == "SAC" and has("lstm"),
+            has("extra_loss") and (has("algorithm") == "SAC" or has("network") == "rllib"),
+            has("layer_norms") and has("algorithm") == "SAC",
+            has("layer_norms") and has("network", "default") != "default",
+            has("simulator") and has("env") == "groups",
+            has("simulator") and has("mask") == "info",  # it has no info before its first action
             has("network") == "TorchModelV2" and has("mask"),  # such a model reads it itself
         )
     )

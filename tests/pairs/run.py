@@ -44,7 +44,8 @@ class Run:
         self.ledger = folder / "ledger"
         self.ledger.mkdir(parents=True)
         described = {
-            name: getattr(combination, name) for name in ("env", "observations", "actions", "mask")
+            name: getattr(combination, name)
+            for name in ("env", "observations", "actions", "mask", "simulator")
         }
         self.env_config = {**described, "ledger": str(self.ledger), "role": "training"}
         self.policy_id = "default_policy" if combination.env == "alone" else "main"
@@ -71,6 +72,8 @@ class Run:
             )
         if c.evaluation == "function":
             config.evaluation(custom_evaluation_function=judge)
+        if c.rewritten_rewards:
+            config.callbacks(on_trajectory=functools.partial(world.doubled, str(self.ledger)))
         if c.recording:
             config.offline_data(output=str(self.folder / "recording"))
         if c.two_learners:
@@ -83,16 +86,21 @@ class Run:
         c, ledger = self.combination, str(self.ledger)
         if c.network == "Network":
             own = {"ledger": ledger, "is_q": c.algorithm == "DQN", "remembers": c.lstm}
-            config.rl_module(network=world.Own, network_config=own)
+            config.rl_module(network=self.network_class(), network_config=own)
         elif c.lstm:
             config.rl_module(model_config={"use_lstm": True, "lstm_cell_size": 8})
         if c.network == "TorchModelV2":
             config.rl_module(
                 model_config={
-                    "custom_model": world.OldModel,
+                    "custom_model": world.OldModelWithLoss if c.extra_loss else world.OldModel,
                     "custom_model_config": {"ledger": ledger},
                 }
             )
+        if c.network == "default" and c.extra_loss:
+            config.rl_module(network=world.DefaultWithLoss, network_config={"ledger": ledger})
+        if c.layer_norms:
+            own = {"fcnet_use_layernorm": True, "fcnet_kernel_initializer": "orthogonal_"}
+            config.rl_module(model_config=own)
         if c.network == "rllib":
             config.rl_module(network="rllib")
         if c.lstm:
@@ -101,6 +109,9 @@ class Run:
             config.training(centralized_critic=True)
         if c.filter:
             config.env_runners(observation_filter="MeanStdFilter")
+
+    def network_class(self):
+        return world.OwnWithLoss if self.combination.extra_loss else world.Own
 
     def _choose_sizes(self, config):
         c = self.combination

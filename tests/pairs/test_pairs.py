@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from rlshim.errors import ConfigError, UnsupportedError
+from rlshim.errors import ConfigError, SpaceError, UnsupportedError
 from tests.pairs import checks
 from tests.pairs.combinations import COSTLY, FEATURES, REFUSED, all_pairs, label
 from tests.pairs.run import Run
@@ -32,7 +32,7 @@ def built(combination, folder):
         try:
             run.algo = run.config().build_algo()
             return run
-        except (ConfigError, UnsupportedError) as refusal:
+        except (ConfigError, SpaceError, UnsupportedError) as refusal:
             changes = (x for advice, x in ROUTES.items() if re.search(advice, str(refusal)))
             others = (combination._replace(**change) for change in changes)
             before, combination = combination, next((x for x in others if x != combination), None)
@@ -63,6 +63,6 @@ def test_features_hold_together(combination, tmp_path):
 @pytest.mark.parametrize("combination", REFUSED, ids=label)
 def test_a_refusal_names_a_route_that_works(combination, stack, tmp_path):
     combination = combination._replace(stack=stack)
-    with pytest.raises((ConfigError, UnsupportedError)):
+    with pytest.raises((ConfigError, SpaceError, UnsupportedError)):
         Run(combination, tmp_path).config().validate()
     assert_each_feature_works(combination, tmp_path)

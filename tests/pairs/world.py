@@ -2,12 +2,15 @@
 
 import json
 import os
+import threading
 import uuid
 from pathlib import Path
 
 import numpy as np
 import torch
 import tree
+from ray.rllib.env.external_env import ExternalEnv
+from ray.rllib.env.external_multi_agent_env import ExternalMultiAgentEnv
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 
 import rlshim
@@ -38,7 +41,8 @@ TURNS = {
 
 def note(ledger, **entry):
     with Path(ledger, f"{os.getpid()}.jsonl").open("a") as file:
-        print(json.dumps({**entry, "process": os.getpid()}), file=file)
+        place = {"process": os.getpid(), "thread": threading.current_thread().name}
+        print(json.dumps({**entry, **place}), file=file)
 
 
 def entries(ledger, **wanted):
@@ -123,7 +127,38 @@ class Alone(rlshim.Env):
         return seen["a"], rewards["a"], False, truncateds["__all__"], infos["a"]
 
 
+class _Simulator:
+    def __init__(self, config):
+        self.world = Together(config)
+        super().__init__(self.world.action_space, self.world.observation_space)
+        self.state = self.world.state
+
+
+class SimulatorAlone(_Simulator, ExternalEnv):
+    def run(self):
+        while True:
+            episode, seen = self.start_episode(), self.world.reset()[0]
+            for _ in range(LENGTH):
+                seen, rewards, *_ = self.world.step({"a": self.get_action(episode, seen["a"])})
+                self.log_returns(episode, rewards["a"])
+            self.end_episode(episode, seen["a"])
+
+
+class SimulatorTogether(_Simulator, ExternalMultiAgentEnv):
+    possible_agents = ["a", "b"]
+
+    def run(self):
+        while True:
+            episode, seen = self.start_episode(), self.world.reset()[0]
+            for _ in range(LENGTH):
+                seen, rewards, dones, *_ = self.world.step(self.get_action(episode, seen))
+                self.log_returns(episode, rewards, {}, dones)
+            self.end_episode(episode, seen)
+
+
 def make(config):
+    if config["simulator"]:
+        return (SimulatorAlone if config["env"] == "alone" else SimulatorTogether)(config)
     if config["env"] == "alone":
         return Alone(config)
     env = Together(config)
@@ -178,6 +213,49 @@ class OldModel(TorchModelV2, torch.nn.Module):
 
     def value_function(self):
         return self.value(self.hidden)[:, 0]
+
+
+class _WithLoss:
+    """Its own parameter is pulled up, and it notes the rewards that it sees."""
+
+    def __init__(self, *arguments, ledger, **options):
+        is_default = isinstance(self, rlshim.nn.DefaultNetwork)
+        super().__init__(*arguments, **options, **({} if is_default else {"ledger": ledger}))
+        self.ledger, self.pulled = ledger, torch.nn.Parameter(torch.zeros(()))
+
+    def pull(self, rewards):
+        note(self.ledger, role="loss", rewards=sorted(set(rewards.flatten().tolist())))
+        return -self.pulled
+
+
+class DefaultWithLoss(_WithLoss, rlshim.nn.DefaultNetwork):
+    def __init__(self, observation_space, num_outputs, ledger, **options):
+        super().__init__(observation_space, num_outputs, ledger=ledger, **options)
+
+    def extra_loss(self, batch):
+        return self.pull(batch.rewards)
+
+
+class OwnWithLoss(_WithLoss, Own):
+    def __init__(self, observation_space, num_outputs, ledger, is_q, remembers, state_size=0):
+        own = {"is_q": is_q, "remembers": remembers, "state_size": state_size}
+        super().__init__(observation_space, num_outputs, ledger=ledger, **own)
+
+    def extra_loss(self, batch):
+        return self.pull(batch.rewards)
+
+
+class OldModelWithLoss(_WithLoss, OldModel):
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name, ledger):
+        super().__init__(obs_space, action_space, num_outputs, model_config, name, ledger=ledger)
+
+    def custom_loss(self, policy_loss, loss_inputs):
+        return [loss - self.pulled for loss in policy_loss]
+
+
+def doubled(ledger, trajectory):
+    note(ledger, role="hook", rows=len(trajectory), paid=float(trajectory.rewards.sum()))
+    trajectory.rewards *= 2
 
 
 def note_gradients(ledger, outputs):

@@ -12,6 +12,7 @@ import pytest
 import ray
 from packaging.version import Version
 
+import rlshim
 from rlshim._releases import settings
 from rlshim._releases.profile import Behaviour, Profile, installed_profile
 from rlshim._releases.rllib_names import algorithm_class, defaults_of, spelling_of
@@ -46,6 +47,23 @@ def simplex_refuses_concentration():
     except AssertionError:
         return True
     return False
+
+
+class Counting(rlshim.Env):
+    observation_space = action_space = rlshim.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return 0, {"t": 0}
+
+    def step(self, action):
+        self.t += 1
+        return 0, 0.0, self.t == 9, False, {"t": self.t}
+
+
+def infos_precede_actions():
+    with native.ppo(Counting, "old", multi=False) as algo:
+        return native.sampler(algo).sample()["infos"][2]["t"] == 2
 
 
 CONFIG, ALGORITHM = "algorithms/algorithm_config.py", "algorithms/algorithm.py"
@@ -123,6 +141,7 @@ PROBES = {
     ),
     "discrete_sac": lambda: has("algorithms/sac/sac_catalog.py", "Discrete"),
     "evaluation_function_counts": lambda: has(ALGORITHM, "Tuple[ResultDict, int, int]"),
+    "infos_precede_actions": infos_precede_actions,
     "env_runner_groups": lambda: has(ALGORITHM, "eval_env_runner_group"),
     "evaluates_only_async": lambda: NEW and "enable_async_evaluation" in defaults_of("PPO"),
     "checkpoint_holds_config": lambda: has(ALGORITHM, "def from_checkpoint("),
@@ -139,7 +158,7 @@ def test_this_environment_holds_the_ray_of_its_name():
         assert metadata.version("gym") == "0.21.0"
 
 
-def test_every_behaviour_is_as_the_table_says():
+def test_every_behaviour_is_as_the_table_says(local_ray):
     named = {name for name, value in vars(Profile).items() if isinstance(value, Behaviour)}
     assert named == set(PROBES) | set(TRIALS)
     assert {name: bool(probe()) for name, probe in PROBES.items()} == {

@@ -18,7 +18,7 @@ from rlshim._releases.profile import Profile, installed_profile
 from rlshim._stacks.choice import stack_of
 from tests.integration import test_targets, test_updates
 from tests.integration.test_reported_faults import structured_dqn_or_sac
-from tests.support import native
+from tests.support import configs, native
 from tests.support.configs import built, need, tiny
 from tests.support.envs import BOX, TWO, Pair, Walk, point
 from tests.support.fixed_critic import Alone
@@ -94,7 +94,11 @@ def pads_nested_observations(folder):
 
     members = {"observation_space": spaces.Dict({"x": BOX}), "observe": lambda *_: {"x": point(0)}}
     config = tiny(type("Env", (Pair,), members), "new", model={"max_seq_len": 5})
-    trains(config.rl_module(rl_module_spec=RLModuleSpec(module_class=Own)))
+    with built(config.rl_module(rl_module_spec=RLModuleSpec(module_class=Own))) as algo:
+        gru = configs.network(algo, "new", "shared_policy").gru
+        before = gru.weight_hh_l0.detach().clone()  # it has a gradient only through the memory
+        algo.train()
+        assert not torch.equal(gru.weight_hh_l0, before)
 
 
 @trial(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
+import math
 from typing import Any, Callable, Iterator
 
 from rlshim._codecs.specs import ROLES
@@ -129,7 +130,7 @@ def _set_sampling(native: NativeConfig) -> None:
     if learners > 1 and isinstance(native.get("minibatch_size"), int):  # RLlib's is for each
         pending["minibatch_size"] = max(native.get("minibatch_size") // learners, 1)
     if pending.get("train_batch_size") is not None:
-        pending["train_batch_size_per_learner"] = pending["train_batch_size"] // learners
+        pending["train_batch_size_per_learner"] = math.ceil(pending["train_batch_size"] / learners)
     pending.pop("simple_optimizer", None)  # a Learner has one way to step, whatever this says
     records = "output" in native.unchecked and not context.is_dead("output")  # by RLlib's runner
     clones_samples = context.algorithm in CLONING and "input_" not in pending  # as PPO samples

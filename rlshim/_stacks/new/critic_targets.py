@@ -48,6 +48,12 @@ def _gae_columns(
     return {"advantages": standardized, "value_targets": found + values}
 
 
+def next_observations(rows: SampleBatch) -> torch.Tensor:
+    """It takes the whole batch, in which each real row is followed by its next observation."""
+    seen = rows["obs"]
+    return seen.flatten(0, rows["rewards"].dim() - 1).roll(-1, 0).view_as(seen)
+
+
 class TrueAdvantages(ConnectorV2):
     def __init__(self, config: RLlibConfig, updates_of: Callable[[str], Updates]) -> None:
         super().__init__()
@@ -106,6 +112,9 @@ def gae_of_episodes(learner: Learner, episodes: list[RLlibEpisode]) -> dict[str,
             for name, column in columns.items():
                 items = column[end - 1 - length : end - 1]
                 pipeline.add_n_batch_items(batch, name, items, length, piece)
+            if length and learner.extra_loss_of(module_id):
+                after = np.array([piece.get_observations(t + 1) for t in range(length)])
+                pipeline.add_n_batch_items(batch, "new_obs", after, length, piece)
     return batch
 
 

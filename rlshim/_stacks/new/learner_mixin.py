@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import math
+import weakref
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, MutableMapping
 
 import torch
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
@@ -22,7 +23,13 @@ from rlshim._releases.rllib_names import ALL_POLICIES, KL_LOSS, SAC_RATE_OF_OPTI
 from rlshim._releases.settings import native_key
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.corrections import Correction, has_run, note_run
-from rlshim._stacks.new.critic_targets import VTraceInputs, gae_of_episodes, replace_gae_connector
+from rlshim._stacks.extra_losses import ExtraLoss, Rows, extra_loss_in
+from rlshim._stacks.new.critic_targets import (
+    VTraceInputs,
+    gae_of_episodes,
+    next_observations,
+    replace_gae_connector,
+)
 from rlshim._stacks.new.learner_thread import (
     lock_updates,
     raise_error_of_thread,
@@ -34,7 +41,8 @@ from rlshim._stacks.new.optimizers import (
     quick_steps,
     scales_of_all_learners,
 )
-from rlshim._stacks.new.runner import modules_in
+from rlshim._stacks.new.runner import modules_in, with_spaces
+from rlshim._stacks.new.windows import last_of_windows
 from rlshim._stacks.progress import diverged, normalizes_values
 from rlshim._storing import stored
 from rlshim._types import Batch, Module, RLlibConfig, RLlibEpisode
@@ -46,6 +54,7 @@ class LearnerMixin(TorchLearner):
     _vtrace: VTraceInputs | None = None  # of the update under way
     _divergences: dict[str, list[float]] | None = None  # likewise, by module
     rlshim_needed: set[Correction]
+    _have_learnt: set[str]  # in the latest update
 
     def build(self) -> None:
         super().build()
@@ -53,7 +62,8 @@ class LearnerMixin(TorchLearner):
 
     def finish_build(self) -> None:
         """It is also called for a learner that got this mixin after its build."""
-        self.rlshim_needed = set()
+        self.rlshim_needed, self._have_learnt = set(), set()
+        self._extra_losses: MutableMapping[Module, ExtraLoss | None] = weakref.WeakKeyDictionary()
         # Checkpoints keep the numbers of a defaultdict.
         self.rlshim_value_scales: dict[str, float] = defaultdict(float)
         self.rlshim_updates = UpdatesByPolicy(self.rlshim_value_scales, self.rlshim_algorithm)
@@ -135,6 +145,9 @@ class LearnerMixin(TorchLearner):
 
     def _start_update(self, batch: Batch) -> None:
         self._keep_dropout_out_of_targets()
+        for name, rows in batch.policy_batches.items():
+            if "new_obs" not in rows and name in self.module and self.extra_loss_of(name):
+                rows["new_obs"] = next_observations(rows)
         if self.rlshim_algorithm in ("APPO", "IMPALA"):
             self._vtrace = VTraceInputs(batch.policy_batches, self.rlshim_algorithm)
         elif Correction.DIVERGENCE in self.rlshim_needed:
@@ -152,10 +165,21 @@ class LearnerMixin(TorchLearner):
             arguments["config"] = _with_normalised_loss(arguments["config"], updates)
         with replaced(arguments["batch"], **changes):
             loss = super().compute_loss_for_module(**arguments)
+        self._have_learnt.add(arguments["module_id"])
+        extra = self.extra_loss_of(arguments["module_id"])
+        if extra:
+            loss = extra.added_to(loss, _rows_for_extra_loss(arguments["batch"], extra), updates)
         updates.note_loss(loss)
         if self._divergences is not None:
             self._report_mean_divergence(arguments["module_id"], self._divergences)
         return loss
+
+    def extra_loss_of(self, module_id: str) -> ExtraLoss | None:
+        module = self.module[module_id].unwrapped()
+        if module not in self._extra_losses:
+            actions = with_spaces(module).action_space
+            self._extra_losses[module] = extra_loss_in(module, actions, self.config)
+        return self._extra_losses[module]
 
     def _aim_at_reachable_entropy(self, module_id: str, batch: Batch) -> None:
         module = self.module[module_id].unwrapped()
@@ -221,7 +245,13 @@ class LearnerMixin(TorchLearner):
 
     def update(self, *args: object, **others: object) -> object:
         raise_error_of_thread(self)
-        return super().update(*args, **others)
+        if self.rlshim_algorithm not in ("DQN", "SAC"):
+            return super().update(*args, **others)
+        self._have_learnt = set()
+        results = super().update(*args, **others)
+        # The algorithm expects new priorities from each policy that is reported on.
+        idle = modules_in(self.module).keys() - self._have_learnt
+        return {name: reported for name, reported in results.items() if name not in idle}
 
     def update_from_episodes(self, episodes: Any, **others: object) -> object:
         """A replay buffer goes on giving the rows of a policy that has left."""
@@ -275,3 +305,12 @@ def _with_normalised_loss(config: RLlibConfig, updates: Updates) -> RLlibConfig:
     twin = object.__new__(type(config))
     twin.__dict__.update(config.__dict__, vf_loss_coeff=updates.normalised(config.vf_loss_coeff))
     return twin
+
+
+def _rows_for_extra_loss(batch: Batch, extra: ExtraLoss) -> Rows:
+    rewards, observations = batch["rewards"], (batch["obs"], batch["new_obs"])
+    is_real = batch["loss_mask"].bool() if "loss_mask" in batch else torch.ones_like(rewards).bool()
+    state = [batch["state_in"][name] for name in sorted(batch.get("state_in") or ())]
+    if not state and extra.runner.initial_state():
+        observations = tuple(last_of_windows(extra.runner, each) for each in observations)
+    return Rows(*observations, batch["actions"], rewards, is_real, state, batch)

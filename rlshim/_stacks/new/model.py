@@ -115,7 +115,7 @@ def _own_spec(given: object, policy: PolicyPlan, context: BuildContext) -> objec
 
 class NewModel(ModelApi):
     foreign_model_keys = OLD_MODEL_KEYS
-    flattens_images_in_dicts = True
+    flattens_images_in_dicts = takes_initializers = True
     trips_on_nested_sequences = True
 
     def set_model(self, native: NativeConfig, model: Settings) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from typing import Any, Callable, ContextManager, Hashable, Iterable, Iterator, Mapping
 
@@ -15,9 +14,10 @@ from rlshim._hooks import Order, hook
 from rlshim._releases.members import has, owner_named
 from rlshim._releases.settings import DEFAULT_POLICY, native_key
 from rlshim._settings.context import PROFILE
-from rlshim._stacks.interface import AdapterRules, Row, RunnerApi
+from rlshim._stacks.interface import AdapterRules, RewardRewriter, Row, RunnerApi
 from rlshim._stacks.new.agent_ids import admit
 from rlshim._stacks.new.cuts import cut_safely, uses_rllibs_buffer
+from rlshim._stacks.new.rewards import rewrite_episode, with_rewards
 from rlshim._stacks.state import RunnerState, runner_state
 from rlshim._types import (
     AnyEnv,
@@ -26,7 +26,6 @@ from rlshim._types import (
     Filter,
     Json,
     Module,
-    RLlibEpisode,
     Settings,
     Space,
 )
@@ -75,7 +74,14 @@ class NewRunner(RunnerApi):
             yield from module.modules()
 
     def clip_rewards(self, samples: Batch, limit: float) -> None:
-        samples[:] = [_clipped(episode, limit) for episode in samples]
+        clip = np.sign if limit is True else lambda given: np.clip(given, -limit, limit)
+        samples[:] = [with_rewards(episode, clip) for episode in samples]
+
+    def rewrite_sample(self, samples: Batch, rewrite: RewardRewriter | None) -> None:
+        samples[:] = [with_rewards(episode, _own_floats) for episode in samples]
+        if rewrite:
+            for episode in samples:
+                rewrite_episode(episode, rewrite)
 
     def held_envs(self, runner: EnvRunner) -> list[AnyEnv]:
         env = getattr(runner, "env", None)
@@ -183,16 +189,8 @@ def _with_own_errors(
     raise own
 
 
-def _clipped(episode: RLlibEpisode, limit: float) -> RLlibEpisode:
-    """Return a copy that shares all but the rewards."""
-    twin = copy.copy(episode)
-    if hasattr(episode, "agent_episodes"):
-        twin.agent_episodes = {a: _clipped(x, limit) for a, x in episode.agent_episodes.items()}
-        return twin
-    twin.rewards, given = copy.copy(episode.rewards), episode.rewards.data
-    clipped = np.sign(given) if limit is True else np.clip(given, -limit, limit)
-    twin.rewards.data = clipped.tolist() if isinstance(given, list) else clipped
-    return twin
+def _own_floats(rewards: Any) -> Any:
+    return np.array(rewards, float)
 
 
 def modules_in(module: Module) -> Settings:

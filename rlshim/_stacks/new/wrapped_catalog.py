@@ -22,6 +22,7 @@ from rlshim._models.network import NEVER_LOGIT, NEVER_Q, forbidden_in
 from rlshim._models.spec import ModelSpec
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.corrections import Correction, note_run
+from rlshim._stacks.new.windows import unpacked_windows
 from rlshim._storing import stored
 from rlshim._types import Array, Batch, Module, Settings, Space
 
@@ -211,23 +212,8 @@ class NetworkEncoder(_Glue):
         return outputs, values, state
 
     def _at_end_of_windows(self, packed: Array) -> Array:
-        """The Q values for what `replay_rows._window` has packed."""
-        first = [part.to(packed.device) for part in self.runner.initial_state()]
-        length, has_state, *stored, steps = packed.split(
-            [
-                1,
-                1,
-                *(x.numel() for x in first),
-                packed.shape[1] - 2 - sum(x.numel() for x in first),
-            ],
-            1,
-        )
-        state = [
-            torch.where(has_state > 0, own, start.flatten()).view(-1, *start.shape)
-            for own, start in zip(stored, first)
-        ]
-        outputs = self._run(steps.reshape(len(packed), -1, self._layout.size), state)[0]
-        return outputs[torch.arange(len(packed), device=packed.device), length[:, 0].long() - 1]
+        steps, state, last = unpacked_windows(self.runner, packed)
+        return self._run(steps, state)[0][last]
 
 
 def _escape_names(module: Module, state: Settings, prefix: str, metadata: Any) -> None:

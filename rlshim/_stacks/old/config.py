@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Iterator
 
 from rlshim._releases import settings as table
@@ -40,6 +41,10 @@ class OldConfig(ConfigApi):
             yield "simple_optimizer", False, "the simple one drops a policy's last, short minibatch"
         elif context.algorithm in ("APPO", "IMPALA") and context.multi_agent:
             yield from _one_batch_at_a_time(settings, context)
+        rows = settings.get("train_batch_size", context.default("train_batch_size"))
+        towers = math.ceil(settings.get("num_gpus") or 1)
+        if context.algorithm in ("APPO", "IMPALA") and rows % towers:
+            yield "train_batch_size", rows + -rows % towers, "each GPU takes an equal share"
 
     def check_recurrent_replay(self, settings: Settings, context: BuildContext) -> None:
         elsewhere = refusal(PROFILE, context.algorithm, "new")

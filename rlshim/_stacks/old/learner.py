@@ -18,7 +18,11 @@ from rlshim._stacks.failures import watch_threads
 from rlshim._stacks.interface import Inference, LearnerApi
 from rlshim._stacks.mixing import add_mixin, algorithm_of, mend_optimizer
 from rlshim._stacks.old.early_pacing import pace_execution_plan, round_by_quotient
-from rlshim._stacks.old.other_policies import correct_postprocessing, refuse_wrong_targets
+from rlshim._stacks.old.other_policies import (
+    correct_postprocessing,
+    refuse_rewriting,
+    refuse_wrong_targets,
+)
 from rlshim._stacks.old.replay import join_rows_quickly
 from rlshim._stacks.pacing import pace_of, pace_training_step, round_by_intensity
 from rlshim._stacks.progress import checked, figures_of
@@ -70,7 +74,7 @@ class OldLearner(LearnerApi):
         return [x for x in threading.enumerate() if worker_of(x) is local_runner(algo)]
 
     def watch_threads(self, algo: Algorithm) -> None:
-        watch_threads(algo, self.threads(algo))
+        watch_threads(algo, self.threads)
 
     def rllibs_steps(self, algo: Algorithm) -> int:
         return vars(algo).get("_counters", {}).get(STEPS) or algo._timesteps_total or 0
@@ -113,6 +117,7 @@ class OldLearner(LearnerApi):
                 algo.get_policy(name).rlshim_policy_id = name
             else:
                 refuse_wrong_targets(name, algo.get_policy(name))
+                refuse_rewriting(name, algo.get_policy(name), local_runner(algo))
         policies = [algo.get_policy(name) for name in self.policy_ids(algo)]
         is_cloning = any(algorithm_of(type(policy)) == "MARWIL" for policy in policies)
         if is_cloning and algo.config["input"] == "sampler":

@@ -7,8 +7,9 @@ from typing import Any, Callable
 from rlshim._hooks import Order, hook
 from rlshim._learning import targets
 from rlshim._stacks.corrections import Correction, note_run
+from rlshim._stacks.old.rewards import rewriter_in
 from rlshim._stacks.old.time_limits import TERMINATEDS, unflag_time_limit
-from rlshim._types import Batch
+from rlshim._types import Batch, EnvRunner
 from rlshim.errors import UnsupportedError
 
 
@@ -52,3 +53,11 @@ def refuse_wrong_targets(policy_id: str, policy: Any) -> None:
         f"Policy {policy_id!r} has the class {type(policy).__name__}, whose loss rlshim does not "
         f"know, so {fault}. Derive it from the algorithm's own torch Policy class, or {remedy}."
     )
+
+
+def refuse_rewriting(policy_id: str, policy: Any, worker: EnvRunner) -> None:
+    if getattr(policy, "_optimizers", None) and rewriter_in(worker):
+        raise UnsupportedError(
+            f"Policy {policy_id!r} has the class {type(policy).__name__}, for which on_trajectory "
+            "would not be called. Derive it from the algorithm's own torch Policy class."
+        )

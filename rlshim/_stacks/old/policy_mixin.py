@@ -24,20 +24,23 @@ from rlshim._models.network import reachable_entropy
 from rlshim._releases.settings import native_key
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.corrections import Correction, note_run
+from rlshim._stacks.extra_losses import ExtraLoss, Rows, extra_loss_in
+from rlshim._stacks.model_v2_mode import tell_mode
 from rlshim._stacks.old.quick_acting import (
     UncheckedCategorical,
     can_act_quickly,
     outputs_of,
     quick_actions,
 )
+from rlshim._stacks.old.rewards import GOES_ON, mark_the_end, rewrite_rewards, with_marks
 from rlshim._stacks.old.time_limits import TERMINATEDS, unflag_time_limit
-from rlshim._stacks.old.wrapped_model import set_head_activations, tell_mode
-from rlshim._stacks.progress import diverged, normalizes_values
+from rlshim._stacks.old.wrapped_model import set_head_activations
+from rlshim._stacks.progress import diverged, normalizes_values, spec_in
 from rlshim._stacks.state import RunnerClock
 from rlshim._storing import stored
 from rlshim._types import Array, Batch, Module, RLlibConfig, Settings, Space
 
-_NEXT_VALUES, _GOES_ON = "values_bootstrapped", "rlshim_goes_on"
+_NEXT_VALUES = "values_bootstrapped"
 _ON_POLICY = ("PPO", "APPO", "IMPALA")
 
 
@@ -53,6 +56,7 @@ class PolicyMixin:
     global_timestep: int
     batch_divisibility_req: int
     dist_class: Any
+    action_space: Space
     rlshim_clock: RunnerClock | None = None  # of env steps; RLlib's counts this policy's rows
     rlshim_has_updated = False
     rlshim_policy_id: str | None = None
@@ -64,13 +68,12 @@ class PolicyMixin:
         self.config = config  # IMPALA's schedules read it too early on some releases
         super().__init__(observation_space, action_space, config, **more)  # type: ignore[call-arg]
         self.finish_build()
-        for model in (
-            self.model,
-            *self.model_gpu_towers,
-            *getattr(self, "target_models", {}).values(),
-        ):
+        for model in self._models():
             set_head_activations(model)
             tell_mode(model)
+
+    def _models(self) -> list[Module]:
+        return [self.model, *self.model_gpu_towers, *getattr(self, "target_models", {}).values()]
 
     @property
     def _is_asynchronous(self) -> bool:
@@ -97,22 +100,45 @@ class PolicyMixin:
             self.dist_class = UncheckedCategorical
         if self._is_asynchronous:
             self.batch_divisibility_req = 1  # or RLlib pads batches with rows that it learns from
-        if self._uses_vtrace:
-            for_targets = functools.partial(ViewRequirement, used_for_compute_actions=False)
-            space = self.view_requirements["obs"].space
-            next_obs = for_targets("obs", space, shift=1, used_for_training=False)
-            self.view_requirements.setdefault("new_obs", next_obs)
-            self.view_requirements.setdefault("vf_preds", for_targets())
-        if self.rlshim_algorithm in _ON_POLICY:  # recordings have it
-            logp = ViewRequirement(used_for_compute_actions=False)
-            self.view_requirements.setdefault("action_logp", logp).used_for_training = True
-        if self.rlshim_algorithm in _ON_POLICY and "vf_preds" in self.view_requirements:
-            self.view_requirements["vf_preds"].used_for_training = True
+        self._spec = spec_in(self.config)
+        self._changes_rewards = self._spec is not None and self._spec.changes_rewards
+        self._extra_losses = [
+            extra_loss_in(tower, self.action_space, self.config) for tower in self.model_gpu_towers
+        ]
+        self._ask_for_columns()
         self._acts_quickly = self.rlshim_algorithm in _ON_POLICY and can_act_quickly(self)
         note_first_numbers(self)
 
+    def _ask_for_columns(self) -> None:
+        """RLlib has dropped those that its own loss does not read."""
+        views, has_extra_loss = self.view_requirements, any(self._extra_losses)
+
+        def ask(name: str, *source: Any, is_learnt_from: bool, **options: Any) -> None:
+            options.update(used_for_compute_actions=False, used_for_training=False)
+            views.setdefault(name, ViewRequirement(*source, **options))
+            views[name].used_for_training |= is_learnt_from
+
+        if self._uses_vtrace or has_extra_loss or self._changes_rewards:
+            ask("new_obs", "obs", views["obs"].space, shift=1, is_learnt_from=has_extra_loss)
+        if has_extra_loss or self._changes_rewards:
+            ask("rewards", is_learnt_from=True)
+        if self._changes_rewards:
+            ask("infos", is_learnt_from=False)
+        if self._uses_vtrace or (self.rlshim_algorithm in _ON_POLICY and "vf_preds" in views):
+            ask("vf_preds", is_learnt_from=True)
+        adapters = self._spec and self._spec.adapter_config
+        is_recorded = adapters and (adapters.output or adapters.for_evaluation().output)
+        if is_recorded and self.rlshim_algorithm != "DQN":
+            ask("action_logp", is_learnt_from=True)
+
+    def get_weights(self) -> dict[str, Array]:
+        """On a CPU, RLlib's arrays are the weights themselves, and move on with them."""
+        return {name: np.copy(x) for name, x in super().get_weights().items()}  # type: ignore[misc]
+
     def _initialize_loss_from_dummy_batch(self, *args: Any, **kwargs: object) -> None:
         """RLlib splits those rows into four sequences, whether or not four divides them."""
+        for model in self._models():
+            tell_mode(model)
         rows = 4 * max(self.batch_divisibility_req, 8)
         with self._reading_runs_of(1), replaced(self.config, train_batch_size=rows):
             super()._initialize_loss_from_dummy_batch(*args, **kwargs)  # type: ignore[misc]
@@ -150,7 +176,15 @@ class PolicyMixin:
         if not self._is_built:
             return postprocess()
         note_run(self, Correction.TARGETS)
-        flags = unflag_time_limit(sample_batch)
+        if not self._changes_rewards:
+            return self._with_true_targets(sample_batch, postprocess)
+        with self._lock:
+            rewrite_rewards(sample_batch, *args, **kwargs)
+        rewards = np.array(sample_batch["rewards"])
+        return with_marks(self._with_true_targets(sample_batch, postprocess), rewards)
+
+    def _with_true_targets(self, rows: SampleBatch, postprocess: Callable[[], Any]) -> SampleBatch:
+        flags = unflag_time_limit(rows)
         if self.rlshim_algorithm in ("DQN", "SAC"):
             return self._with_n_step_flags(postprocess())
         # A learner thread may be using this very model, which keeps its last input.
@@ -196,9 +230,16 @@ class PolicyMixin:
             if not batch[TERMINATEDS][-1]:
                 last = self._last_value(batch)
             batch[_NEXT_VALUES] = np.append(batch["vf_preds"][1:], np.float32(last))
-        batch[_GOES_ON] = np.float32(np.arange(len(batch), 0, -1) > 1)
+        mark_the_end(batch)
 
     # In the learner
+
+    def load_batch_into_buffer(self, batch: SampleBatch, buffer_index: int = 0) -> int:
+        """If a device would get no rows, each gets them all, which gives the same gradient."""
+        towers = len(self.model_gpu_towers)
+        if towers > 1 and not all(map(len, batch.timeslices(num_slices=towers))):
+            batch = functools.reduce(SampleBatch.concat, [batch] * towers)
+        return super().load_batch_into_buffer(batch, buffer_index)  # type: ignore[misc]
 
     def learn_on_loaded_batch(self, offset: int = 0, buffer_index: int = 0) -> object:
         """The last minibatch also takes the rows that are too few for another one."""
@@ -217,6 +258,12 @@ class PolicyMixin:
             self.rlshim_has_updated = True
             if self.rlshim_algorithm in _ON_POLICY:
                 self._note_targets(sample_batches[0])
+            for model, batch, extra in zip(
+                self.model_gpu_towers, sample_batches, self._extra_losses
+            ):
+                if extra:  # before V-trace's rewards take the place of the env's
+                    add = functools.partial(self._add_extra_loss, extra, _rows_of(batch))
+                    changes.enter_context(hooked(model, "custom_loss", add, Order.STAND_IN))
             if self._normalizes:
                 coeff = self.rlshim_updates.normalised(self.config["vf_loss_coeff"])
                 changes.enter_context(replaced(self.config, vf_loss_coeff=coeff))
@@ -232,7 +279,17 @@ class PolicyMixin:
                 changes.enter_context(self._capping_squared_errors(sample_batches))
             elif self.rlshim_algorithm == "SAC" and self.config["target_entropy"] in (None, "auto"):
                 self._aim_at_reachable_entropy(sample_batches)
-            return super()._multi_gpu_parallel_grad_calc(sample_batches)  # type: ignore[misc]
+            try:
+                return super()._multi_gpu_parallel_grad_calc(sample_batches)  # type: ignore[misc]
+            except ValueError as error:  # RLlib wraps any error of a loss in this one
+                raise (error.__cause__ or error) from None
+
+    def _add_extra_loss(
+        self, extra: ExtraLoss, rows: Rows, model: Module, proceed: object, /, losses: Any, _: Batch
+    ) -> list[torch.Tensor]:
+        total = extra.added_to(losses[0], rows, self.rlshim_updates)
+        model.tower_stats["total_loss"] = total
+        return [total, *losses[1:]]
 
     def _note_targets(self, batch: SampleBatch) -> None:
         """The values are those that the env runner has computed. Padding has 0 for all."""
@@ -241,7 +298,7 @@ class PolicyMixin:
             return batch[name].detach().cpu().numpy()
 
         if self._uses_vtrace:
-            values, goes_on = column("vf_preds"), column(_GOES_ON) > 0
+            values, goes_on = column("vf_preds"), column(GOES_ON) > 0
             rows = column("rewards"), values, column(_NEXT_VALUES), goes_on
             returns = targets.advantages(*rows, self.config["gamma"], self._lambda) + values
         elif "value_targets" in batch and "vf_preds" in batch:
@@ -297,7 +354,7 @@ class PolicyMixin:
 
     def _vtrace_inputs(self, batch: SampleBatch, length: int) -> dict[str, Array]:
         runs = len(batch["seq_lens"]) if self.is_recurrent() else len(batch["rewards"]) // length  # type: ignore[attr-defined]
-        goes_on = batch[_GOES_ON].reshape(runs, -1).clone()
+        goes_on = batch[GOES_ON].reshape(runs, -1).clone()
         goes_on[:, -1] = 0
         rewards, flags = targets.for_vtrace(
             batch["rewards"],
@@ -317,6 +374,16 @@ class PolicyMixin:
                 near = functools.partial(_near, batch["value_targets"], reach)
                 changes.enter_context(hooked(model, "value_function", near, Order.CORRECTION))
             yield
+
+
+def _rows_of(batch: SampleBatch) -> Rows:
+    rewards = batch["rewards"]
+    is_real = torch.ones_like(rewards).bool()
+    if "state_in_0" in batch:
+        lengths = batch["seq_lens"]
+        steps = torch.arange(len(rewards) // len(lengths), device=rewards.device)
+        is_real = (steps < lengths[:, None]).flatten()
+    return Rows(batch["obs"], batch["new_obs"], batch["actions"], rewards, is_real, [], batch)
 
 
 def _true_value(policy: PolicyMixin, proceed: object, /, **inputs: Any) -> float:

@@ -38,7 +38,7 @@ class UncheckedCategorical(TorchCategorical):
 def can_act_quickly(policy: Any) -> bool:
     """Tell whether nothing of the user's would be passed by."""
     network = getattr(getattr(policy.model, "runner", None), "network", None)
-    parts = [*type(policy).__mro__[:-1], type(policy.exploration), type(network)]
+    parts = [*type(policy).__mro__[:-1], type(policy.exploration)]
     is_stock = all(
         part.__module__.startswith(("ray.", "rlshim.", "abc"))
         and ".examples." not in part.__module__

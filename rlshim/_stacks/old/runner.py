@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import weakref
@@ -18,6 +19,7 @@ from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.corrections import Correction
 from rlshim._stacks.interface import AdapterRules, Row, RunnerApi
+from rlshim._stacks.old.rewards import drop_marks, following_rewards
 from rlshim._stacks.state import runner_state
 from rlshim._types import (
     AgentID,
@@ -27,7 +29,9 @@ from rlshim._types import (
     Filter,
     Json,
     Module,
+    RLlibConfig,
     RLlibEpisode,
+    Settings,
     Space,
 )
 
@@ -40,6 +44,9 @@ class OldRunner(RunnerApi):
             return getattr(vars(runner).get("config"), name, None)
         config = vars(runner).get("policy_config", {})  # the actor of a remote env has none
         return config.get("multiagent", {}).get(name, config.get(name))
+
+    def config_of(self, runner: EnvRunner) -> RLlibConfig:
+        return runner.config if PROFILE.config_objects else runner.policy_config
 
     def attach(self, runner: EnvRunner, *, has_agents: bool) -> None:
         runner_state(runner).counts_sampled_steps = True
@@ -106,6 +113,23 @@ class OldRunner(RunnerApi):
                 collectors += episode._agent_collectors.values()
         for collector in collectors:
             collector.buffers["obs"] = copy.deepcopy(collector.buffers["obs"])
+
+    @contextlib.contextmanager
+    def following_rewards(self, runner: EnvRunner, hook_keywords: Settings) -> Iterator[None]:
+        samples = hook_keywords.get("samples")
+        if samples is None:
+            batches = {hook_keywords["policy_id"]: hook_keywords["postprocessed_batch"]}
+            policies = hook_keywords["policies"]  # `worker` may be another one of this process
+        else:
+            batches = getattr(samples, "policy_batches", {DEFAULT_POLICY: samples})
+            policies = runner.policy_map
+        pairs = [(policies[k], x) for k, x in batches.items() if k in policies and "rewards" in x]
+        with contextlib.ExitStack() as followers:
+            for policy, rows in pairs:
+                if samples is not None:
+                    followers.callback(drop_marks, policy, rows)
+                followers.enter_context(following_rewards(policy, rows))
+            yield
 
     def report_returns(self, episode: RLlibEpisode, returns: dict[AgentID, float]) -> None:
         episode.agent_rewards.update(

@@ -17,6 +17,7 @@ from rlshim._releases.settings import DEFAULT_POLICY, native_key
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.interface import Decision, Piece, PieceSource, RunnerModel, SamplingApi
 from rlshim._stacks.mixing import add_mixin
+from rlshim._stacks.old.rewards import raw_trajectory, rewriter_in
 from rlshim._stacks.old.runner import OLD_RUNNER
 from rlshim._stacks.state import runner_state
 from rlshim._types import ONLY_AGENT, AgentID, Array, Batch, EnvRunner, RLlibEpisode, Settings
@@ -142,6 +143,10 @@ class _Sampler:
         batch = SampleBatch(columns)
         if piece.states[0]:
             batch.max_seq_len = policy.config["model"]["max_seq_len"]
+        rewrite = rewriter_in(self._worker)
+        if rewrite:
+            place = str(piece.episode), ONLY_AGENT, piece.policy_id
+            batch["rewards"] = rewrite(raw_trajectory(batch, *place, list(batch["infos"])), [])
         batch = policy.postprocess_trajectory(batch, {}, None)
         batch.set_get_interceptor(None)
         for name in [name for name in batch if name in views and not views[name].used_for_training]:

@@ -15,7 +15,7 @@ from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 from ray.rllib.models.utils import get_activation_fn
 
 from rlshim._codecs.gym_spaces import Box, with_plain_sizes
-from rlshim._hooks import Order, change_class, hook
+from rlshim._hooks import change_class
 from rlshim._models.network import NEVER_LOGIT, NEVER_Q, forbidden_in
 from rlshim._models.spec import HEAD_ACTIVATION, ModelSpec
 from rlshim._stacks.corrections import Correction, note_run
@@ -162,26 +162,3 @@ def set_head_activations(model: torch.nn.Module) -> None:
             for layer in (each for each in layers if isinstance(each, SlimFC)):
                 activation = get_activation_fn(name, "torch") or torch.nn.Identity
                 layer._model = torch.nn.Sequential(layer._model[0], activation())
-
-
-def tell_mode(model: torch.nn.Module) -> None:
-    """RLlib's `is_training` is missing in DQN's loss, and on some releases true while acting."""
-    for part in model.modules():
-        is_users = any("forward" in vars(cls) and _is_users(cls) for cls in type(part).__mro__)
-        if is_users and isinstance(part, TorchModelV2):
-            hook(part, "forward", _in_own_mode, Order.CORRECTION)
-
-
-def _is_users(cls: type) -> bool:
-    return (
-        not cls.__module__.startswith(("ray.", "rlshim.", "torch."))
-        or ".examples." in cls.__module__
-    )
-
-
-def _in_own_mode(model: Any, forward: Any, /, input_dict: Batch, *args: Any, **kwargs: Any) -> Any:
-    if hasattr(input_dict, "set_training"):
-        input_dict.set_training(model.training)
-    else:
-        input_dict["is_training"] = model.training
-    return forward(input_dict, *args, **kwargs)
