@@ -107,6 +107,8 @@ _SAC = {
     **{"train_batch_size": 64, "num_steps_sampled_before_learning_starts": 256, "n_step": 3},
     **_SAC_RATES,
 }
+_DQN = {"n_step": 3, "epsilon": [(0, 1.0), (10_000, 0.02)]}
+_ZERO_BIASES = {"fcnet_bias_initializer": "zeros_", "head_fcnet_bias_initializer": "zeros_"}
 _SHARED = {"vf_share_layers": True}
 TASKS = {
     "ppo-cartpole": Task("PPO", "CartPole-v1", 450, 300_000, {**_PPO, "vf_loss_coeff": 0.01}, _LINEAR),
@@ -116,8 +118,8 @@ TASKS = {
     "appo-cartpole": Task("APPO", "CartPole-v1", 450, 300_000, _VTRACE, _SHARED),
     "impala-cartpole": Task("IMPALA", "CartPole-v1", 450, 300_000, _VTRACE, _SHARED),
     "dqn-cartpole": Task(
-        "DQN", "CartPole-v1", 450, 100_000, {"n_step": 3},
-        {"fcnet_hiddens": [256], "head_fcnet_hiddens": [256]}, envs=1, window=5,
+        "DQN", "CartPole-v1", 450, 100_000, _DQN,
+        {"fcnet_hiddens": [256], "head_fcnet_hiddens": [256], **_ZERO_BIASES}, envs=1, window=5,
     ),
     "sac-pendulum": Task(
         "SAC", "Pendulum-v1", -250, 20_000, _SAC, {"fcnet_activation": "relu"}, envs=1, window=5
@@ -193,6 +195,7 @@ def with_plain_rllib(task, seed, stack):
         config.api_stack(
             enable_rl_module_and_learner=False, enable_env_runner_and_connector_v2=False
         )
+        settings.pop("epsilon", None)  # it is the default of `exploration_config`
         return config.update_from_dict({**settings, **_for_old_stack(task)}).build_algo()
     if "train_batch_size" in settings:
         settings["train_batch_size_per_learner"] = settings.pop("train_batch_size")
@@ -205,7 +208,7 @@ def with_plain_rllib(task, seed, stack):
 
 
 def _for_old_stack(task):
-    model = dict(task.model)
+    model = {k: x for k, x in task.model.items() if k not in _ZERO_BIASES}  # as they are anyway
     settings = {"observation_filter": "MeanStdFilter" if task.is_filtered else "NoFilter"}
     if task.algorithm == "DQN":
         settings["hiddens"] = model.pop("head_fcnet_hiddens", [])
@@ -229,6 +232,7 @@ def _on_ray_1(task, settings):
 
     config = {_ON_RAY_1.get(name, name): value for name, value in settings.items()}
     config.update(_for_old_stack(task), num_gpus=0)
+    config.pop("epsilon", None)  # it is the default of `exploration_config`
     if "actor_lr" in config:
         names = "actor_learning_rate", "critic_learning_rate", "entropy_learning_rate"
         config["optimization"] = dict(zip(names, map(config.pop, _SAC_RATES)))

@@ -1,7 +1,7 @@
 """A curiosity bonus, from an extra loss and rewritten rewards, on any Ray and both API stacks.
 
 The task is a lock. Only the whole code pays, and a wrong digit leads back to the start, so chance
-finds it about once in a million episodes. The bonus is random network distillation (Burda and
+finds it about once in a million steps. The bonus is random network distillation (Burda and
 others, 2018): what the agent has seldom seen, a predictor cannot foretell.
 """
 
@@ -11,7 +11,7 @@ import rlshim
 import rlshim.nn
 from rlshim import spaces
 
-CODE = [2, 0, 3, 1, 1, 3, 0, 2, 3, 1, 0, 2]
+CODE = [2, 0, 3, 1, 1, 3, 0, 2, 3, 1]
 TIME_LIMIT, PRIZE = 30, 10.0
 
 
@@ -37,7 +37,7 @@ class Curious(rlshim.nn.DefaultNetwork):
         torch.nn.init.zeros_(self.guess.weight)
 
     def surprise(self, obs):
-        return (4 * self.guess(obs) - self.secret(obs)).square().mean(-1)
+        return (3 * self.guess(obs) - self.secret(obs)).square().mean(-1)
 
     def extra_loss(self, batch):
         error = self.surprise(batch.next_obs).mean()
@@ -48,7 +48,7 @@ def add_bonus(trajectory, network):
     trajectory.rewards += network.surprise(trajectory.next_obs).numpy()
 
 
-def main(stack=None, *, is_curious=True, seed=0, iterations=40):
+def main(stack=None, *, is_curious=True, seed=0, iterations=50):
     config = rlshim.PPOConfig().environment(Lock).env_runners(num_env_runners=0)
     config.training(train_batch_size=600, minibatch_size=200, num_epochs=4, lr=0.003, gamma=0.9)
     config.training(entropy_coeff=0.02).rl_module(model_config={"fcnet_hiddens": [64]})
