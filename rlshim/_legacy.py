@@ -77,6 +77,10 @@ _MOVED = {
 
 
 def former_module(name: str) -> ModuleSpec | None:
+    if f"{name}.".startswith("rlshim.old.ray."):  # a former module of Ray's
+        from rlshim._old_scripts.ray_paths import module_spec
+
+        return module_spec(name)
     loader: Any = SimpleNamespace(create_module=lambda spec: None, exec_module=_fill)
     path = name.partition(".")[2]
     package, _, module = path.rpartition(".")

@@ -17,6 +17,7 @@ HOMES = {
     "League": "_league.league",
     "ModelSpec": "_models.spec",
     "PolicyMapping": "_policies.mapping",
+    "Params": "_old_api.params",
     "Search": "_trials.trial",
     "TrainingAdapterConfig": "_policies.encoding",
     "ActionLimits": "_codecs.actions",
@@ -25,6 +26,7 @@ HOMES = {
     "Leaf": "_codecs.specs",
     # The classes and functions that RLlib's config holds, or derives its own from
     "always": "_league.self_play",
+    "CalledAsModelV2": "_old_api.exported_model",
     "create_adapted": "_env.adapt",
     "DefaultNetwork": "_models.default_network",
     "Dispatcher": "_lifecycle.callback",
@@ -38,6 +40,7 @@ HOMES = {
     "make_gym_env": "_env.creators",
     "MeanStdFilter": "_stacks.new.mean_std_filter",
     "ModelV2Network": "_old_api.model_v2",
+    "ObservationFunction": "_old_api.observation_fn",
     "OldApi": "_old_api.hooks",
     "PolicyMixin": "_stacks.old.policy_mixin",
     "Postprocessing": "_old_api.postprocessing",

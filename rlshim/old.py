@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any, Dict
@@ -12,6 +13,7 @@ from ray.tune import logger as _ray_loggers
 from rlshim._config import algorithm_config as _configs
 from rlshim._env.base import Env as _Env
 from rlshim._old_api import logs as _logs
+from rlshim._old_api.policy import policy_from_checkpoint
 from rlshim._old_scripts import algorithms as _algorithms
 from rlshim._old_scripts.tuning import get_trainable_cls
 from rlshim._old_scripts.tuning import modules_of_tune as _modules_of_tune
@@ -19,11 +21,13 @@ from rlshim._releases import past_names as _past
 from rlshim._releases.members import has as _has
 from rlshim._releases.rllib_names import algorithm_class as _algorithm_class
 
-__all__ = ["air", "get_trainable_cls", "train", "tune"]
+__all__ = ["air", "get_trainable_cls", "policy_from_checkpoint", "train", "tune"]
+__path__: list[str] = []  # for `rlshim.old.ray`, which `_old_scripts/ray_paths.py` serves
 
 tune, air, train = _modules_of_tune(__name__)
 TrainerConfigDict = PartialTrainerConfigDict = Dict[str, Any]
 TaskType = Any
+DEFAULT_RESULTS_DIR = os.path.expanduser(os.environ.get("TUNE_RESULT_DIR", "~/ray_results"))
 Trainer = next(x for x in _algorithm_class("PPO").__mro__ if x.__name__ in ("Algorithm", "Trainer"))
 get_trainer_class = get_algorithm_class = get_trainable_cls
 _loggers: Any = _ray_loggers if _has("tune_loggers.UnifiedLogger") else _logs

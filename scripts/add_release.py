@@ -97,6 +97,8 @@ def add(new: Release, through: tuple[str, ...]) -> bool:
     needed = f"{audit},{short},short-ray{earlier.name},tooling,reference,matrix"
     if not (tox("run", "-e", "locks", "--", new.name) and tox("run", "-e", needed, "--notest")):
         sys.exit(f"Ray {new.version} cannot be installed. See rlshim/_releases/dependencies.py.")
+    python = ROOT / ".tox" / short / "bin" / "python"
+    subprocess.run([*through, str(python), "-m", "scripts.ray_names"], cwd=ROOT, check=True)
     steps = (audit, short, "reference", "matrix", "tooling")
     outcomes = {env: tox("run", "-e", env, "--skip-env-install", through=through) for env in steps}
     changed = changed_members(member_sources(earlier, through), member_sources(new, through))

@@ -52,7 +52,7 @@ FEATURES = {
         "cluster",
     ),
     "Tune, examples": ("examples", "tune", "saved_configs", "train_command"),
-    "Old scripts": ("old_api",),
+    "Old scripts": ("old_api", "old_projects", "answers"),
     "Table": ("table_probes", "table_trials", "members", "audit", "findings"),
     "A changed Ray": ("renamed_members", "corrections", "hooked_methods", "lazy_stacks"),
     "Step counts": ("step_count",),

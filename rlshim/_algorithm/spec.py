@@ -49,7 +49,6 @@ class AlgorithmSpec(StoredRecord):
     must_learn: bool = False
     normalizes_values: bool = False
     changes_rewards: bool = False  # a hook of the user's may
-    evaluation: AlgorithmSpec | None = None  # if it has callbacks of its own
 
     @staticmethod
     def _upgraded(fields: Settings) -> Settings:

@@ -55,7 +55,7 @@ from rlshim._releases.members import has, name_of, names_of, owner_named, requir
 from rlshim._releases.member_table import Need
 from rlshim._algorithm.spec import sees_envs
 
-_MAY_DIFFER_IN_EVALUATION = ("env", "horizon", "policy_mapping_fn")
+_MAY_DIFFER_IN_EVALUATION = ("env", "horizon", "policy_mapping_fn", "callbacks_class")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,7 +159,8 @@ def plan_policies(settings: Settings, context: BuildContext, env: EnvInfo) -> Bu
         max_steps=settings.get("horizon"),
         pads=padding.pads,
         max_sizes=padding.max_sizes,
-        keeps_latest=has_episode_hooks(settings),
+        keeps_latest=any(map(has_episode_hooks, (settings, settings.get("evaluation_config") or {}))),
+        observation_fn=settings.get("observation_fn"),
         scripted_policies=scripted_policies,
         mapping=mapping,
         multi_agent=env.multi_agent,
@@ -280,6 +281,9 @@ def to_native(plan: BuildPlan) -> Build:
     spec = dataclasses.replace(spec, optimizer_options=options, evaluation_env=evaluation_env)
 
     keys = common.keys
+    if evaluation.keys() & {"callbacks_class", *names.HOOK_FUNCTIONS}:
+        callbacks = dispatcher_class(algorithm_spec(own, context, adapter_config))
+        evaluation_keys[native_key(PROFILE, "callbacks_class")] = callbacks
     if evaluation_keys:
         keys["evaluation_config"] = evaluation_keys
     keys["env"] = _env_key(settings["env"], adapter_config, common)
@@ -361,7 +365,7 @@ def _evaluation_keys(
 ) -> Settings:
     context = common.context
     for name, value in overrides.items():
-        if name in PLANNED_SETTINGS and name not in _MAY_DIFFER_IN_EVALUATION:
+        if name in PLANNED_SETTINGS and name not in (*_MAY_DIFFER_IN_EVALUATION, *names.HOOK_FUNCTIONS):
             raise context.ignores(f"evaluation_config[{name!r}]", value)
     keys = {**(context.default("evaluation_config") or {}), **_changes(common, changed, overrides)}
     if _is_never_told_that_it_evaluates(adapter_config, common):

@@ -99,6 +99,7 @@ def _probe(padding: AdapterConfig, env: AnyEnv) -> EnvInfo:
             state_size=state_size,
             first_agents=frozenset(observations),
             keys_spaces=multi_agent and adapter._agent_spaces.keys_spaces,
+            unlisted=adapter._agent_spaces.unlisted if multi_agent else frozenset(),
             is_elsewhere=isinstance(adapter.env, SpacesOnlyEnv),
             copies=adapter._env_api.batch.size if isinstance(adapter, CopyAdapter) else 0,
         )

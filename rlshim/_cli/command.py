@@ -192,8 +192,7 @@ def _train(options: argparse.Namespace) -> int:
 def _migrate(options: argparse.Namespace) -> int:
     """Point a project's imports of RLlib at rlshim, and list what is left to do."""
     defaults = project.changed_defaults(select(options.release)) if options.release else []
-    with contextlib.redirect_stdout(sys.stderr):  # Ray prints too
-        report = {**project.migrate(options.path, writes=options.write), "defaults": defaults}
+    report = {**project.migrate(options.path, writes=options.write), "defaults": defaults}
     _show(options, report, project.as_text(report, has_written=options.write))
     return 1 if report["leftovers"] or report["unreadable"] else 0
 

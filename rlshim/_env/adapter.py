@@ -14,9 +14,10 @@ from rlshim._env.env_apis import EnvApi
 from rlshim._env.extras import Extras
 from rlshim._env.scope import UNDER_CONFIG
 from rlshim._helpers import Forwarding, warn
+from rlshim._hooks import Order, hook
 from rlshim._stacks.handle import RunnerHandle
 from rlshim._stacks.state import RunnerState
-from rlshim._types import AgentID, AnyEnv, Settings, Space
+from rlshim._types import ONLY_AGENT, AgentID, AnyEnv, Settings, Space
 from rlshim.errors import DataLossWarning, EnvError, RlshimError
 
 _NO_SCOPE = contextlib.nullcontext()
@@ -49,8 +50,18 @@ class Adapter(Forwarding):
         self._runners_seed: int | None = None
         self._before_reset: Callable[[], None] | None = None
         self._recording: Any = None  # of the episode under way
+        if adapter_config.observation_fn:
+            for name in ("reset", "step"):
+                hook(env_api, name, self._with_other_observations, Order.CORRECTION)
         if handle:
             handle.when_known(self._meet_runner)
+
+    def _with_other_observations(self, env_api: EnvApi, call: Any, /, *args: Any) -> Any:
+        seen, *rest = call(*args)
+        change: Any = self._adapter_config.observation_fn
+        if not self._has_agents:
+            return (change({ONLY_AGENT: seen}, self._handle)[ONLY_AGENT], *rest)
+        return (seen and change(seen, self._handle), *rest)
 
     def _meet_runner(self) -> None:
         """A reset that the runner's constructor has tried before this does not count."""

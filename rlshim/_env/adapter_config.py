@@ -46,6 +46,8 @@ class AdapterConfig:
     keeps_latest: bool = False  # for episode callbacks
     unexpected_mask_key: str | None = None  # a mask under it would not be obeyed
     scripted_policies: Mapping[str, ScriptedPolicy] = dataclasses.field(default_factory=dict)
+    # From the observations by agent, and the runner's handle, to those that the policies see.
+    observation_fn: Callable[[ByAgent, Any], ByAgent] | None = None
     pads: bool = False  # observations of varying size
     max_sizes: Any = None
     # Where transitions are recorded, in files of which size, and with which entry of the infos.

@@ -226,6 +226,11 @@ class AgentSpaces:
         return [agent for agents in id_lists(self._env) for agent in agents]
 
     @property
+    def unlisted(self) -> frozenset[AgentID]:
+        listed = {*self.complete, *_ids_in(self._env, "_agent_ids")}
+        return self.declared - listed if listed else frozenset()
+
+    @property
     def keys_spaces(self) -> bool:
         """Whether it says which space is whose, and does not merely have one of each."""
         return any(self._keyed[role] or self._is_by_agent(role, self.everyone) for role in ROLES)
@@ -282,6 +287,7 @@ class EnvInfo:
     is_elsewhere: bool  # the main process has no env
     first_agents: frozenset[AgentID] = frozenset()  # those that the first step observes
     keys_spaces: bool = False
+    unlisted: frozenset[AgentID] = frozenset()  # they have spaces, but its list of ids lacks them
     copies: int = 0  # that it steps at once, if it is a batched simulator
 
     def space(self, role: str, agent: AgentID) -> Space:

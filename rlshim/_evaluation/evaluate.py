@@ -35,7 +35,7 @@ from rlshim._types import Algorithm, ByAgent, EnvRunner, Json
 
 _BAR = 30
 _KEPT = """scripted_policies max_steps pads max_sizes recorded_mask_key output_max_rows_per_file
-    output_max_file_size""".split()
+    output_max_file_size observation_fn""".split()
 
 
 def evaluate(

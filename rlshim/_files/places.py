@@ -94,6 +94,7 @@ def place_of(given: Any) -> Path | Remote:
     """Of a path, a URI, or one of Tune's checkpoint objects."""
     if isinstance(given, Remote):
         return given
+    given = str(given) if isinstance(given, str) else given  # a subclass may have those attributes
     system = getattr(given, "filesystem", None)
     if system is not None and system.type_name != "local":
         return Remote(system, given.path, f"{system.type_name}://{given.path}")

@@ -14,8 +14,9 @@ from rlshim._codecs.specs import kind_of
 from rlshim._helpers import Forwarding, Parameters
 from rlshim._metrics.callbacks import Callbacks, Episode, own_hooks
 from rlshim._old_api.postprocessing import Postprocessing
-from rlshim._old_api.workers import BaseEnv, worker_of
+from rlshim._old_api.workers import BaseEnv, users_env, worker_of
 from rlshim._releases.members import has, owner_named
+from rlshim._releases.old_members import member_of
 from rlshim._releases.rllib_names import HOOKS, KEYWORDS, REWRITING, default_callbacks
 from rlshim._stacks.choice import Stack, stack_of_runner
 from rlshim._types import ONLY_AGENT, AgentID, Json, RLlibEpisode, Settings
@@ -97,7 +98,7 @@ def _is_old(cls: type, hooks: list[str]) -> bool:
 
 
 def with_old_keywords(keywords: Settings, whole: Episode | None) -> Settings:
-    """What the release passes itself stays."""
+    """What the release passes itself stays, but for what would show an adapter in place of an env."""
     older = {
         old: keywords[name] for name, olds in KEYWORDS.items() for old in olds if name in keywords
     }
@@ -105,8 +106,11 @@ def with_old_keywords(keywords: Settings, whole: Episode | None) -> Settings:
     if runner is not None:
         holder = getattr(runner, "stands_for", runner)
         stack = stack_of_runner(holder)
-        older.update(worker=worker_of(stack, holder), base_env=BaseEnv(stack, runner))
-        older.update(policies=_Policies(older["worker"]), sub_environment=keywords.get("env"))
+        worker, env = worker_of(stack, holder), keywords.get("sub_environment", keywords.get("env"))
+        older.update(policies=_Policies(worker), env_runner=runner)
+        base_env = BaseEnv(stack, runner, keywords.get("base_env"))
+        keywords = {**keywords, "worker": worker, "base_env": base_env}
+        keywords["sub_environment"] = users_env(env)
     found = {**keywords, **{k: x for k, x in older.items() if keywords.get(k) is None}}
     if (
         whole is not None
@@ -168,7 +172,7 @@ class OldEpisode(Forwarding):
         return self._old if is_missing and hasattr(self._old, name) else self._native
 
     def _forwarded(self, name: str) -> Any:
-        return getattr(self._holder_of(name), name)
+        return member_of(self._holder_of(name), "episode", name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         holder = self._holder_of(name)
@@ -194,7 +198,7 @@ class OldEpisode(Forwarding):
 class _OldNames:
     def __init__(self, whole: Episode, env_index: int) -> None:
         self._whole, self._totals, self.env_id = whole, whole._totals, env_index
-        self.episode_id, self.length = whole.id_, whole.length
+        self.episode_id, self.length, self.total_env_steps = whole.id_, whole.length, whole.length
         self.user_data, self.custom_metrics = whole.custom_data, whole.custom_metrics
         self.hist_data, self.media = whole._hist_data, whole._media
         self._agent_to_last_info = self._last_infos = self._totals.infos

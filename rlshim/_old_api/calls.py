@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,16 @@ from rlshim._algorithm.spec import adapter_config_of, spec_of_algorithm, templat
 from rlshim._hooks import Order, hook, provide, rllibs_method
 from rlshim._inference.live_policy import LivePolicy
 from rlshim._old_api.acting import Acting
+from rlshim._old_api.adding import add_old_policy, remove_old_policy
 from rlshim._old_api.policy import Policy, set_weights
+from rlshim._old_api.refusals import refuse_dropped
+from rlshim._old_api.saving import restore_from_any_path
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._stacks.choice import stack_of
+from rlshim._stacks.runners import local_runner
+from rlshim._stacks.state import algorithm_state
 from rlshim._types import Algorithm, Array, ByAgent, Json
-from rlshim.errors import ConfigError, UnsupportedError
+from rlshim.errors import ConfigError, RlshimError, UnsupportedError
 
 # These changed nothing in the action, or nothing that the env's own space does not.
 _UNUSED = ("timestep", "episode", "episodes", "clip_action", "clip_actions", "normalize_actions")
@@ -32,26 +36,18 @@ def add_old_calls(algo: Algorithm) -> None:
     provide(algo, "get_policy", calls.get_policy)
     provide(algo, "get_weights", calls.get_weights)
     provide(algo, "set_weights", calls.set_weights)
-    hook(algo, "restore", _restore, Order.OLD_API)
-
-
-def _restore(
-    algo: Algorithm, restore: Any, /, checkpoint_path: Any, *args: Any, **keywords: Any
-) -> Any:
-    """Old scripts spell out the one file that a checkpoint was, as in checkpoint_7/checkpoint-7."""
-    if isinstance(checkpoint_path, (str, Path)):
-        path = Path(checkpoint_path)
-        folder = re.fullmatch(r"checkpoint_0*(\d+)", path.parent.name)
-        file = re.fullmatch(r"checkpoint-0*(\d+)", path.name)
-        if folder and file and folder[1] == file[1] and path.parent.is_dir():
-            checkpoint_path = str(path if path.exists() else path.parent)
-    return restore(checkpoint_path, *args, **keywords)
+    hook(algo, "restore", restore_from_any_path, Order.OLD_API)
+    hook(algo, "export_policy_model", calls.export_policy_model, Order.OLD_API)
+    if not stack_of(algo).traits.has_policy_objects:
+        provide(algo, "add_policy", functools.partial(add_old_policy, algo))
+        provide(algo, "remove_policy", functools.partial(remove_old_policy, algo))
 
 
 class _Calls:
     def __init__(self, algo: Algorithm) -> None:
         self._algo, self._stack = algo, stack_of(algo)
         self._acting: dict[str, tuple[int, Acting]] = {}
+        self._policies: dict[str, Policy] = {}
 
     def _own(self, name: str) -> Any:
         return rllibs_method(self._algo, name)
@@ -75,14 +71,45 @@ class _Calls:
         return self._acting[policy_id][1]
 
     def get_policy(self, policy_id: str = DEFAULT_POLICY) -> Any:
-        policy_id = self._id_of(policy_id)
+        policy_id, learner = self._id_of(policy_id), self._stack.learner
         if self._stack.traits.has_policy_objects:
-            return self._own("get_policy")(policy_id)
-        if policy_id not in self._stack.learner.policy_ids(self._algo):
+            policy = self._own("get_policy")(policy_id)
+            if getattr(policy, "rlshim_algorithm", None) == "PPO":  # as the table is of one
+                refuse_dropped(policy, "policy")
+            return policy
+        if policy_id not in learner.policy_ids(self._algo):
             return None
-        return Policy(self._algo, policy_id, functools.partial(self._acting_of, policy_id))
+        known = self._policies.get(policy_id)
+        if known is None or known._module is not learner.policy(self._algo, policy_id):
+            self._policies[policy_id] = Policy(self._algo, policy_id)
+        return self._policies[policy_id]
+
+    def export_policy_model(
+        self,
+        algo: Algorithm,
+        write_onnx: Any,
+        /,
+        export_dir: str,
+        policy_id: str = DEFAULT_POLICY,
+        onnx: int | None = None,
+    ) -> None:
+        """Unless ONNX is asked for, it writes `model.pt`, with `model.onnx` where that can be had."""
+        policy_id, learner = self._id_of(policy_id or DEFAULT_POLICY), self._stack.learner
+        if onnx or algo.config["framework"] != "torch" or policy_id not in learner.policy_ids(algo):
+            write_onnx(export_dir, policy_id, onnx)
+            return
+        from rlshim._old_api.exported_model import write_model
+
+        learner.catch_up(algo, [policy_id])
+        write_model(
+            self._stack.runner.runner_networks(local_runner(algo), policy_id)[0], export_dir
+        )
+        with contextlib.suppress(RlshimError):
+            write_onnx(export_dir, policy_id, onnx)
 
     def get_weights(self, policies: list[str] | None = None) -> dict[str, Json]:
+        if algorithm_state(self._algo).lent_models:
+            algorithm_state(self._algo).lent_models.pass_on_writes()
         if policies is None or DEFAULT_POLICY not in policies:
             return self._own("get_weights")(policies)
         found = self._own("get_weights")(list(map(self._id_of, policies)))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+from pathlib import Path
 from typing import Any, Callable
 
-from ray.rllib.env.env_context import EnvContext
+from ray import cloudpickle
 
 from rlshim._algorithm.spec import lifecycle_of
 from rlshim._helpers import imported
@@ -15,13 +16,15 @@ from rlshim._metrics.metrics import SECTION, metrics
 from rlshim._metrics.progress_file import add_row
 from rlshim._old_api.callbacks import with_old_keywords
 from rlshim._old_api.calls import add_old_calls
-from rlshim._old_api.results import add_episode_keys, add_training_keys, episode_keys
-from rlshim._old_api.workers import WorkerSet, add_worker_methods
+from rlshim._old_api.refusals import refuse_dropped
+from rlshim._old_api.results import add_episode_keys, add_training_keys, episode_keys, with_routes
+from rlshim._old_api.saving import add_saving
+from rlshim._old_api.workers import WorkerSet, add_workers
+from rlshim._releases.checkpoints import TUNE_CONFIG
 from rlshim._releases.members import owner_named
 from rlshim._releases.rllib_names import AGENT_STEPS, EVALUATION
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.choice import stack_of
-from rlshim._stacks.runners import on_all_runners, runner_group
 from rlshim._stacks.state import EpisodeSummary
 from rlshim._storing import stored
 from rlshim._types import Algorithm, AnyEnv, Json, Settings
@@ -41,22 +44,19 @@ class OldApi(Callbacks):
     def on_algorithm_init(self, *, algorithm: Algorithm, **_: Any) -> None:
         add_old_calls(algorithm)
         hook(algorithm, "evaluate", _evaluate, Order.OLD_API)
-        if PROFILE.env_runner_groups:
-            evaluates = runner_group(algorithm, evaluation=True) is not None
-            evaluation_workers = WorkerSet(algorithm, evaluation=True) if evaluates else None
-            algorithm.__dict__.update(
-                workers=WorkerSet(algorithm), evaluation_workers=evaluation_workers
-            )
-        elif not stack_of(algorithm).traits.runners_are_workers:
-            on_all_runners(
-                algorithm, functools.partial(add_worker_methods, stack_of(algorithm).name)
-            )
+        add_workers(algorithm)
+        refuse_dropped(algorithm, "algorithm")
         if algorithm.trial_id != "default":  # Tune writes the logs
             return
+        add_saving(algorithm)
+        hook(algorithm, "train", _train, Order.OLD_API)
         if PROFILE.writes_logs:
             _keep_late_columns(algorithm)
         else:
             self._start_logs(algorithm)
+        params = Path(algorithm.logdir, TUNE_CONFIG)
+        if params.exists():  # RLlib's own would hold what rlshim has made of the settings
+            params.write_bytes(cloudpickle.dumps(self.options.get("params", algorithm.config)))
 
     def on_checkpoint_loaded(self, *, algorithm: Algorithm, **_: Any) -> None:
         self._window = []
@@ -73,14 +73,14 @@ class OldApi(Callbacks):
         counters[_AGENT_STEPS] = counters.get(_AGENT_STEPS, 0) + recorder.agent_steps
         stack, agent_steps = stack_of(algorithm), counters[_AGENT_STEPS]
         add_episode_keys(result, episode_keys(self._window, len(fresh), reported.custom), stack)
-        add_training_keys(result, counters[_EPISODES], agent_steps)
+        add_training_keys(result, counters[_EPISODES], agent_steps, recorder.spec.context.algorithm)
         if reported.evaluation:
             section: Json = next(filter(None, map(result.get, EVALUATION)), {})
             result[EVALUATION[0]] = {k: x for k, x in section.items() if k != EVALUATION[0]}
             _add_evaluation_keys(result[EVALUATION[0]], algorithm, reported.evaluation.custom)
         if self.options.get("env_task_fn"):
             task = functools.partial(_set_task, self.options["env_task_fn"], result)
-            WorkerSet(algorithm).foreach_worker(task)
+            WorkerSet(algorithm).foreach_env_with_context(task)
 
     def _start_logs(self, algorithm: Algorithm) -> None:
         from rlshim._old_api.logs import UnifiedLogger
@@ -99,8 +99,14 @@ class OldApi(Callbacks):
             creator(algorithm.config.to_dict()) if creator else kind(config, logdir=str(folder))
         )
         algorithm._logdir = logger.logdir
+        if isinstance(logger, UnifiedLogger):
+            Path(logger.logdir, TUNE_CONFIG).touch()
         hook(algorithm, "log_result", functools.partial(_then, logger.on_result), Order.OLD_API)
         hook(algorithm, "cleanup", functools.partial(_then, logger.close), Order.OLD_API)
+
+
+def _train(algorithm: Algorithm, train: Callable[[], Json], /) -> Json:
+    return with_routes(train())
 
 
 def _keep_late_columns(algorithm: Algorithm) -> None:
@@ -148,13 +154,8 @@ def _add_evaluation_keys(section: Json, algorithm: Algorithm, custom: Json) -> N
 
 
 def _set_task(
-    choose: Callable[[Json, AnyEnv, Settings], object], result: Json, worker: Any
+    choose: Callable[[Json, AnyEnv, Settings], object], result: Json, env: AnyEnv, context: Settings
 ) -> None:
-    config = worker.policy_config
-    for index, env in enumerate(worker.foreach_env(lambda env: env)):
-        context = EnvContext(
-            config["env_config"], worker.worker_index or 0, index, num_workers=config["num_workers"]
-        )
-        task = choose(result, env, context)
-        if task != env.get_task():
-            env.set_task(task)
+    task = choose(result, env, context)
+    if task != env.get_task():
+        env.set_task(task)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Mapping
 from statistics import fmean
 from typing import Any, Sequence
 
+from rlshim._build.base import write_as_dict
 from rlshim._metrics.metrics import SECTION, metrics
 from rlshim._releases import rllib_names as keys
+from rlshim._releases.old_members import members, refusal
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._stacks.choice import Stack
 from rlshim._stacks.state import EpisodeSummary
 from rlshim._types import Json
+from rlshim.errors import UnsupportedError
 
 _REDUCERS: Json = {"mean": fmean, "min": min, "max": max}
 _TABLES = ("custom_metrics", "hist_stats", "episode_media")
@@ -86,7 +90,7 @@ def add_episode_keys(section: Json, own: Json, stack: Stack) -> None:
     sampling.update({name: x for name, x in todays.items() if name not in sampling})
 
 
-def add_training_keys(result: Json, episodes_total: int, agent_steps: int) -> None:
+def add_training_keys(result: Json, episodes_total: int, agent_steps: int, algorithm: str) -> None:
     steps, sampling = metrics(result).env_steps_lifetime, result[keys.SAMPLING[0]]
     counts = dict.fromkeys((keys.OLDEST_STEPS, keys.STEPS, keys.LIFETIME_STEPS), steps)
     counts[keys.ITERATION_STEPS] = result[SECTION]["env_steps_this_iter"]
@@ -97,9 +101,26 @@ def add_training_keys(result: Json, episodes_total: int, agent_steps: int) -> No
     sampling[keys.LIFETIME_STEPS] = steps
     sampling.setdefault("num_episodes_lifetime", result["episodes_total"])
     _add_learner_keys(result)
-    result["info"]["num_steps_sampled"] = steps
-    if keys.STEPS in result["info"]:
-        result["info"][keys.STEPS] = steps
+    _add_counters(result, replays=algorithm in ("DQN", "SAC"))
+
+
+def _add_counters(result: Json, *, replays: bool) -> None:
+    """A step of an on-policy batch counts as trained once, however many epochs there are."""
+    info, steps = result["info"], result[keys.STEPS]
+    trained = steps, result[keys.AGENT_STEPS], result[keys.ITERATION_STEPS]
+    if replays:
+        learners = next(filter(None, map(result.get, keys.LEARNING)), {})
+        common = next((x for k, x in learners.items() if k.startswith(keys.ALL_POLICIES)), {})
+        trained = tuple(common.get(name, 0) for name in keys.REPLAYED_STEPS)  # type: ignore[assignment]
+    env_steps, agent_steps, latest = (
+        next((x[name] for name in names for x in (info, result) if name in x), own)
+        for names, own in zip(keys.TRAINED_STEPS, trained)
+    )
+    counters = {keys.STEPS: steps, keys.AGENT_STEPS: result[keys.AGENT_STEPS]}
+    counters.update({keys.TRAINED_STEPS[0][0]: env_steps, keys.TRAINED_STEPS[1][0]: agent_steps})
+    result.update(counters, counters={**(result.get("counters") or {}), **counters})
+    result.update(dict.fromkeys(keys.TRAINED_STEPS[2], latest))
+    info.update(counters, num_steps_sampled=steps, num_steps_trained=env_steps)
 
 
 def _add_learner_keys(result: Json) -> None:
@@ -119,4 +140,49 @@ def _add_learner_keys(result: Json) -> None:
     }
     if not info.get("learner"):
         older = {k: {"learner_stats": x["learner_stats"]} for k, x in older.items()}
+    for policy_id, own in older.items():
+        stats = own["learner_stats"]
+        ours = {
+            old: result[SECTION].get(x, {}).get(policy_id) for old, x in keys.OLD_FIGURES.items()
+        }
+        ours.update({old: stats.get(name) for old, name in keys.OLD_COEFFICIENTS.items()})
+        stats.update({k: x for k, x in ours.items() if x is not None and k not in stats})
     info["learner"] = ByPolicy({**(info.get("learner") or {}), **older})
+
+
+class _Result(dict):  # type: ignore[type-arg]
+    """A key that only an old Ray's results had is refused with a route."""
+
+    _path = ""
+
+    def __missing__(self, name: str) -> Any:
+        path = f"{self._path}{name}"
+        if any(old == path or old.startswith(f"{path}/") for old in members("result")):
+            raise _MissingKey(str(refusal("result", path)))
+        raise KeyError(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class _MissingKey(UnsupportedError, KeyError):
+    pass
+
+
+write_as_dict(_Result)
+
+
+def with_routes(section: Json, path: str = "") -> Json:
+    result = _Result(section) if type(section) is dict else section
+    if type(result) is _Result:
+        result._path = path
+    for name, inner in section.items():
+        below = f"{path}{name}/"
+        if isinstance(inner, dict) and below in _sections():
+            result[name] = with_routes(inner, below)
+    return result
+
+
+@functools.lru_cache(maxsize=None)
+def _sections() -> set[str]:
+    return {old[: i + 1] for old in members("result") for i, x in enumerate(old) if x == "/"}

@@ -11,6 +11,8 @@ from rlshim._build.base import defaults_of_entries, value_of
 from rlshim._old_api.callbacks import todays_callbacks
 from rlshim._old_api.hooks import OldApi
 from rlshim._old_api.model_options import with_its_options
+from rlshim._old_api.observation_fn import ObservationFunction
+from rlshim._old_api.params import Params
 from rlshim._policies.network_choice import ALGORITHMS
 from rlshim._policies.requests import request_of, scripted_policies_in
 from rlshim._releases import settings as table
@@ -43,8 +45,16 @@ def with_old_api(algorithm: str, given: Settings) -> Settings:
         }
     _drop_lone_name(settings)
     options = _taken_over(settings)
-    own = type(OldApi.__name__, (OldApi,), {"options": options}) if options else OldApi
-    settings["callbacks_class"] = [own, *todays_callbacks(callback_classes(settings), stack)]
+    options["params"] = Params.of(algorithm, given)
+    if settings.get("observation_fn"):
+        settings["observation_fn"] = ObservationFunction(settings["observation_fn"])
+    own = type(OldApi.__name__, (OldApi,), {"options": options})
+    evaluation = names.read(algorithm, settings.get("evaluation_config") or {})
+    for holder in (settings, evaluation):
+        if holder is settings or "callbacks_class" in holder:
+            holder["callbacks_class"] = [own, *todays_callbacks(callback_classes(holder), stack)]
+    if "callbacks_class" in evaluation:
+        settings["evaluation_config"] = evaluation
     return settings
 
 

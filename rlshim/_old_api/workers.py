@@ -1,27 +1,57 @@
-"""Env runners and their groups, with the methods that rollout workers and worker sets had."""
+"""Env runners and their groups as old scripts knew them. They show the user's own envs."""
 
 from __future__ import annotations
 
 import functools
+from types import SimpleNamespace
 from typing import Any, Callable
 
+from ray.rllib.env.env_context import EnvContext
+
+from rlshim._codecs.conversions import Codec
+from rlshim._env.adapter import Adapter
+from rlshim._env.autowrap.callers import is_called_by_user
+from rlshim._env.declarations import SpacesOnlyEnv
 from rlshim._helpers import Forwarding
-from rlshim._hooks import provide
-from rlshim._old_api.policy import RunnerPolicy
-from rlshim._releases.members import has
+from rlshim._hooks import Order, hook
+from rlshim._old_api.policy import ModulePolicy
+from rlshim._old_api.refusals import refuse_dropped
+from rlshim._old_api.results import ByPolicy
+from rlshim._policies.mapping import PolicyMapping
+from rlshim._releases.old_members import is_served, member_of, members, refusal
 from rlshim._releases.settings import DEFAULT_POLICY
+from rlshim._settings.context import PROFILE
 from rlshim._stacks.choice import STACKS, Stack, stack_of
-from rlshim._stacks.runners import local_runner, on_runners, runner_group
-from rlshim._types import Algorithm, AnyEnv, EnvRunner
+from rlshim._stacks.runners import local_runner, on_runners, remote_runner_count, runner_group
+from rlshim._stacks.state import algorithm_state, runner_state
+from rlshim._types import Algorithm, AnyEnv, EnvRunner, Json, Space
+from rlshim.errors import UnsupportedError
 
 
-class BaseEnv:
-    def __init__(self, stack: Stack, runner: EnvRunner) -> None:
-        self._stack, self._runner = stack, runner
+def users_env(env: AnyEnv) -> AnyEnv:
+    return env.env if isinstance(env, Adapter) else env
+
+
+class BaseEnv(Forwarding):
+    """All else is that of RLlib's own, where there is one."""
+
+    def __init__(self, stack: Stack, runner: EnvRunner, native: Any = None) -> None:
+        self._stack, self._runner, self._native = stack, runner, native
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return BaseEnv if self._native is None else type(self._native)
+
+    def _forwards(self, name: str) -> bool:
+        return name != "_native" and not name.startswith("__")
+
+    def _forwarded(self, name: str) -> Any:
+        return member_of(self._native, "base_env", name)
 
     def get_sub_environments(self, as_dict: bool = False) -> Any:
         runner = self._runner
-        envs = [runner.env] if hasattr(runner, "stands_for") else self._stack.runner.envs_of(runner)
+        held = [runner.env] if hasattr(runner, "stands_for") else self._stack.runner.envs_of(runner)
+        envs = [env for env in map(users_env, held) if not isinstance(env, SpacesOnlyEnv)]
         return dict(enumerate(envs)) if as_dict else envs
 
     get_unwrapped = get_sub_environments
@@ -33,65 +63,185 @@ class BaseEnv:
 
     @property
     def vector_env(self) -> BaseEnv:
-        return self
+        return BaseEnv(self._stack, self._runner, getattr(self._native, "vector_env", None))
 
 
 class Worker(Forwarding):
-    """All else is the env runner's own."""
+    """A rollout worker. All else is its own."""
+
+    _stack: Stack
+    _runner: EnvRunner
 
     def __init__(self, stack: Stack, runner: EnvRunner) -> None:
-        self._stack, self._runner, self.async_env = stack, runner, BaseEnv(stack, runner)
+        vars(self).update(_stack=stack, _runner=runner)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._runner)
 
     def _forwarded(self, name: str) -> Any:
-        return getattr(self._runner, name)
+        return member_of(self._runner, "worker", name)
 
     def _forwards(self, name: str) -> bool:
         return name not in ("_stack", "_runner") and not name.startswith("__")
 
     def __setattr__(self, name: str, value: object) -> None:
         """What a script keeps on its worker outlasts this stand-in."""
-        is_own = name in ("_stack", "_runner", "async_env")
-        vars(self if is_own else self._runner)[name] = value
+        setattr(self._runner, name, value)
+
+    @property
+    def async_env(self) -> BaseEnv:
+        return BaseEnv(self._stack, self._runner, vars(self._runner).get("async_env"))
 
     @property
     def env(self) -> AnyEnv:
         return next(iter(self.async_env.envs), None)
 
     @property
-    def policy_config(self) -> Any:
-        return self._runner.config
+    def config(self) -> Any:
+        return self._stack.runner.config_of(self._runner)
+
+    policy_config = config
 
     @property
-    def policy_map(self) -> dict[str, RunnerPolicy]:
-        names = self._stack.league.policies_in(self._runner)
+    def num_workers(self) -> int:
+        return remote_runner_count(self.config)
 
-        return {name: RunnerPolicy(self._stack, self._runner, name) for name in names}
+    @property
+    def worker_index(self) -> int:
+        return getattr(self._runner, "worker_index", None) or 0
 
-    def get_policy(self, policy_id: str = DEFAULT_POLICY) -> RunnerPolicy | None:
-        policies = self.policy_map
-        is_lone = policy_id == DEFAULT_POLICY and len(policies) == 1
-        return next(iter(policies.values())) if is_lone else policies.get(policy_id)
+    @property
+    def env_context(self) -> EnvContext:
+        given = self.config["env_config"]
+        return EnvContext(given, self.worker_index, num_workers=self.num_workers)
+
+    @property
+    def preprocessors(self) -> dict[str, Any]:
+        """Each leads from the env's observation to the one that its Policy takes."""
+        config = self._stack.runner.recorder_in(self._runner).spec.adapter_config
+        templates = getattr(self.policy_mapping_fn, "templates", {})
+        codecs = {name: config.codecs_of(templates.get(name, name))[0] for name in self.policy_map}
+        rllibs = vars(self._runner).get("preprocessors") or {}
+        spaces = {name: policy.observation_space for name, policy in self.policy_map.items()}
+        return ByPolicy({x: _preprocessor(codecs[x], spaces[x], rllibs.get(x)) for x in codecs})
+
+    @property
+    def filters(self) -> dict[str, Callable[..., Any]]:
+        """RLlib's own dict grows when it is read, and a restore then fails."""
+        found = {x: self._stack.runner.filters(self._runner, x) for x in self.policy_map}
+        return ByPolicy({name: own.get(None, _unchanged) for name, own in found.items()})
+
+    def apply(self, func: Callable[..., object], *args: Any, **kwargs: object) -> object:
+        return func(self, *args, **kwargs)
 
     def foreach_env(self, func: Callable[[AnyEnv], object]) -> list[object]:
         return [func(env) for env in self.async_env.envs]
 
+    def foreach_env_with_context(self, func: Callable[..., object]) -> list[object]:
+        with_index = self.env_context.copy_with_overrides
+        return [func(env, with_index(vector_index=i)) for i, env in enumerate(self.async_env.envs)]
+
+    def foreach_trainable_policy(
+        self, func: Callable[..., object], **kwargs: object
+    ) -> list[object]:
+        trained = self._stack.runner.setting(self._runner, "policies_to_train")
+        learns = trained if callable(trained) else lambda name, _: not trained or name in trained
+        policies = self.policy_map.items()
+        return [func(policy, name, **kwargs) for name, policy in policies if learns(name, None)]
+
+
+class RunnerAsWorker(Worker):
+    """An env runner. Where a member of its own has an old name, that means something else."""
+
+    def _forwarded(self, name: str) -> Any:
+        if name in members("worker") and name not in ("ping", "stop"):
+            raise refusal("worker", name)
+        return getattr(self._runner, name)
+
+    @property
+    def policy_map(self) -> dict[str, ModulePolicy]:
+        return ByPolicy({x: self._policy(x) for x in self._stack.league.policies_in(self._runner)})
+
+    def _policy(self, policy_id: str) -> ModulePolicy:
+        of_algorithm = runner_state(self._runner).get_policy
+        if of_algorithm:
+            return of_algorithm(policy_id)
+        runners = self._stack.runner
+        module = runners.runner_networks(self._runner, policy_id)[0]
+        return ModulePolicy(
+            module, runners.spaces(self._runner, policy_id), self.config, _no_acting
+        )
+
+    def get_policy(self, policy_id: str = DEFAULT_POLICY) -> ModulePolicy | None:
+        known = self._stack.league.policies_in(self._runner)
+        is_lone = policy_id == DEFAULT_POLICY and len(known) == 1
+        return (
+            self._policy(known[0] if is_lone else policy_id)
+            if is_lone or policy_id in known
+            else None
+        )
+
+    def for_policy(
+        self, func: Callable[..., object], policy_id: str = DEFAULT_POLICY, **kwargs: object
+    ) -> object:
+        return func(self.policy_map[policy_id], **kwargs)
+
     def foreach_policy(self, func: Callable[..., object], **kwargs: object) -> list[object]:
         return [func(policy, name, **kwargs) for name, policy in self.policy_map.items()]
 
+    foreach_policy_to_train = Worker.foreach_trainable_policy
 
-def worker_of(stack: Stack, runner: EnvRunner) -> Any:
-    if not stack.traits.runners_are_workers:
-        return Worker(stack, runner)
-    if not has("RolloutWorker.policy_config"):
-        runner.__dict__.setdefault("policy_config", runner.config)
-    return runner
+    def get_weights(self, policies: list[str] | None = None) -> dict[str, Json]:
+        return {name: self.policy_map[name].get_weights() for name in policies or self.policy_map}
+
+    def set_weights(self, weights: dict[str, Json], global_vars: object = None) -> None:
+        for name, own in weights.items():
+            self.policy_map[name].set_weights(own)
+
+    @property
+    def policy_mapping_fn(self) -> Any:
+        return self._stack.league.mapping_in(self._runner)
+
+    def set_policy_mapping_fn(self, policy_mapping_fn: Callable[..., str] | None = None) -> None:
+        if policy_mapping_fn is not None:
+            before = self.policy_mapping_fn
+            mapping = PolicyMapping(policy_mapping_fn, before.policies, before.templates)
+            self._stack.league.set_mapping(self._runner, mapping)
+
+
+def _preprocessor(codec: Codec, space: Space, rllibs: Any) -> Any:
+    if rllibs is None and codec.space != space:  # RLlib keeps it among the Policy's connectors
+        from ray.rllib.models import ModelCatalog
+
+        rllibs = ModelCatalog.get_preprocessor_for_space(codec.space)
+
+    def transform(observation: Any) -> Any:
+        encoded = codec.convert(observation)
+        return encoded if rllibs is None else rllibs.transform(encoded)
+
+    return SimpleNamespace(transform=transform, observation_space=space, shape=space.shape)
+
+
+def _unchanged(observation: Any, update: bool = True) -> Any:
+    return observation
+
+
+def _no_acting() -> Any:
+    raise UnsupportedError(
+        'On this API stack only the algorithm\'s own Policy acts on request. Choose api_stack("old").'
+    )
+
+
+def worker_of(stack: Stack, runner: EnvRunner) -> Worker:
+    return (Worker if stack.traits.runners_are_workers else RunnerAsWorker)(stack, runner)
 
 
 def _on_worker(
     stack: str, function: Callable[[Any], object], with_local: bool, runner: EnvRunner
 ) -> list[object]:
-    is_wanted = with_local or bool(getattr(runner, "worker_index", None))
-    return [function(worker_of(STACKS[stack], runner))] if is_wanted else []
+    worker = worker_of(STACKS[stack], runner)
+    return [function(worker)] if with_local or worker.worker_index else []
 
 
 class WorkerSet(Forwarding):
@@ -100,35 +250,100 @@ class WorkerSet(Forwarding):
     def __init__(self, algo: Algorithm, *, evaluation: bool = False) -> None:
         self._algo, self._evaluation = algo, evaluation
 
-    def _forwarded(self, name: str) -> Any:
-        return getattr(runner_group(self._algo, evaluation=self._evaluation), name)
+    def _forwards(self, name: str) -> bool:
+        return name not in ("_algo", "_evaluation") and not name.startswith("__")
 
-    def local_worker(self) -> Any:
-        own = self._forwarded("local_env_runner") if self._evaluation else local_runner(self._algo)
-        return worker_of(stack_of(self._algo), own)
+    def _forwarded(self, name: str) -> Any:
+        return member_of(runner_group(self._algo, evaluation=self._evaluation), "workers", name)
+
+    def local_worker(self) -> Worker:
+        if self._evaluation:
+            return worker_of(stack_of(self._algo), self._forwarded("local_env_runner"))
+        runner_state(local_runner(self._algo)).get_policy = self._algo.get_policy
+        return worker_of(stack_of(self._algo), local_runner(self._algo))
+
+    def num_remote_workers(self) -> int:
+        return len(self.foreach_worker(bool, local_worker=False))
 
     def foreach_worker(
-        self, func: Callable[[Any], object], *, local_worker: bool = True
+        self,
+        func: Callable[[Any], object],
+        *,
+        local_worker: bool = True,
+        remote_worker_ids: list[int] | None = None,
+        healthy_only: bool = True,
+        timeout_seconds: float | None = None,
     ) -> list[object]:
-        call = functools.partial(_on_worker, stack_of(self._algo).name, func, local_worker)
-        return [
-            x for each in on_runners(self._algo, call, evaluation=self._evaluation) for x in each
-        ]
+        if not self._evaluation:
+            self.local_worker()  # which is made now, if the algorithm has none
+
+        def if_wanted(worker: Worker) -> list[object]:
+            is_wanted = remote_worker_ids is None or worker.worker_index in (0, *remote_worker_ids)
+            return [func(worker)] if is_wanted else []
+
+        call = functools.partial(_on_worker, stack_of(self._algo).name, if_wanted, local_worker)
+        answers: Any = on_runners(self._algo, call, evaluation=self._evaluation)
+        return [x for each in answers for wanted in each for x in wanted]
+
+    def foreach_worker_with_id(self, func: Callable[..., object], **options: Any) -> list[object]:
+        return self.foreach_worker(lambda worker: func(worker.worker_index, worker), **options)
+
+    def foreach_worker_with_index(self, func: Callable[..., object]) -> list[object]:
+        return self.foreach_worker(lambda worker: func(worker, worker.worker_index))
 
     def foreach_env(self, func: Callable[[AnyEnv], object]) -> list[object]:
         return self.foreach_worker(lambda worker: worker.foreach_env(func))
 
+    def foreach_env_with_context(self, func: Callable[..., object]) -> list[object]:
+        return self.foreach_worker(lambda worker: worker.foreach_env_with_context(func))
+
     def foreach_policy(self, func: Callable[..., object]) -> list[object]:
-        return [x for each in self.foreach_worker(lambda w: w.foreach_policy(func)) for x in each]  # type: ignore[attr-defined]
+        answers: Any = self.foreach_worker(lambda worker: worker.foreach_policy(func))
+        return [x for each in answers for x in each]
+
+    def foreach_trainable_policy(self, func: Callable[..., object]) -> list[object]:
+        answers: Any = self.foreach_worker(lambda worker: worker.foreach_trainable_policy(func))
+        return [x for each in answers for x in each]
+
+    foreach_policy_to_train = foreach_trainable_policy
 
     def sync_weights(self, *args: Any, **kwargs: object) -> None:
         """Without a Policy, setting weights has already reached every runner."""
+        lent = algorithm_state(self._algo).lent_models
         if stack_of(self._algo).traits.runners_are_workers:
             self._forwarded("sync_weights")(*args, **kwargs)
+        elif lent:
+            lent.pass_on_writes()
 
 
-def add_worker_methods(stack: str, runner: EnvRunner) -> None:
-    """Where `algo.workers` is still RLlib's own group, and holds the new stack's runners."""
-    worker = Worker(STACKS[stack], runner)
-    for name in ("foreach_env", "foreach_policy", "get_policy"):
-        provide(runner, name, getattr(worker, name))
+def add_workers(algo: Algorithm) -> None:
+    stack, native = stack_of(algo), runner_group(algo)
+    groups = {x: runner_group(algo, evaluation=x) for x in (False, True)}
+    ours = {x: WorkerSet(algo, evaluation=x) for x, group in groups.items() if group is not None}
+    if algo.config.get("create_local_env_runner", True) and native is not None:
+        runner_state(local_runner(algo)).get_policy = algo.get_policy
+    if PROFILE.env_runner_groups:
+        vars(algo).update(workers=ours.get(False), evaluation_workers=ours.get(True))
+        return
+    for evaluation, own in ours.items():
+        _serve_scripts(groups[evaluation], own, stack)
+
+
+def _serve_scripts(group: Any, own: WorkerSet, stack: Stack) -> None:
+    """Where `algo.workers` is still RLlib's own group, which RLlib calls too."""
+    for name in filter(functools.partial(is_served, "workers"), members("workers")):
+        if not hasattr(group, name):
+            vars(group)[name] = getattr(own, name)
+        elif name.startswith("foreach_"):
+            hook(group, name, functools.partial(_for_scripts, getattr(own, name)), Order.OLD_API)
+    hook(group, "local_worker", functools.partial(_local_worker, stack), Order.OLD_API)
+    refuse_dropped(group, "workers")
+
+
+def _for_scripts(own: Any, group: object, proceed: Any, /, *args: Any, **options: Any) -> Any:
+    return (own if is_called_by_user() else proceed)(*args, **options)
+
+
+def _local_worker(stack: Stack, group: object, proceed: Any, /) -> Any:
+    runner = proceed()
+    return worker_of(stack, runner) if runner is not None and is_called_by_user() else runner

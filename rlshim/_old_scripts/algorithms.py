@@ -8,7 +8,9 @@ from typing import Any
 from rlshim._build.base import ConfigBase, copied
 from rlshim._build.chain import rllib_config
 from rlshim._build.translation import translate
+from rlshim._checkpoints.native import from_checkpoint
 from rlshim._config import algorithm_config as configs
+from rlshim._env.autowrap.callers import is_called_by_user
 from rlshim._policies.requests import request_of
 from rlshim._releases.rllib_names import algorithm_class
 from rlshim._releases.settings import DEFAULT_POLICY, RESOURCE_SETTINGS
@@ -22,15 +24,13 @@ from rlshim.errors import UnsupportedError
 
 
 class _DefaultConfig:
-    """Scripts ask the class, and get rlshim's config. RLlib asks the instance, and gets its own."""
+    """Scripts ask the class, and get rlshim's config. RLlib gets its own."""
 
     def __get__(self, instance: object, owner: Any) -> Any:
         config = owner.search.config
-        return (
-            config.copy
-            if instance is None
-            else algorithm_class(config.algorithm).get_default_config
-        )
+        if instance is None and is_called_by_user():
+            return config.copy
+        return algorithm_class(config.algorithm).get_default_config
 
 
 class _OldAlgorithm(Trial):
@@ -42,7 +42,7 @@ class _OldAlgorithm(Trial):
         if logger_creator and PROFILE.writes_logs:
             kwargs["logger_creator"] = logger_creator
         if is_native_config(config):
-            super().__init__(config, env, **kwargs)
+            super().__init__(config, **kwargs)  # it has the env's adapters, which `env` would undo
             return
         own, tunes = self._own_config(config)
         own.update_from_dict({"env": env} if env is not None else {})
@@ -51,6 +51,15 @@ class _OldAlgorithm(Trial):
         )
         self._use_own_policy_class(own)
         super().__init__(Search(own).native(tunes), **kwargs)
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Any = None, *args: Any, **options: Any) -> Any:
+        """It also takes what a config has built, whose class is RLlib's own."""
+        checkpoint = options.pop("path", checkpoint)
+        if not (args or options):
+            return from_checkpoint(checkpoint)
+        stock = algorithm_class(cls.search.config.algorithm)
+        return stock.from_checkpoint(checkpoint, *args, **options)
 
     @classmethod
     def _own_config(cls, given: Any) -> tuple[Any, Settings]:

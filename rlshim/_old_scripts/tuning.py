@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
 import sys
 from typing import Any, Callable
 
 from ray import tune as ray_tune
+from ray.tune.utils import flatten_dict
 
 from rlshim._build.base import ConfigBase, copied
 from rlshim._config.algorithm_config import AlgorithmConfig
-from rlshim._helpers import Forwarding, Parameters
+from rlshim._helpers import Forwarding, Parameters, did_you_mean
 from rlshim._old_scripts.algorithms import CLASSES
+from rlshim._old_scripts.analysis import Analysis
 from rlshim._releases.members import has
-from rlshim._releases.rllib_names import spelling_of
+from rlshim._releases.old_members import members, route_for
+from rlshim._releases.rllib_names import LATE_RESULTS, spelling_of
 from rlshim._releases.support import ALGORITHMS
 from rlshim._settings.context import PROFILE
 from rlshim._settings.names import without_mark
 from rlshim._tune.arguments import run_arguments
 from rlshim._types import Settings
+from rlshim.errors import ConfigError
 
 
 def get_trainable_cls(name: str) -> Any:
@@ -66,10 +71,38 @@ def run(
     run_or_experiment: Any, name: str | None = None, *, config: Any = None, **options: Any
 ) -> Any:
     is_dict = config is None or isinstance(config, (dict, ConfigBase))
-    arguments = run_arguments({**options, "name": name})
-    return ray_tune.run(
-        _trainable(run_or_experiment), config=_plain(config) if is_dict else config, **arguments
-    )
+    arguments = run_arguments(_watching_stop({**options, "name": name}))
+    config = _plain(config) if is_dict else config
+    return Analysis(ray_tune.run(_trainable(run_or_experiment), config=config, **arguments))
+
+
+class _StopWatcher(ray_tune.Callback):
+    """Tune passes over a rule whose key no result has, and the trial then never stops."""
+
+    def __init__(self, rules: Settings) -> None:
+        self._names = [name for name in rules if not name.startswith(LATE_RESULTS)]
+
+    def on_trial_result(self, *, result: Settings, **_: Any) -> None:
+        flat = flatten_dict(result)
+        for name in self._names:
+            if name not in flat:
+                is_old = name in members("result")
+                advice = f" {route_for('result', name)}." if is_old else did_you_mean(name, flat)
+                raise ConfigError(f"`stop` names {name!r}, which the results lack.{advice}")
+
+
+def _watching_stop(options: Settings) -> Settings:
+    if not isinstance(options.get("stop"), dict):
+        return options
+    return {
+        **options,
+        "callbacks": [*(options.get("callbacks") or ()), _StopWatcher(options["stop"])],
+    }
+
+
+def _analysis(folder: Any, *args: Any, **options: Any) -> Analysis:
+    folder = folder if "://" in str(folder) else os.path.abspath(os.path.expanduser(folder))
+    return Analysis(ray_tune.ExperimentAnalysis(folder, *args, **options))
 
 
 def _with_our_algorithms(own: Callable[..., object], *args: Any, **options: Any) -> Any:
@@ -98,7 +131,7 @@ def _run_config(*args: Any, **options: Any) -> Any:
     storage = {x: options.pop(x) for x in ("local_dir", "storage_path") if options.get(x)}
     if options.get("storage_filesystem") is None:
         storage = run_arguments(storage)
-    return _from_configs("RunConfig")(*args, **{**options, **storage})
+    return _from_configs("RunConfig")(*args, **_watching_stop({**options, **storage}))
 
 
 class _Module(Forwarding):
@@ -121,5 +154,6 @@ class _Module(Forwarding):
 
 def modules_of_tune(home: str) -> tuple[_Module, _Module, _Module]:
     """Return `tune`, `air` and `train`, which pickle as members of the module `home`."""
-    tune = _Module(home, "tune", run=run, function=lambda function: function)
+    analyses = dict.fromkeys(("Analysis", "ExperimentAnalysis"), _analysis)
+    tune = _Module(home, "tune", run=run, function=lambda function: function, **analyses)
     return tune, _Module(home, "air"), _Module(home, "train")

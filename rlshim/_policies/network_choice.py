@@ -14,7 +14,7 @@ from rlshim._types import Settings
 ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", *CLONING)
 ACTIVATION_NAMES = ("linear", "tanh", "relu", "leakyrelu", "elu", "sigmoid", "silu")
 # Each of these is a model of the user's, changes what a model gets, or reaches into RLlib's.
-_FOR_ANOTHER_MODEL = """network rl_module_spec env_to_module_connector observation_fn noisy
+_FOR_ANOTHER_MODEL = """network rl_module_spec env_to_module_connector noisy
     _separate_vf_optimizer""".split()
 _REBUILD_MODELS = ("ParameterNoise", "Curiosity")
 

@@ -94,9 +94,20 @@ def request_of(name: str, spec: Any, per_module: Any, algorithm: str) -> PolicyR
 
 
 def bystanders_in(env: EnvInfo, mapping: PolicyMapping) -> list[AgentID]:
-    """The declared entities that the mapping does not know, and that are not asked to act at first."""
-    unknown = [a for a in env.spaces if a not in env.first_agents and not mapping.knows(a)]
-    return unknown if env.multi_agent and len(unknown) < len(env.spaces) else []
+    """Return the declared entities that no policy is for, and that are not asked to act at first.
+
+    Among them are those that only the env's spaces name, unless they alone tell a policy's spaces.
+    """
+    if not env.multi_agent:
+        return []
+    later = [agent for agent in env.spaces if agent not in env.first_agents]
+    unknown = [agent for agent in later if not mapping.knows(agent)]
+    unlisted = [agent for agent in later if agent in env.unlisted and agent not in unknown]
+    if unlisted:
+        listed = (agent for agent in env.spaces if agent not in (*unknown, *unlisted))
+        needy = set(mapping.policies).difference(*map(mapping.possible_answers, listed))
+        unknown += [agent for agent in unlisted if not mapping.possible_answers(agent) & needy]
+    return unknown if len(unknown) < len(env.spaces) else []
 
 
 def find_own_spaces(
@@ -126,6 +137,9 @@ def find_own_spaces(
         }
         # Old envs declare one space, that of their usual agent, and leave the others to the policies.
         may_differ = alike and not env.keys_spaces and len(_distinct(all_stated.values())) > 1
+        may_differ |= (
+            role == "observation" and env.multi_agent and bool(settings.get("observation_fn"))
+        )
         for policy_id, stated in all_stated.items():
             mine = agents[:1] if alike else served.get(policy_id, [])
             candidates = _distinct(spaces[agent] for agent in mine if spaces[agent] is not None)

@@ -74,3 +74,21 @@ def _enclosed_in(function: FunctionType) -> Iterator[object]:
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # the cell is empty
             yield cell.cell_contents
+
+
+def found_at(path: str) -> list[Any]:
+    """Return in a list what a path such as `package.module.name` leads to, if anything."""
+    module, _, name = path.rpartition(".")
+    try:
+        return [getattr(importlib.import_module(module), name)]
+    except ModuleNotFoundError as error:
+        if not (error.name or "ray").startswith("ray"):
+            raise
+    except (
+        AttributeError,
+        ImportError,
+        DeprecationWarning,
+        ValueError,
+    ):  # it is left there to raise
+        pass
+    return []

@@ -79,6 +79,7 @@ OWNERS = {
         "2.32": "ray.rllib.algorithms.impala.impala_learner:ImpalaLearner",
         "2.33-": "ray.rllib.algorithms.impala.impala_learner:IMPALALearner",
     },
+    "ExperimentAnalysis": {ALL: "ray.tune:ExperimentAnalysis"},
     "JsonLoggerCallback": {ALL: "ray.tune.logger:JsonLoggerCallback"},
     "Learner": {"2.10-": "ray.rllib.core.learner.torch.torch_learner:TorchLearner"},
     "LearnerGroup": {"2.10-": "ray.rllib.core.learner.learner_group:LearnerGroup"},

@@ -257,6 +257,7 @@ SECTIONS = (
             "Policy.action_connectors": "2.0-",
             "Policy.agent_connectors": "2.0-",
             "Policy.get_weights": ALL,
+            "Policy.set_state": ALL,
             "Policy.global_timestep": ALL,
             "Policy.load_batch_into_buffer": ALL,
             "Policy.learn_on_loaded_batch": ALL,
@@ -539,6 +540,11 @@ SECTIONS = (
         Need.TUNE,
         rows={
             "Trial.local_path": {"-2.4": "logdir", "2.5-": "local_path"},
+            "Trial.path": {"-2.4": "logdir", "2.5-": "path"},
+            "ExperimentAnalysis.get_trial_checkpoints_paths": {
+                "-2.6": "get_trial_checkpoints_paths",
+                "2.7-": "_get_trial_checkpoints_with_metric",
+            },
             "Tuner.can_restore": ALL,
             "tune_loggers.UnifiedLogger": "-2.54",
             "JsonLoggerCallback.log_trial_end": ALL,

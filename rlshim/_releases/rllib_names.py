@@ -105,6 +105,20 @@ DEFAULT_AGENT = "default_agent"  # under which the new stack counts a single age
 ITERATION_STEPS = "num_env_steps_sampled_this_iter"
 OLDEST_STEPS = "timesteps_total"
 OLDEST_AGENT_STEPS = "agent_timesteps_total"
+# An old result's names for the env steps and agent steps trained on, and for one iteration's.
+TRAINED_STEPS = (
+    ("num_env_steps_trained", "num_steps_trained"),
+    ("num_agent_steps_trained",),
+    ("num_env_steps_trained_this_iter", "num_steps_trained_this_iter"),
+)
+# The same three among a Learner's metrics.
+REPLAYED_STEPS = (
+    *("num_env_steps_trained_lifetime", "num_module_steps_trained_lifetime"),
+    "num_env_steps_trained",
+)
+# By a name in an old Policy's `learner_stats`: that in `Metrics`, and that in a Learner's own.
+OLD_FIGURES = {"cur_lr": "learning_rate", "grad_gnorm": "gradient_norm", "kl": "kl"}
+OLD_COEFFICIENTS = {"cur_kl_coeff": "curr_kl_coeff", "entropy_coeff": "curr_entropy_coeff"}
 ALL_POLICIES = "__all"  # starts the key of the learner's metrics over all policies
 TOTAL_LOSS = "total_loss"
 LAST_TARGET_UPDATE = "last_target_update_ts"
@@ -138,6 +152,11 @@ OTHER_OLD_RESULTS = (
     "policy_reward_min",
     "policy_reward_max",
     "info",
+)
+# Keys that begin so may be missing until an episode has ended, or something has been learnt.
+LATE_RESULTS = (
+    *("evaluation", "custom_metrics/", "policy_reward_", "info/learner/", "learners/", "rlshim/"),
+    *("env_runners/", "sampler_results/custom_metrics/", "sampler_results/policy_reward_"),
 )
 # The arguments that `tune.run` has lost, with the values that ask for nothing.
 RETIRED_TUNE_ARGUMENTS: dict[str, tuple[object, ...]] = {

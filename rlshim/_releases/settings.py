@@ -392,7 +392,9 @@ SETTINGS = {
     "observation_filter": Setting(
         traits=Is.PER_OLD_POLICY, choices=("NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter")
     ),
-    "observation_fn": Setting(OBJECT, Is.IN_MULTIAGENT, neutral=(None,), stack="old"),
+    "observation_fn": Setting(
+        OBJECT, Is.IN_MULTIAGENT | Is.EVERYWHERE | Is.PLANNED, neutral=(None,)
+    ),
     "observation_space": Setting(OBJECT, Is.PLANNED),
     "offline_evaluation_interval": Setting(WHOLE),
     "opt_type": Setting(choices=("adam", "rmsprop"), neutral=("adam",), stack="old"),

@@ -150,7 +150,7 @@ def _is_retired(algorithm: str, spelling: str, path: str) -> bool:
 
 def entries(algorithm: str, given: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
     """Each value with its spelling and its path of today. Some dicts are read key by key."""
-    for spelling, value in without_mark(given).items():
+    for spelling, value in _with_shared_lstm(without_mark(given)).items():
         name = todays_name(spelling)
         if spelling == "multiagent":
             yield from entries(algorithm, value)
@@ -161,12 +161,19 @@ def entries(algorithm: str, given: Mapping[str, Any]) -> Iterator[tuple[str, str
         if not opens or is_search_space(value):
             yield spelling, name, value
             continue
-        parts = _as_dict(spelling, value)
-        if spelling == "model" and cleaned("use_lstm", parts.get("use_lstm"), False) is True:
-            parts["vf_share_layers"] = True  # what this spelling has always meant, whatever it said
-        for key, part in parts.items():
+        for key, part in _as_dict(spelling, value).items():
             path = f"{name}.{key}"
             yield f"{spelling}[{key!r}]", todays_name(path), part
+
+
+def _with_shared_lstm(given: Settings) -> Settings:
+    """Under the spelling `model`, an LSTM has always been shared, whatever `vf_share_layers` said."""
+    model = given.get("model")
+    model = {} if is_search_space(model) else _as_dict("model", model)
+    if cleaned("use_lstm", model.get("use_lstm"), False) is not True:
+        return given
+    others = {name: value for name, value in given.items() if name != "vf_share_layers"}
+    return {**others, "model": {**model, "vf_share_layers": True}}
 
 
 def without_mark(given: Mapping[str, Any]) -> Settings:

@@ -492,6 +492,10 @@ class LearnerApi(Protocol):
         """Give the local env runner the learner's weights, if it may hold older ones."""
         return
 
+    def coefficients(self, algo: Algorithm, policy_id: str, **changes: float) -> dict[str, float]:
+        """Where there is no Policy to hold them: set and return `entropy_coeff` and `kl_coeff`."""
+        return {}
+
     def forget_old_agents(self, algo: Algorithm, declared: Collection[AgentID]) -> None:
         """After each iteration, since an env may never use an id twice."""
         return
@@ -549,6 +553,10 @@ class Inference(Protocol):
         self, observations: list[Any], agents: list[AgentID], memories: list[Memory], explore: bool
     ) -> list[Any]:
         """One action for each observation."""
+
+    def unfiltered(self) -> Inference:
+        """Where there is no Policy: return one that leaves filtering to its caller, as that did."""
+        return self
 
     def latest_logps(self) -> Iterable[float]:
         """Of what `decide` has just chosen: 0 if greedily, and NaN if by Q values."""

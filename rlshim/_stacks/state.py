@@ -97,6 +97,7 @@ class RunnerState:
     source: Callable[..., list[Any]] | None = None  # of pieces, in place of its own sampling
     spare_envs: Iterator[AnyEnv] = field(default_factory=lambda: iter(()))  # a simulator's copies
     writer: Any = None  # of its recordings
+    get_policy: Callable[[str], Any] | None = None  # its algorithm's, if it is the local runner
 
     def note_steps(self, steps: int, agent_steps: int) -> None:
         """Note steps that an env has played, or that were read from a dataset."""
@@ -139,6 +140,7 @@ class AlgorithmState:
     settled_steps: int | None = None  # see `steps.py`
     arrived_when_settled: int = 0
     is_paced: bool = False
+    lent_models: Any = None  # those of the local runner that a script holds, and may write to
     is_in_checkpoint: bool = False  # a save or restore is under way, which rlshim will finish
     # Under `create_local_env_runner=False`, a runner with no env, and the iteration of its weights.
     own_runner: EnvRunner = None

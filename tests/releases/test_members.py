@@ -17,7 +17,15 @@ EXPECTED = [each for section in SECTIONS for each in expected_members(section)]
 # rlshim gives an algorithm these whether or not RLlib has them, and the last two are Python's.
 PROVIDED = {
     *("compute_action", "compute_actions", "compute_single_action", "export_policy_model"),
-    *("get_policy", "get_weights", "set_weights", "__getstate__", "__setstate__"),
+    *(
+        "add_policy",
+        "remove_policy",
+        "get_policy",
+        "get_weights",
+        "set_weights",
+        "__getstate__",
+        "__setstate__",
+    ),
 }
 # Some releases have these, and rlshim has no use for them there.
 UNUSED_ON_SOME = """

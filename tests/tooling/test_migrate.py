@@ -1,12 +1,14 @@
 """`rlshim migrate` on files as people have them."""
 
 import json
+import os
 
 import pytest
 
 from rlshim._cli.command import main
 from rlshim._cli.migrate.imports import rewritten
 from rlshim._cli.migrate.leftovers import leftovers_in
+from rlshim._releases.table import NEWEST
 
 
 @pytest.mark.parametrize(
@@ -39,6 +41,33 @@ from rlshim._cli.migrate.leftovers import leftovers_in
             "from rlshim.old import PPO_DEFAULT_CONFIG as DEFAULT_CONFIG",
         ),
         ("import numpy as np\nnp.product(np.int32(1))", "import numpy as np\nnp.prod(np.int32(1))"),
+        ("import numpy as np\nnp.zeros(1, np.object)", "import numpy as np\nnp.zeros(1, object)"),
+        (
+            "import numpy as np\ndef f(int): np.int(int)",
+            "import numpy as np\nimport builtins\n\ndef f(int): builtins.int(int)",
+        ),
+        ("from gym.spaces import Dict\nDict(speed=1, angle=2)",) * 2,
+        *(
+            (f"from {module} import {name}", f"from rlshim.old.{module} import {name}")
+            for module, name in [
+                ("ray.rllib.utils.torch_ops", "FLOAT_MIN"),
+                ("ray.rllib.agents.ppo.ppo_torch_policy", "PPOTorchPolicy"),
+                ("ray.tune.integration.wandb", "WandbLoggerCallback"),
+                ("ray.tune.suggest", "ConcurrencyLimiter"),
+            ]
+        ),
+        (
+            "from ray.rllib.utils import torch_ops\ntorch_ops.FLOAT_MIN",
+            "import rlshim.old.ray.rllib.utils.torch_ops as torch_ops\ntorch_ops.FLOAT_MIN",
+        ),
+        (
+            "import ray\nray.tune.result.DEFAULT_RESULTS_DIR",
+            "import ray\nimport rlshim\n\nrlshim.old.DEFAULT_RESULTS_DIR",
+        ),
+        (
+            "from ray.rllib import Policy\nPolicy.from_checkpoint(x)",
+            "from ray.rllib import Policy\nimport rlshim\n\nrlshim.old.policy_from_checkpoint(x)",
+        ),
         ("from collections import Iterable", "from collections.abc import Iterable"),
         (
             "import collections\ncollections.Mapping",
@@ -129,8 +158,14 @@ config.training(use_gae=True, model={"use_attention": False}).softmax(dim=1)
 from ray.rllib.algorithms import cql, ppo
 from ray.rllib.algorithms.dqn import DQNTorchPolicy
 from ray.rllib.algorithms.bc import BCConfig
+import ray.tune as t; logs = t.logger; logs.DEFAULT_LOGGERS
+from ray.rllib.execution.rollout_ops import ParallelRollouts
+def build_trainer(): return build_trainer(), algo.get_policy().get_exploration_info()
+ray.init(local_mode=args.debug)
 """
     found = [(x.line, x.what) for x in leftovers_in(source)]
+    assert [x.line for x in leftovers_in(source) if x.is_note] == [5, 6]
+    assert "num_epochs=1" in leftovers_in(source)[0].route
     assert found == [
         (1, "RLlib has removed A3C"),
         (3, "Model is for TensorFlow"),
@@ -139,7 +174,10 @@ from ray.rllib.algorithms.bc import BCConfig
         (6, "framework is 'tf2'"),
         (6, "the new API stack has no use_attention"),
         (8, "CQL stays RLlib's own, which has dropped the old calls"),
-        (9, "the new API stack has no DQNTorchPolicy"),
+        (11, f"Ray {NEWEST.name} has no ray.tune.logger.DEFAULT_LOGGERS"),
+        (12, f"Ray {NEWEST.name} has no ray.rllib.execution.rollout_ops.ParallelRollouts"),
+        (13, "rlshim does not serve get_exploration_info"),
+        (14, "Ray has no local mode any more"),
     ]
 
 
@@ -147,3 +185,31 @@ def test_the_defaults_of_the_old_release_are_listed(tmp_path, capsys):
     assert main(["migrate", str(tmp_path), "--from", "1.13"]) == 0
     said = capsys.readouterr().out
     assert "DQN: hiddens was [256], and is []" in said and "SAC: actor_lr was 0.0003" in said
+
+
+def test_a_notebook_keeps_all_but_its_imports(tmp_path, capsys):
+    def notebook(*sources):
+        cells = [{"cell_type": "code", "outputs": ["é"], "source": x} for x in sources]
+        return {"cells": [{"cell_type": "markdown", "source": ["import ray"]}, *cells]}
+
+    same = ["%%bash\n", "pip install ray"], ["!pip list\n", "import ray\n", "%matplotlib inline"]
+    last = ["x = !ls\n", "ray.rllib.agents.a3c.A3CTrainer"]
+    file = tmp_path / "train.ipynb"
+    file.write_text(json.dumps(notebook(*same, ["%%time\n", "ray.rllib.MultiAgentEnv"], last)))
+    assert main(["migrate", str(tmp_path), "--write"]) == 1
+    moved = ["%%time\n", "import rlshim\n", "\n", "rlshim.MultiAgentEnv"]
+    assert json.loads(file.read_bytes()) == notebook(*same, moved, last)
+    assert "train.ipynb:cell 5:2: RLlib has removed A3C" in capsys.readouterr().out
+
+
+def test_a_file_that_fails_stops_no_other_and_each_stays_the_same_file(tmp_path):
+    line = "from ray.rllib import MultiAgentEnv\n"
+    chain = "".join(f"elif move == {n}: pass\n" for n in range(400))
+    (tmp_path / "a.py").write_text(f"{line}if move: pass\n{chain}")
+    (tmp_path / "b.ipynb").write_text("{}")
+    (tmp_path / "c.py").write_text(line)
+    before = os.stat(tmp_path / "c.py")
+    assert main(["migrate", str(tmp_path), "--write"]) == 1
+    assert "rlshim" in (tmp_path / "c.py").read_text()
+    assert os.path.samestat(before, os.stat(tmp_path / "c.py"))
+    assert sorted(os.listdir(tmp_path)) == ["a.py", "b.ipynb", "c.py"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from typing import Any
 
@@ -11,14 +12,23 @@ from libcst.codemod.visitors import AddImportsVisitor
 from libcst.helpers import get_full_name_for_node
 from libcst.metadata import MetadataWrapper, QualifiedNameProvider, QualifiedNameSource
 
-from rlshim._releases.past_names import NUMPY_NAMES, OLD_USES, SPACES, moved
+from rlshim._cli.migrate.reading import bound_names, unsorted_dicts
+from rlshim._releases import ray_names
+from rlshim._releases.past_names import (
+    NUMPY_BUILTINS,
+    NUMPY_NAMES,
+    OLD_USES,
+    SPACES,
+    THROUGH_OLD,
+    moved,
+)
 
 
 def rewritten(source: bytes) -> bytes:
     wrapper = MetadataWrapper(cst.parse_module(source))
     uses, context = _Uses(), CodemodContext()
     wrapper.visit(uses)
-    module = wrapper.visit(_Imports(uses.paths, context))
+    module = wrapper.visit(_Imports(uses.paths, context, ast.parse(source)))
     return AddImportsVisitor(context).transform_module(module).bytes
 
 
@@ -40,16 +50,27 @@ class _Uses(cst.CSTVisitor):
 class _Imports(cst.CSTTransformer):
     METADATA_DEPENDENCIES = (QualifiedNameProvider,)
 
-    def __init__(self, used: set[str], context: CodemodContext) -> None:
-        self._used, self._context = used, context
+    def __init__(self, used: set[str], context: CodemodContext, tree: ast.AST) -> None:
+        self._used, self._context, self._bound = used, context, bound_names(tree)
+        # Gym's spaces do not nest in another library's, and some versions sort a Dict's keywords.
+        self._keeps_gym = "gym.make" in used or any(unsorted_dicts(tree))
+
+    def _moved(self, path: str) -> str | None:
+        return None if self._keeps_gym and path.startswith("gym.") else moved(path)
+
+    def _is_renamed_module(self, path: str) -> bool:
+        """The newest Ray lacks it, and has some name that the file takes from it."""
+        uses = [x for x in self._used if x.rpartition(".")[0] == path]
+        is_gone = not (ray_names.exists(path) or moved(path))
+        return is_gone and any(moved(x) == THROUGH_OLD + x for x in uses)
 
     def _target(self, path: str) -> str | None:
         """A module moves as a whole, if the file's uses of it call for that."""
         uses = {
             x[len(path) + 1 :].partition(".")[0] for x in self._used if x.startswith(f"{path}.")
         }
-        if path.startswith("gym.spaces") and "gym.make" in self._used:
-            return None  # that env's spaces are Gym's, and do not nest in another library's
+        if path.startswith("gym.spaces") and self._keeps_gym:
+            return None
         if path == "gym.spaces":
             return "rlshim.spaces" if uses <= set(SPACES) else None
         if path.startswith("ray.") and uses & set(OLD_USES.get(path[4:], ())):
@@ -67,23 +88,43 @@ class _Imports(cst.CSTTransformer):
         path, written = _imported_path(self, original_node), get_full_name_for_node(original_node)
         if not (path and written):
             return updated_node
-        if path.rpartition(".")[0] == "numpy" and updated_node.attr.value in NUMPY_NAMES:
-            return updated_node.with_changes(attr=cst.Name(NUMPY_NAMES[updated_node.attr.value]))
+        if path.rpartition(".")[0] == "numpy":
+            return self._todays_numpy(updated_node)
         root = path[: len(path) - len(written) + len(written.partition(".")[0])]
-        target = moved(path) or (self._target(path) if path.count(".") == 1 else None)
+        target = self._moved(path) or (self._target(path) if path.count(".") == 1 else None)
         if target and target.startswith("collections.abc."):
             AddImportsVisitor.add_needed_import(self._context, "collections.abc")
             return cst.parse_expression(target)
-        if not (target and target.startswith("rlshim.")) or ("." in root and self._target(root)):
+        if not (target and target.startswith("rlshim.")):
             return updated_node
-        AddImportsVisitor.add_needed_import(self._context, "rlshim")
+        is_rays = target == THROUGH_OLD + path
+        if "." in root and (self._is_renamed_module(root) if is_rays else self._target(root)):
+            return updated_node
+        AddImportsVisitor.add_needed_import(
+            self._context, target.rpartition(".")[0] if is_rays else "rlshim"
+        )
         return cst.parse_expression(re.sub(r"\.old\.(tune|air|train)_", r".old.\1.", target))
+
+    def _todays_numpy(self, node: cst.Attribute) -> Any:
+        name = node.attr.value
+        if name in NUMPY_NAMES:
+            return node.with_changes(attr=cst.Name(NUMPY_NAMES[name]))
+        if name not in NUMPY_BUILTINS:
+            return node
+        builtin = NUMPY_BUILTINS[name]
+        if builtin in self._bound:
+            AddImportsVisitor.add_needed_import(self._context, "builtins")
+            builtin = f"builtins.{builtin}"
+        return cst.parse_expression(builtin).with_changes(lpar=node.lpar, rpar=node.rpar)
 
     def leave_Import(self, original_node: cst.Import, updated_node: cst.Import) -> Any:
         staying, statements = [], []
         for alias in updated_node.names:
             target = self._target(alias.evaluated_name)
-            if target and alias.asname:
+            if self._is_renamed_module(alias.evaluated_name):
+                through_old = THROUGH_OLD + alias.evaluated_name if alias.asname else "ray"
+                staying.append(alias.with_changes(name=_dotted(through_old)))
+            elif target and alias.asname:
                 module, _, name = target.rpartition(".")
                 own = _renamed(alias, name, alias.evaluated_alias).with_changes(
                     comma=cst.MaybeSentinel.DEFAULT
@@ -106,21 +147,26 @@ class _Imports(cst.CSTTransformer):
             return node
         module = get_full_name_for_node(node.module)
         groups: dict[str, list[cst.ImportAlias]] = {}
+        modules = []  # `from` would take them for names
         for alias in _with_own_comments(node):
             path = f"{module}.{alias.evaluated_name}"
             home, _, name = (self._target(path) or path).rpartition(".")
             bound = alias.evaluated_alias or alias.evaluated_name
+            if self._is_renamed_module(path):
+                renamed = cst.ImportAlias(_dotted(THROUGH_OLD + path), cst.AsName(cst.Name(bound)))
+                modules.append(cst.Import([renamed]))
+                continue
             groups.setdefault(home, []).append(
                 alias if name == alias.evaluated_name else _renamed(alias, name, bound)
             )
-        if list(groups) == [module] and all(map(_has_same_name, groups[module], node.names)):
+        stays = list(groups) == [module] and all(map(_has_same_name, groups[module], node.names))
+        if stays and not modules:
             return node
-        return cst.FlattenSentinel(
-            [
-                _statement(node, home, aliases, is_first=not i)
-                for i, (home, aliases) in enumerate(groups.items())
-            ]
-        )
+        statements = [
+            _statement(node, home, aliases, is_first=not i)
+            for i, (home, aliases) in enumerate(groups.items())
+        ]
+        return cst.FlattenSentinel([*statements, *modules])
 
     def leave_SimpleStatementLine(
         self, original_node: cst.SimpleStatementLine, updated_node: cst.SimpleStatementLine

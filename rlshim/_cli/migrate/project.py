@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Iterator
 
 from rlshim._cli.migrate.leftovers import leftovers_in
+from rlshim._cli.migrate.notebooks import Notebook, place_in_cells
 from rlshim._releases import audit
 from rlshim._releases.settings import MODEL_KEYS
 from rlshim._releases.support import MAIN_ALGORITHMS
@@ -26,27 +27,38 @@ def migrate(path: Path, *, writes: bool) -> Json:
         raise ToolingError('migrate needs libcst. Run: pip install "rlshim[migrate]"')
     if not path.exists():
         raise ToolingError(f"{path} does not exist. Give a project's folder, or one file.")
-    from libcst import ParserSyntaxError
-
-    from rlshim._cli.migrate.imports import rewritten
-
-    report: Json = {"diffs": {}, "leftovers": [], "unreadable": []}
+    report: Json = {"diffs": {}, "leftovers": [], "notes": [], "unreadable": []}
     for file in _python_files(path):
         try:
-            before = file.read_bytes()
-            after = rewritten(before) if re.search(b"ray|gym|numpy|collections", before) else before
-            left = leftovers_in(after if writes else before)
-        except (ParserSyntaxError, SyntaxError, ValueError, OSError) as error:
-            report["unreadable"].append(
-                {"file": str(file), "why": " ".join(str(error).split())[:200]}
-            )
-            continue
-        report["leftovers"] += [{"file": str(file), **each._asdict()} for each in left]
-        if after != before:
-            report["diffs"][str(file)] = _diff(file, before, after)
-            if writes:
-                _replace(file.resolve(), after)
+            _migrate_file(file, report, writes=writes)
+        except Exception as error:  # whatever it is, it concerns this file alone
+            why = " ".join(str(error).split())[:200]
+            report["unreadable"].append({"file": str(file), "why": why})
     return report
+
+
+def _migrate_file(file: Path, report: Json, *, writes: bool) -> None:
+    from rlshim._cli.migrate.imports import rewritten
+
+    data = file.read_bytes()
+    notebook = Notebook(data) if file.suffix == ".ipynb" else None
+    before = notebook.source if notebook else data
+    after = rewritten(before) if re.search(b"ray|gym|numpy|collections", before) else before
+    changed = notebook.with_source(after) if notebook else after
+    kept = changed if writes else data
+    source = Notebook(kept).source if notebook else kept
+    left = leftovers_in(source)
+    if changed != data:
+        if writes:
+            _overwrite(file.resolve(), data, changed)
+        report["diffs"][str(file)] = _diff(file, data, changed)
+    for each in left:
+        place = place_in_cells(source, each.line) if notebook else {}
+        entry = {"file": str(file), **each._asdict(), **place}
+        report["notes" if each.is_note else "leftovers"].append(entry)
+    if notebook:
+        for cell in notebook.unreadable:
+            report["unreadable"].append({"file": f"{file}, cell {cell},", "why": "it is no Python"})
 
 
 def _python_files(path: Path) -> Iterator[Path]:
@@ -58,7 +70,11 @@ def _python_files(path: Path) -> Iterator[Path]:
         inner[:] = sorted(
             x for x in inner if not (is_foreign or x.startswith(".") or x == "site-packages")
         )
-        yield from (Path(folder, x) for x in sorted(names) if x.endswith(".py") and not is_foreign)
+        yield from (
+            Path(folder, x)
+            for x in sorted(names)
+            if x.endswith((".py", ".ipynb")) and not is_foreign
+        )
 
 
 def _diff(file: Path, before: bytes, after: bytes) -> str:
@@ -66,12 +82,21 @@ def _diff(file: Path, before: bytes, after: bytes) -> str:
     return "\n".join(difflib.unified_diff(old, new, str(file), str(file), lineterm=""))
 
 
-def _replace(file: Path, data: bytes) -> None:
-    """If it fails, the file stays whole."""
-    partial = file.with_name(f".{file.name}.rlshim")
-    partial.write_bytes(data)
-    shutil.copymode(file, partial)
-    partial.replace(file)
+def _overwrite(file: Path, before: bytes, after: bytes) -> None:
+    """In place, so that it keeps its owner and its links. Until that is done, a copy lies beside it."""
+    spare = file.with_name(f".{file.name}.rlshim")
+    with file.open("r+b") as stream:
+        shutil.copy(file, spare)
+        try:
+            stream.write(after)
+            stream.truncate()
+        except OSError:
+            stream.seek(0)
+            stream.write(before)
+            stream.truncate()
+            spare.unlink()
+            raise
+    spare.unlink()
 
 
 def changed_defaults(release: Release) -> list[str]:
@@ -94,10 +119,17 @@ def changed_defaults(release: Release) -> list[str]:
     return lines
 
 
+def _as_line(entry: Json) -> str:
+    cell = f"cell {entry['cell']}:" if "cell" in entry else ""
+    return f"{entry['file']}:{cell}{entry['line']}: {entry['what']}. {entry['route']}."
+
+
 def as_text(report: Json, *, has_written: bool) -> str:
     count = len(report["diffs"])
     parts = [] if has_written else list(report["diffs"].values())
-    lines = [f"{x['file']}:{x['line']}: {x['what']}. {x['route']}." for x in report["leftovers"]]
+    if report["notes"]:
+        parts.append("\n".join(["Good to know:", *map(_as_line, report["notes"])]))
+    lines = list(map(_as_line, report["leftovers"]))
     lines += [
         f"{x['file']} was left as it is, since it cannot be read: {x['why']}"
         for x in report["unreadable"]

@@ -14,6 +14,7 @@ from rlshim._stacks.handle import RunnerHandle
 from rlshim._stacks.state import runner_state
 
 RLLIB, RLSHIM, USER = "rllib", "rlshim", "user"
+_HOOKS = "rlshim._hooks"
 BETWEEN = "between"  # gym's wrappers and vector envs, which pass a call on
 _STACK_OF_MODULE = {module: name for name, modules in RUNNER_MODULES.items() for module in modules}
 
@@ -70,3 +71,9 @@ def is_read_by_plain_rllib(is_plain: Callable[[object], bool]) -> bool:
         elif owner_of(frame) == RLSHIM:
             return False
     return False
+
+
+def is_called_by_user() -> bool:
+    """Tell whether the user's code has called the caller, with nothing but hooks in between."""
+    outside = (x for x in frames_from(sys._getframe(2)) if x.f_globals.get("__name__") != _HOOKS)
+    return owner_of(next(outside)) == USER

@@ -84,6 +84,12 @@ class ModuleInference(Inference):
     def filters(self) -> Mapping[str | None, Filter]:
         return self._filters()
 
+    def unfiltered(self) -> Inference:
+        twin = copy.copy(self)
+        twin._steps = [step for step in self._steps if step != self._normalise]
+        twin._filters = dict
+        return twin
+
     def initial_state(self) -> Any:
         return self._module.get_initial_state()
 

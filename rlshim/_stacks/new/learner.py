@@ -26,6 +26,7 @@ from rlshim._stacks.handle import making_envs
 from rlshim._stacks.interface import Inference, LearnerApi
 from rlshim._stacks.mixing import add_mixin, algorithm_of, mend_optimizer
 from rlshim._stacks.new.agent_ids import prune_metrics
+from rlshim._stacks.new.coefficients import coefficients_in
 from rlshim._stacks.new.learner_thread import between_updates, raise_error_of_thread, thread_of
 from rlshim._stacks.new.q_module import hook_q_module, remembers_by_network
 from rlshim._stacks.new.runner import (
@@ -93,6 +94,11 @@ class NewLearner(LearnerApi):
             weights = each_learner(algo, functools.partial(_weights_of, policy_ids))[0]
             for policy_id in weights.keys() & modules.keys():
                 load_network(weights[policy_id], "new", modules[policy_id])
+            if algorithm_state(algo).lent_models:
+                algorithm_state(algo).lent_models.note_as_they_are()
+
+    def coefficients(self, algo: Algorithm, policy_id: str, **changes: float) -> dict[str, float]:
+        return each_learner(algo, functools.partial(coefficients_in, policy_id, changes))[0]
 
     def on_learners(
         self, algo: Algorithm, policy_id: str, function: Callable[[Module], _Result]
@@ -351,6 +357,8 @@ def _follow_schedules(steps: int, learner: Learner) -> None:
 
 
 def each_learner(algo: Algorithm, function: Callable[[Module], _Result]) -> list[_Result]:
+    if algorithm_state(algo).lent_models:
+        algorithm_state(algo).lent_models.pass_on_writes()
     group, call = algo.learner_group, functools.partial(between_updates, function)
     if group.is_local:
         return [call(group._learner)]

@@ -81,7 +81,7 @@ class OldLearner(LearnerApi):
 
     def steps_arrived(self, algo: Algorithm) -> int:
         plan = vars(algo).get("train_exec_impl")  # some algorithms have one, up to Ray 2.9
-        if plan is not None:
+        if hasattr(plan, "shared_metrics"):
             return plan.shared_metrics.get().counters["num_steps_sampled"]
         return algo._counters.get(STEPS, 0)
 

@@ -25,6 +25,7 @@ from rlshim._releases.settings import native_key
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.corrections import Correction, note_run
 from rlshim._stacks.extra_losses import ExtraLoss, Rows, extra_loss_in
+from rlshim._stacks.mixing import mend_optimizer
 from rlshim._stacks.model_v2_mode import tell_mode
 from rlshim._stacks.old.quick_acting import (
     UncheckedCategorical,
@@ -134,6 +135,16 @@ class PolicyMixin:
     def get_weights(self) -> dict[str, Array]:
         """On a CPU, RLlib's arrays are the weights themselves, and move on with them."""
         return {name: np.copy(x) for name, x in super().get_weights().items()}  # type: ignore[misc]
+
+    def set_state(self, state: Settings) -> None:
+        """Some releases fail on the options that a later torch leaves at None."""
+        optimizers = [
+            {**each, "param_groups": list(map(_without_unset, each["param_groups"]))}
+            for each in state.get("_optimizer_variables") or ()
+        ]
+        super().set_state({**state, "_optimizer_variables": optimizers})  # type: ignore[misc]
+        for optimizer in self._optimizers:  # type: ignore[attr-defined]
+            mend_optimizer(optimizer)
 
     def _initialize_loss_from_dummy_batch(self, *args: Any, **kwargs: object) -> None:
         """RLlib splits those rows into four sequences, whether or not four divides them."""
@@ -394,3 +405,7 @@ def _near(
     goals: torch.Tensor, reach: float, model: Module, values: Callable[[], torch.Tensor]
 ) -> torch.Tensor:
     return goals + torch.clamp(values() - goals, -reach, reach)
+
+
+def _without_unset(options: Settings) -> Settings:
+    return {name: value for name, value in options.items() if value is not None}

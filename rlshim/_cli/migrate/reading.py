@@ -1,0 +1,62 @@
+"""Tells what the names in a file stand for, without running it."""
+
+from __future__ import annotations
+
+import ast
+from typing import Iterator
+
+
+def imported_paths(node: ast.Import | ast.ImportFrom) -> list[str]:
+    prefix = f"{'.' * node.level}{node.module}." if isinstance(node, ast.ImportFrom) else ""
+    return [prefix + alias.name for alias in node.names]
+
+
+def bindings(tree: ast.AST) -> dict[str, str]:
+    """Return by name the path that an import gives it, or an assignment such as `t = ray.tune`."""
+    found = {}
+    for node in ast.walk(tree):
+        if isinstance(node, (ast.Import, ast.ImportFrom)):
+            for alias, path in zip(node.names, imported_paths(node)):
+                first = alias.name.partition(".")[0]
+                is_whole = alias.asname or isinstance(node, ast.ImportFrom)
+                found[alias.asname or first] = path if is_whole else first
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+            path = path_of(node.value, found)
+            if path:
+                found.setdefault(node.targets[0].id, path)
+    return found
+
+
+def path_of(node: ast.AST, names: dict[str, str]) -> str:
+    """Return that of a name or a chain of attributes, or nothing if it starts with no import."""
+    if isinstance(node, ast.Attribute):
+        start = path_of(node.value, names)
+        return start and f"{start}.{node.attr}"
+    return names.get(node.id, "") if isinstance(node, ast.Name) else ""
+
+
+def bound_names(tree: ast.AST) -> set[str]:
+    """Return all that the file gives a meaning, in any scope."""
+    found = set(bindings(tree))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            found.add(node.id)
+        elif isinstance(node, ast.arg):
+            found.add(node.arg)
+        elif isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+            found.add(node.name)
+    return found
+
+
+def unsorted_dicts(tree: ast.AST) -> Iterator[ast.Call]:
+    """Yield each call of gym's `Dict` with keywords that may not be in sorted order."""
+    names = bindings(tree)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and path_of(node.func, names) in _GYMS_DICT:
+            keys = [keyword.arg or "" for keyword in node.keywords]
+            if "" in keys or keys != sorted(keys):
+                yield node
+
+
+_GYMS_DICT = ("gym.spaces.Dict", "gym.spaces.dict.Dict")

@@ -1,0 +1,54 @@
+"""`save` and `restore` with the paths that old scripts give and expect."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from rlshim._checkpoints.saved_path import SavedPath
+from rlshim._hooks import Order, hook
+from rlshim._settings.context import PROFILE
+from rlshim._stacks.state import algorithm_state
+from rlshim._types import Algorithm
+
+
+def add_saving(algo: Algorithm) -> None:
+    """Not for a trial, since Tune reads what `save` returns."""
+    hook(algo, "save", _save, Order.OLD_API)
+
+
+def _save(
+    algo: Algorithm, save: Any, /, checkpoint_dir: Any = None, *args: Any, **named: Any
+) -> Any:
+    if algorithm_state(algo).is_in_checkpoint:
+        return save(checkpoint_dir, *args, **named)
+    if checkpoint_dir is None and PROFILE.saves_into_given_folder:  # it would be a temporary one
+        checkpoint_dir = Path(algo.logdir, f"checkpoint_{algo.iteration:06d}")
+    return SavedPath(save(_absolute(checkpoint_dir), *args, **named))
+
+
+def restore_from_any_path(
+    algo: Algorithm, restore: Any, /, checkpoint_path: Any, *args: Any, **keywords: Any
+) -> Any:
+    """Old scripts spell out the one file that a checkpoint was, as in checkpoint_7/checkpoint-7."""
+    checkpoint_path = _absolute(checkpoint_path)
+    if isinstance(checkpoint_path, str):
+        path = Path(checkpoint_path)
+        folder = re.fullmatch(r"checkpoint_0*(\d+)", path.parent.name)
+        file = re.fullmatch(r"checkpoint-0*(\d+)", path.name)
+        if folder and file and folder[1] == file[1] and path.parent.is_dir():
+            checkpoint_path = str(path if path.exists() else path.parent)
+    iteration = algo.iteration
+    try:
+        return restore(checkpoint_path, *args, **keywords)
+    except Exception:
+        algo._iteration = iteration  # Tune has set it first
+        raise
+
+
+def _absolute(given: Any) -> Any:
+    if not isinstance(given, (str, Path)):
+        return given
+    return str(given) if "://" in str(given) else os.path.abspath(os.path.expanduser(str(given)))
