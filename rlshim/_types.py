@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, Hashable, Tuple
+from typing import Any, Callable, Dict, Hashable, Tuple
 
 AgentID = Hashable
 ByAgent = Dict[AgentID, Any]
@@ -27,3 +27,8 @@ Filter = Any  # RLlib's observation filter, or rlshim's
 AnyEnv = Any
 Space = Any
 Array = Any
+
+
+def overridable(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Tell type checkers that an override may name its parameters as it likes."""
+    return method

@@ -6,7 +6,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        env: [lint, tooling, py38-ray1.13, ray1.11, ray1.13, ray2.2, ray2.6, ray2.10, ray2.34, ray2.40, raynewest]
+        env: [lint, tooling, py38-ray1.13, ray1.11, ray1.13, ray2.2, ray2.6, ray2.10, ray2.34, ray2.40, raynewest, types-raynewest]
     steps:
       - uses: actions/checkout@v4
       - uses: astral-sh/setup-uv@v5

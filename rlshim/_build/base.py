@@ -167,7 +167,8 @@ class ConfigBase(Forwarding):
     def __setitem__(self, spelling: str, value: Any) -> None:
         self.update_from_dict({spelling: value})
 
-    __setattr__ = __setitem__
+    if not TYPE_CHECKING:  # or an editor would accept any misspelt name
+        __setattr__ = __setitem__
 
     def __contains__(self, spelling: object) -> bool:
         name = names.todays_name(str(spelling)).partition(".")[0]
@@ -191,10 +192,6 @@ class ConfigBase(Forwarding):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
 
     def _forwards(self, name: str) -> bool:
         return super()._forwards(name) and name != "algorithm"

@@ -44,6 +44,7 @@ def _check_size(node: yaml.Node, depth: int, counter: Iterator[int]) -> None:
         problem = _TOO_DEEP if depth > MAX_NESTING else f"more than {MAX_VALUES} values"
         raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
     if not isinstance(node, yaml.CollectionNode):
+        _refuse_other_bases(node)
         return
     parts = node.value
     if isinstance(node, yaml.MappingNode):
@@ -51,6 +52,14 @@ def _check_size(node: yaml.Node, depth: int, counter: Iterator[int]) -> None:
         parts = itertools.chain(*node.value)
     for part in parts:
         _check_size(part, depth + 1, counter)
+
+
+def _refuse_other_bases(node: yaml.Node) -> None:
+    """YAML 1.1 reads 04000 as an octal number, and 1:30 as 90."""
+    is_number = node.tag.endswith((":int", ":float"))
+    if is_number and re.fullmatch(r"[-+]?0+[1-7][0-7_]+|.*:.*", node.value):
+        problem = f"{node.value} is ambiguous. Write a plain decimal number, or text in quotes"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
 def _refuse_repeated_keys(node: yaml.MappingNode) -> None:

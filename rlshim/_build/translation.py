@@ -61,8 +61,11 @@ def translate(settings: Settings, context: BuildContext) -> NativeConfig:
     for name in native.pending.keys() & set(stack.config.left_to_adapter):
         native.for_adapter[name] = native.pending.pop(name)
     for name, value in native.pending.items():
+        setting = setting_named(name)
         with refusals.of(name), unless_default(context.algorithm, name, value):
-            if _is_read(name, value, context):
+            if value and Is.BESIDE_LEARNING in setting.traits and not context.has(name):
+                native.warn(name, value, str(setting.remedy))
+            elif _is_read(name, value, context):
                 native.keys[context.key(name)] = value
                 _warn_if_dead(native, name, value)
     refusals.raise_all()

@@ -10,6 +10,8 @@ from rlshim._build.explanation import explanation_of, explanation_text
 from rlshim._build.files import Experiment, choose_experiment
 from rlshim._build.inheritance import without
 from rlshim._build.translation import translate
+from rlshim._config.attributes import SettingAttributes
+from rlshim._config.built import BuiltAlgorithm
 from rlshim._config.sections import Sections
 from rlshim._lifecycle.callback import finish_build
 from rlshim._old_api.settings import with_old_api
@@ -26,7 +28,7 @@ from rlshim.errors import ConfigError, UnsupportedError
 Self = TypeVar("Self", bound="AlgorithmConfig")
 
 
-class AlgorithmConfig(ConfigBase, Sections):
+class AlgorithmConfig(ConfigBase, Sections, SettingAttributes):
     """The config of any algorithm that the installed Ray has, by name.
 
     Takes today's setting names and all older ones. A setting takes effect, warns or raises.
@@ -132,7 +134,7 @@ class AlgorithmConfig(ConfigBase, Sections):
         env: AnyEnv = None,
         logger_creator: Callable[..., object] | None = None,
         use_copy: bool = True,
-    ) -> Algorithm:
+    ) -> BuiltAlgorithm:
         """RLlib's own Algorithm or Trainer, from a copy of the config. `build` is its older name."""
         config = self.copy() if env is None else self.copy().environment(env)
         keywords = {"logger_creator": logger_creator} if logger_creator else {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Container, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Container, Iterable, Mapping, Sequence
 
 import numpy as np
 from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
@@ -20,7 +20,7 @@ from rlshim._env.declarations import (
     space_by_method,
 )
 from rlshim._env.env_apis import MultiAgentApi
-from rlshim._types import ALL, AgentID, AnyEnv, ByAgent, Settings, Space, Step
+from rlshim._types import ALL, AgentID, AnyEnv, ByAgent, Settings, Space, Step, overridable
 from rlshim.errors import EnvError
 
 _MASK = "action_mask"
@@ -30,6 +30,12 @@ class _EnvBase(Detectable):
     _skip_env_checking = True
     _np_random: Any = None
     render_mode: str | None = None
+
+    if TYPE_CHECKING:  # any release's form is accepted
+        observation_space: Space
+        action_space: Space
+
+        def step(self, *actions: Any, **named: Any) -> Any: ...
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -55,6 +61,7 @@ class _EnvBase(Detectable):
         self.np_random, self._np_random_seed = np.random.default_rng(seed), seed
         return [seed]
 
+    @overridable
     def reset(self, *, seed: int | None = None, options: Settings | None = None) -> Any:
         """Override it. This one seeds `np_random`, and returns nothing."""
         if seed is not None:

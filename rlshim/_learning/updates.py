@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, ContextManager, Iterable, Mapping, MutableMapping
+from typing import Any, Container, ContextManager, Iterable, Mapping, MutableMapping
 
 import numpy as np
 import torch
@@ -114,6 +114,10 @@ class UpdatesByPolicy:
         if policy_id not in self._by_policy:
             self._by_policy[policy_id] = Updates(self._scales, policy_id, self._algorithm)
         return self._by_policy[policy_id]
+
+    def forget_all_but(self, policy_ids: Container[str]) -> None:
+        """Each holds its network, which a league may have removed."""
+        self._by_policy = {name: x for name, x in self._by_policy.items() if name in policy_ids}
 
 
 def _mean_and_variance(column: Array) -> tuple[float, float]:

@@ -18,7 +18,7 @@ from rlshim._releases.rllib_names import spelling_of
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.state import LoggedValue
-from rlshim._types import ONLY_AGENT, AgentID, Algorithm, AnyEnv, Batch, Json, Settings
+from rlshim._types import ONLY_AGENT, AgentID, Algorithm, AnyEnv, Batch, Json, Settings, overridable
 from rlshim.errors import ConfigError, UnsupportedError
 
 
@@ -120,46 +120,59 @@ class Callbacks:
     Episode hooks run where the env does, on one instance for each env runner.
     """
 
+    @overridable
     def on_environment_created(self, *, env: AnyEnv, **kwargs: Any) -> None:
         """For each of the user's envs that samples."""
 
+    @overridable
     def on_episode_created(self, *, episode: Episode, **kwargs: Any) -> None:
         """Before the episode has a step or an observation."""
 
+    @overridable
     def on_episode_start(self, *, episode: Episode, **kwargs: Any) -> None:
         """After the env's reset."""
 
+    @overridable
     def on_episode_step(self, *, episode: Episode, **kwargs: Any) -> None:
         """After each step in which an agent acted, the last one included."""
 
+    @overridable
     def on_episode_end(self, *, episode: Episode, **kwargs: Any) -> None:
         """After the last step."""
 
+    @overridable
     def on_train_result(self, *, algorithm: Algorithm, result: Json, **kwargs: Any) -> None:
         """In the main process. `metrics(result)` works, and additions to `result` are returned."""
 
+    @overridable
     def on_trajectory(
         self, *, trajectory: Trajectory, others: list[Trajectory], network: Any, **kwargs: Any
     ) -> None:
         """For each agent's piece of an episode, before its targets. It may rewrite the rewards."""
 
+    @overridable
     def on_sample_end(self, *, samples: Batch, **kwargs: Any) -> None:
         """After an env runner has sampled."""
 
+    @overridable
     def on_algorithm_init(self, *, algorithm: Algorithm, **kwargs: Any) -> None:
         """In the main process, like all the hooks below, once the algorithm is built."""
 
+    @overridable
     def on_evaluate_start(self, *, algorithm: Algorithm, **kwargs: Any) -> None:
         """Before RLlib's own evaluation."""
 
+    @overridable
     def on_evaluate_end(
         self, *, algorithm: Algorithm, evaluation_metrics: Any, **kwargs: Any
     ) -> None:
         """After it."""
 
+    @overridable
     def on_checkpoint_loaded(self, *, algorithm: Algorithm, **kwargs: Any) -> None:
         """After a restore."""
 
+    @overridable
     def on_env_runners_recreated(self, *, algorithm: Algorithm, **kwargs: Any) -> None:
         """After failed runners were restarted. It also gets `env_runner_indices`."""
 

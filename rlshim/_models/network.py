@@ -7,6 +7,7 @@ from typing import Any, Callable, NamedTuple
 import torch
 
 from rlshim._codecs.specs import Layout, Leaf, leaves_of, map_leaves
+from rlshim._types import overridable
 from rlshim.errors import ConfigError
 
 NEVER_LOGIT = -1e9  # finite, so that entropies and divergences stay so
@@ -36,6 +37,7 @@ class Network(torch.nn.Module):
     MultiDiscrete as int64 counted from zero, and all else as float32.
     """
 
+    @overridable
     def forward(self, obs: Any, *state: Any) -> Any:
         """Return outputs of shape (B, num_outputs) and values of shape (B,).
 

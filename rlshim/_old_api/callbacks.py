@@ -49,6 +49,14 @@ def todays_callbacks(given: list[Any], stack: Stack) -> list[Any]:
     return found
 
 
+def postprocesses(given: Any) -> bool:
+    several = _parts_of(given)
+    if several is not None:
+        return any(map(postprocesses, several))
+    hook = getattr(given, POSTPROCESSING, None)
+    return hook is not None and not getattr(hook, "__module__", "").startswith("ray.")
+
+
 def _parts_of(given: Any) -> Any:
     """Return the classes in a list of callbacks or in RLlib's MultiCallbacks, or else None."""
     if isinstance(given, (list, tuple)):

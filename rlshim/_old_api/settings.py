@@ -8,7 +8,7 @@ from typing import Any
 
 from rlshim._algorithm.spec import callback_classes
 from rlshim._build.base import defaults_of_entries, value_of
-from rlshim._old_api.callbacks import todays_callbacks
+from rlshim._old_api.callbacks import postprocesses, todays_callbacks
 from rlshim._old_api.hooks import OldApi
 from rlshim._old_api.model_options import with_its_options
 from rlshim._old_api.observation_fn import ObservationFunction
@@ -19,17 +19,22 @@ from rlshim._releases import settings as table
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._settings import names
 from rlshim._settings.context import PROFILE
-from rlshim._stacks.choice import choose_stack
+from rlshim._stacks.choice import choose_stack, second_choice
 from rlshim._stacks.interface import PolicyRequest
 from rlshim._stacks.mixing import algorithm_of
 from rlshim._types import Settings
-from rlshim.errors import RlshimError
+from rlshim.errors import RlshimError, UnsupportedError
 
 _Q_OPTIONS = {"hiddens": [256], "dueling": True}
 
 
 def with_old_api(algorithm: str, given: Settings) -> Settings:
     settings, stack = dict(given), choose_stack(algorithm, given)
+    if second_choice(algorithm, given) and any(map(postprocesses, callback_classes(given))):
+        raise UnsupportedError(  # the build then turns to the old stack
+            "on_postprocess_trajectory can change any column only on the old API stack. Choose "
+            'api_stack("old"), or state the new one if it changes the rewards alone.'
+        )
     requests = _requests(algorithm, settings)
     requests = {name: _without_repeats(algorithm, x, settings) for name, x in requests.items()}
     if not stack.traits.takes_policy_classes:

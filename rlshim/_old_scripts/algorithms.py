@@ -12,8 +12,9 @@ from rlshim._checkpoints.native import from_checkpoint
 from rlshim._config import algorithm_config as configs
 from rlshim._env.autowrap.callers import is_called_by_user
 from rlshim._policies.requests import request_of
+from rlshim._releases.members import has
 from rlshim._releases.rllib_names import algorithm_class
-from rlshim._releases.settings import DEFAULT_POLICY, RESOURCE_SETTINGS
+from rlshim._releases.settings import DEFAULT_POLICY, MULTI_AGENT_KEYS, RESOURCE_SETTINGS
 from rlshim._settings import names
 from rlshim._settings.context import PROFILE, BuildContext
 from rlshim._settings.defaults import common_defaults
@@ -51,6 +52,17 @@ class _OldAlgorithm(Trial):
         )
         self._use_own_policy_class(own)
         super().__init__(Search(own).native(tunes), **kwargs)
+        config = self.config  # type: ignore[attr-defined]
+        if not isinstance(config, dict) and not hasattr(config, "multiagent"):  # scripts read it
+            vars(config)["multiagent"] = {x: config[x] for x in MULTI_AGENT_KEYS if x in config}
+
+    def save(self, *args: Any, **kwargs: Any) -> Any:
+        """Old scripts take the number of a trial's checkpoint for its iteration."""
+        storage = self._storage if has("Algorithm._storage") else None  # type: ignore[attr-defined]
+        if storage:
+            before = self.iteration - 1  # type: ignore[attr-defined]
+            storage.current_checkpoint_index = max(storage.current_checkpoint_index, before)
+        return super().save(*args, **kwargs)  # type: ignore[misc]
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Any = None, *args: Any, **options: Any) -> Any:

@@ -6,6 +6,7 @@ A setting with no record has that name on every release that has it, and the typ
 from __future__ import annotations
 
 import enum
+import math
 from typing import Any, Mapping, NamedTuple
 
 from rlshim._releases.profile import Profile
@@ -32,6 +33,7 @@ class Is(enum.Flag):
     MERGED_DEEPLY = enum.auto()  # and to the dicts inside it
     TYPED_ENTRIES = enum.auto()
     OTHER_WORDS = enum.auto()  # than its choices are valid, so only a near one is taken for a slip
+    BESIDE_LEARNING = enum.auto()  # where it is absent, the run is right without it
     PER_OLD_POLICY = enum.auto()
     PER_NEW_POLICY = enum.auto()
     PER_POLICY = PER_OLD_POLICY | PER_NEW_POLICY
@@ -95,6 +97,12 @@ INITIALIZER_KEYS = {
     for suffix, older_suffix in (("", ""), ("_kwargs", "_config"))
 }
 LAYER_NORM_KEYS = ("fcnet_use_layernorm", "head_fcnet_use_layernorm")
+_VIDEOS = Setting(
+    FLAG,
+    Is.SOMETIMES_ABSENT | Is.BESIDE_LEARNING,
+    neutral=(False,),
+    remedy="For a video, call rlshim.evaluate(algo, video=...)",
+)
 _NONE_UNASKED = 0, "no GPU and no remote learner is used unless you ask"
 
 SETTINGS = {
@@ -337,7 +345,7 @@ SETTINGS = {
     "momentum": Setting(
         neutral=(0.0,), stack="old", remedy="It is for RMSProp, and APPO uses Adam"
     ),
-    "monitor": Setting(FLAG, Is.SOMETIMES_ABSENT),
+    "monitor": _VIDEOS,
     "n_step": Setting(WHOLE, Is.PER_OLD_POLICY),
     "native_options": Setting(traits=Is.MERGED | Is.EVERYWHERE | Is.PLANNED),
     "network": Setting(OBJECT, Is.EVERYWHERE | Is.PER_POLICY),
@@ -346,7 +354,11 @@ SETTINGS = {
     "noisy": Setting(neutral=(False,), stack="old"),
     "normalize_actions": Setting(traits=Is.HYPERPARAMETER),
     "normalize_values": Setting(FLAG, Is.EVERYWHERE | Is.PLANNED),
-    "num_aggregation_workers": Setting(traits=Is.SOMETIMES_ABSENT, neutral=(0,)),
+    "num_aggregation_workers": Setting(
+        traits=Is.SOMETIMES_ABSENT | Is.BESIDE_LEARNING,
+        neutral=(0,),
+        remedy="The main process joins the samples",
+    ),
     "num_aggregator_actors_per_learner": Setting(traits=Is.ONLY_COPIED, neutral=(0,), stack="new"),
     "num_consecutive_env_runner_failures_tolerance": Setting(
         keys={"-2.12": "num_consecutive_worker_failures_tolerance"}
@@ -424,7 +436,7 @@ SETTINGS = {
     "q_model_config": Setting(
         traits=Is.MERGED | Is.TYPED_ENTRIES | Is.PER_OLD_POLICY, keys={"-1.13": "Q_model"}
     ),
-    "record_env": Setting(FLAG, Is.SOMETIMES_ABSENT, neutral=(False,)),
+    "record_env": _VIDEOS,
     "remote_env_batch_wait_ms": Setting(neutral=(0,), stack="old"),
     "remote_worker_envs": Setting(traits=Is.ONLY_COPIED, neutral=(False,), stack="old"),
     "render_env": Setting(FLAG, Is.EVERYWHERE),
@@ -566,6 +578,8 @@ NETWORK_DEFAULTS: Settings = {
     **dict.fromkeys(INITIALIZER_KEYS),
 }
 RLLIBS_MODEL = "rllib"  # as `network`: the release's own default model
+_CHOOSE_PRIORITIES = tuple(f"replay_buffer_config.{key}" for key in ("type", "alpha", "beta"))
+WHY_SAC_DRAWS_EVENLY = "SAC learns sooner without priorities"
 _REPLAY_DEFAULTS = {
     "rollout_fragment_length": ("auto", ()),
     "replay_buffer_config.prioritized_replay": (True, ("replay_buffer_config.type",)),
@@ -583,6 +597,7 @@ COMMON_DEFAULTS: dict[str, dict[str, tuple[object, tuple[str, ...]]]] = {
     },
     "SAC": {
         **_REPLAY_DEFAULTS,
+        "replay_buffer_config.prioritized_replay": (False, _CHOOSE_PRIORITIES),  # not the newest's
         "actor_lr": (3e-5, ("lr",)),
         "critic_lr": (3e-4, ("lr",)),
         "alpha_lr": (3e-4, ("lr",)),
@@ -620,6 +635,24 @@ FILTER_SHARING = (
     "merge_env_runner_states",
 )
 RUNNER_RECOVERY = ("restart_failed_env_runners", "ignore_env_runner_failures")
+# The least and the greatest value that mean anything. A schedule's values are held to them too.
+RANGES = {
+    **dict.fromkeys(("gamma", "lambda_", "tau", "epsilon", "momentum", "decay"), (0, 1)),
+    **dict.fromkeys((f"exploration_config.{x}_epsilon" for x in ("initial", "final")), (0, 1)),
+    **dict.fromkeys(("lr", "lr_schedule", "actor_lr", "critic_lr", "alpha_lr"), (0, 10)),
+    **dict.fromkeys(
+        """clip_param vf_clip_param entropy_coeff entropy_coeff_schedule vf_loss_coeff kl_coeff
+        kl_target grad_clip num_env_runners num_learners num_gpus num_gpus_per_learner
+        evaluation_interval evaluation_num_env_runners training_intensity""".split(),
+        (0, math.inf),
+    ),
+    **dict.fromkeys(
+        """train_batch_size train_batch_size_per_learner minibatch_size num_epochs n_step horizon
+        rollout_fragment_length num_envs_per_env_runner replay_buffer_config.capacity
+        model_config.max_seq_len model_config.lstm_cell_size model_config.fcnet_hiddens""".split(),
+        (1, math.inf),
+    ),
+}
 DEFAULT_POLICY = "default_policy"
 SHARED_POLICY = "shared_policy"  # the new stack reserves the other name for single agents
 SAVED_STACK_FLAGS = ("enable_rl_module_and_learner", "_enable_new_api_stack")

@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
-from rlshim._releases.settings import COMMON_DEFAULTS, OWN_DEFAULTS, SAC_RATES, setting_named
+from rlshim._releases.settings import (
+    COMMON_DEFAULTS,
+    OWN_DEFAULTS,
+    SAC_RATES,
+    WHY_SAC_DRAWS_EVENLY,
+    setting_named,
+)
 from rlshim._settings.context import BuildContext
 from rlshim._types import Settings
 
@@ -31,6 +37,8 @@ def common_defaults(settings: Settings, context: BuildContext) -> Settings:
 
 
 def reason_for(name: str, algorithm: str) -> str:
+    if (algorithm, name) == ("SAC", "replay_buffer_config"):
+        return WHY_SAC_DRAWS_EVENLY
     return OWN_DEFAULTS.get(algorithm, {}).get(name, (None, WHY))[1]
 
 

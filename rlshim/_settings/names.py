@@ -20,6 +20,7 @@ from rlshim._releases import settings as table
 from rlshim._releases.profile import installed_profile
 from rlshim._releases.rllib_names import HOOKS, REWRITING, defaults_of
 from rlshim._releases.settings import Is, setting_named
+from rlshim._settings.ranges import complaint_about
 from rlshim._types import Settings
 from rlshim.errors import ConfigError
 
@@ -133,7 +134,11 @@ def _cleaned(algorithm: str, path: str, value: Any) -> Any:
     if Is.TYPED_ENTRIES in setting_named(path).traits and _are_dicts(value):
         today = dict(zip(value, todays_model_keys(value)))
         return {k: _cleaned(algorithm, f"{path}.{today.get(k, k)}", v) for k, v in value.items()}
-    return cleaned(path, value, _example(algorithm, path))
+    value = cleaned(path, value, _example(algorithm, path))
+    complaint = complaint_about(path, value)
+    if complaint and not was_default(algorithm, path, value):
+        raise ConfigError(complaint)
+    return value
 
 
 def _is_retired(algorithm: str, spelling: str, path: str) -> bool:

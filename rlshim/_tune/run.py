@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
 import os
 import re
@@ -10,13 +12,14 @@ from numbers import Real
 from typing import Any, Callable, Iterator, Sequence
 
 from ray import tune as ray_tune
-from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
+from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, LoggerCallback
 from ray.tune.utils import flatten_dict
 
 from rlshim._build.base import copied
 from rlshim._build.nodes import check_nodes
 from rlshim._config.algorithm_config import AlgorithmConfig
 from rlshim._helpers import Parameters, did_you_mean
+from rlshim._hooks import Order, hooked
 from rlshim._metrics.metrics import (
     NOT_EVALUATED,
     NUMBERS,
@@ -80,13 +83,30 @@ def tune(
     for logger in (_WholeParams(search), _AllColumns()):
         run_options["callbacks"] = _with_own_logger(run_options.get("callbacks") or [], logger)
     reached, is_tunes_kind = stop, len(Parameters(stop).required) == 2
-    return ray_tune.run(
-        trial_class(search),
-        config=search.spaces(),
-        stop=stop if is_tunes_kind else lambda trial_id, result: _stops(reached, others, result),
-        mode=mode,
-        **run_options,
-    )
+    rule = stop if is_tunes_kind else lambda trial_id, result: _stops(reached, others, result)
+    with contextlib.ExitStack() as hooks:
+        for logger in run_options["callbacks"]:
+            if isinstance(logger, LoggerCallback) and not isinstance(logger, JsonLoggerCallback):
+                show = functools.partial(_with_all_settings, search)
+                hooks.enter_context(hooked(logger, "log_trial_start", show, Order.CORRECTION))
+        return ray_tune.run(
+            trial_class(search), config=search.spaces(), stop=rule, mode=mode, **run_options
+        )
+
+
+def _with_all_settings(search: Search, logger: object, start: Any, /, trial: Any) -> None:
+    """MLflow and W&B take a run's parameters from the trial's config as it starts."""
+    searched = trial.config
+    stated = flatten_dict(copied(search.filled(searched)._current()))
+    plain = (bool, int, float, str, list, type(None))
+    shown = {
+        k: x if isinstance(x, plain) else getattr(x, "__name__", repr(x)) for k, x in stated.items()
+    }
+    trial.config = {**shown, **searched}
+    try:
+        start(trial)
+    finally:
+        trial.config = searched
 
 
 def _stops(reached: Callable[[Metrics], object], others: Settings, result: Settings) -> bool:

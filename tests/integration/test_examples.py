@@ -115,7 +115,7 @@ TAUGHT = [page for page in PAGES if examples_in(page)]
 
 
 def test_no_snippet_escapes_the_run():
-    assert len(TAUGHT) == 12
+    assert len(TAUGHT) == 14
     assert [page for page in PAGES if "```py\n" in (ROOT / page).read_text()] == []
 
 

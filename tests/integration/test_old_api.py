@@ -159,11 +159,9 @@ def test_old_callbacks_run_and_results_have_both_sets_of_keys(base, runners, sta
 
 def test_a_hook_that_cannot_be_served_is_refused_by_name():
     configs.need("PPO", "new")
-    hooks = dict.fromkeys(
-        ("on_learn_on_batch", "on_postprocess_trajectory"), lambda self, **kwargs: None
-    )
+    hooks = dict.fromkeys(("on_create_policy", "on_learn_on_batch"), lambda self, **kwargs: None)
     for base in (rlshim.DefaultCallbacks, rlshim.Callbacks):
-        with pytest.raises(UnsupportedError, match="on_learn_on_batch.*on_postprocess_trajectory"):
+        with pytest.raises(UnsupportedError, match="on_create_policy.*on_learn_on_batch"):
             tiny(Pair, "new").callbacks(type("Hooks", (base,), hooks)).to_native()
 
 

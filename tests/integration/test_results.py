@@ -5,7 +5,6 @@ import pytest
 
 from rlshim import Callbacks, metrics
 from rlshim._releases.rllib_names import default_callbacks
-from rlshim.errors import UnsupportedError
 from tests.support import native
 from tests.support.configs import built, tiny
 from tests.support.envs import Pair, Walk, case, point
@@ -82,7 +81,7 @@ def test_evaluation_is_fresh_or_absent_and_all_samplers_are_counted(stack, worke
     assert figures[1].evaluation.episodes_this_iter >= 2
 
 
-def test_native_callbacks_fire_or_are_refused(stack):
+def test_native_callbacks_fire(stack):
     class Native(default_callbacks()):
         fired = set()
 
@@ -93,10 +92,6 @@ def test_native_callbacks_fire_or_are_refused(stack):
             self.fired.add("on_postprocess_trajectory")
 
     config = tiny(Long, stack, metrics_num_episodes_for_smoothing=2).callbacks([Native, Watcher])
-    if stack == "new":
-        with pytest.raises(UnsupportedError, match="never fires Native.on_postprocess_trajectory"):
-            config.build_algo()
-        del Native.on_postprocess_trajectory
     with built(config) as algo:
         assert [metrics(algo.train()).episode_return_mean for _ in range(5)] == [
             None,
@@ -106,7 +101,7 @@ def test_native_callbacks_fire_or_are_refused(stack):
             75,
         ]
     assert "on_episode_end" in Native.fired
-    assert ("on_postprocess_trajectory" in Native.fired) == (stack == "old")
+    assert "on_postprocess_trajectory" in Native.fired
 
 
 def test_results_of_rllibs_own_config_are_read_too(stack):

@@ -337,3 +337,23 @@ def test_explain_tells_what_is_really_built(algorithm, stack, capsys):
     with built(config) as algo:
         widths = configs.layer_widths(algo, stack, "shared_policy")
     assert {width for width in widths if width > 4} == {size for each in sizes for size in each}
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("gamma: 99", r"gamma has the value 99.*Did you mean 0\.99"),
+        ("lr: .nan", "lr is NaN"),
+        ("lr: .inf", "lr has the value inf"),
+        ("lr: [[0, 0.1], [1000, -0.1]]", "lr has the value -0.1"),
+        ("lambda: yes", "lambda_ has the value True"),
+        ("num_sgd_iter: 2.5", "num_epochs has the value 2.5, and needs a whole number"),
+        ("model: {fcnet_hiddens: [64, 0]}", "fcnet_hiddens has the value 0"),
+        ("train_batch_size: 04000", "line 3: 04000 is ambiguous"),
+        ("horizon: 1:30", "1:30 is ambiguous"),
+    ],
+)
+def test_a_value_out_of_range_or_ambiguous_is_named(line, complaint, tmp_path):
+    (tmp_path / "run.yaml").write_text(f"run: PPO\nconfig:\n  {line}\n")
+    with pytest.raises(ConfigError, match=complaint):
+        rlshim.AlgorithmConfig.from_file(tmp_path / "run.yaml")

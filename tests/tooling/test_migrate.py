@@ -68,6 +68,7 @@ from rlshim._releases.table import NEWEST
             "from ray.rllib import Policy\nPolicy.from_checkpoint(x)",
             "from ray.rllib import Policy\nimport rlshim\n\nrlshim.old.policy_from_checkpoint(x)",
         ),
+        ("_, batch = original_batches[other]", "_, batch = original_batches[other][-2:]"),
         ("from collections import Iterable", "from collections.abc import Iterable"),
         (
             "import collections\ncollections.Mapping",

@@ -242,7 +242,6 @@ def test_only_the_release_table_compares_versions_and_nothing_tries_imports():
 def test_each_helper_exists_once(call):
     allowed = {
         "_codecs.backports",  # it asks gymnasium's constructor, not a user's
-        "_build.base",  # for type checkers alone
         "_policies.mapping",  # it forwards nothing, and only raises
     }
     users = {m.partition(".")[2] for m, path in SOURCES.items() if call in path.read_text()}
@@ -269,40 +268,10 @@ def test_the_version():
     assert f'version = "{rlshim.__version__}"' in (ROOT / "pyproject.toml").read_text()
 
 
-def test_a_type_checker_follows_a_users_script(tmp_path):
-    (tmp_path / "script.py").write_text(
-        """
-import rlshim
-
-config = rlshim.PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0)
-reveal_type(config.training(lr=3e-4, gamma={"grid_search": [0.9]}, kl_coeff=0.1).copy())
-figures: rlshim.Metrics = rlshim.metrics(config.build_algo().train())
-reveal_type(figures.episode_return_mean)
-reveal_type(figures.policy_return_mean["a"])
-reveal_type(rlshim.check_env(object).errors[0].step)
-
-
-def on_end(episode: rlshim.Episode, report: rlshim.Report) -> None:
-    reveal_type(episode.get_return())
-
-
-config.training(train_batch_size=[4])
-figures.episode_reward_mean
-"""
-    )
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", "--ignore-missing-imports"]
-    command += ["--config-file=", f"--cache-dir={tmp_path}", str(tmp_path / "script.py")]
-    said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
-    revealed = re.findall(r'Revealed type is "(.*)"', said.replace("builtins.", ""))
-    assert revealed[0].endswith(".PPOConfig")
-    assert revealed[1:] == ["float | None", "float | None", "int", "float"]
-    assert re.findall(r"error: .*\[(.*)\]\n", said) == ["arg-type", "attr-defined"]
-
-
-@pytest.mark.parametrize("page", ["reference.md", "defaults.md"])
-def test_the_generated_pages_are_current(page):
-    expected = runpy.run_path(str(ROOT / "scripts" / "reference.py"))["PAGES"][page]()
-    assert (ROOT / "docs" / page).read_text() == expected, "run: tox -e reference"
+def test_the_generated_pages_are_current():
+    pages = runpy.run_path(str(ROOT / "scripts" / "reference.py"))["PAGES"]
+    stale = [page for page, render in pages.items() if (ROOT / page).read_text() != render()]
+    assert stale == [], "run: tox -e reference"
 
 
 def test_each_link_of_the_manual_leads_somewhere():

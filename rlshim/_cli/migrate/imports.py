@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 import libcst as cst
+from libcst import matchers
 from libcst.codemod import CodemodContext
 from libcst.codemod.visitors import AddImportsVisitor
 from libcst.helpers import get_full_name_for_node
@@ -21,6 +22,10 @@ from rlshim._releases.past_names import (
     SPACES,
     THROUGH_OLD,
     moved,
+)
+
+_BATCHES_OF_AN_AGENT = matchers.Subscript(
+    value=matchers.Name("original_batches") | matchers.Name("other_agent_batches")
 )
 
 
@@ -104,6 +109,16 @@ class _Imports(cst.CSTTransformer):
             self._context, target.rpartition(".")[0] if is_rays else "rlshim"
         )
         return cst.parse_expression(re.sub(r"\.old\.(tune|air|train)_", r".old.\1.", target))
+
+    def leave_Assign(self, original_node: cst.Assign, updated_node: cst.Assign) -> Any:
+        """`policy, batch = original_batches[agent]`: later releases put the policy's id first."""
+        target, value = updated_node.targets[0].target, updated_node.value
+        is_pair = isinstance(target, cst.Tuple) and len(target.elements) == 2
+        if is_pair and matchers.matches(value, _BATCHES_OF_AN_AGENT):
+            return updated_node.with_changes(
+                value=cst.parse_expression("x[-2:]").with_changes(value=value)
+            )
+        return updated_node
 
     def _todays_numpy(self, node: cst.Attribute) -> Any:
         name = node.attr.value

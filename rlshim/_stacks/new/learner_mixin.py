@@ -206,6 +206,7 @@ class LearnerMixin(TorchLearner):
 
     def apply_gradients(self, gradients_dict: dict[Any, Any]) -> None:
         modules = modules_in(self.module)
+        self.rlshim_updates.forget_all_but(modules_in(self.module))
         updates = {name: self.rlshim_updates.of(name) for name in sorted(modules)}
         refusals = [name for name, own in updates.items() if not own.may_step()]
         # In a thread or another process the error could be lost, so it waits for the iteration's end.
