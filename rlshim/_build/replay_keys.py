@@ -60,7 +60,6 @@ def _buffer_request(given: Settings, default: Settings, context: BuildContext) -
     """RLlib has a class for each stack, with and without priorities and several agents."""
     kind = given.pop("type", None)
     by_default = "Prioritized" in default["type"] or bool(context.default("prioritized_replay"))
-    by_default |= bool(given.keys() & table.BUFFER_PRIORITIES.keys())
     prioritized = given.pop(
         "prioritized_replay", "Prioritized" in str(kind) if kind else by_default
     )

@@ -578,8 +578,6 @@ NETWORK_DEFAULTS: Settings = {
     **dict.fromkeys(INITIALIZER_KEYS),
 }
 RLLIBS_MODEL = "rllib"  # as `network`: the release's own default model
-_CHOOSE_PRIORITIES = tuple(f"replay_buffer_config.{key}" for key in ("type", "alpha", "beta"))
-WHY_SAC_DRAWS_EVENLY = "SAC learns sooner without priorities"
 _REPLAY_DEFAULTS = {
     "rollout_fragment_length": ("auto", ()),
     "replay_buffer_config.prioritized_replay": (True, ("replay_buffer_config.type",)),
@@ -597,7 +595,6 @@ COMMON_DEFAULTS: dict[str, dict[str, tuple[object, tuple[str, ...]]]] = {
     },
     "SAC": {
         **_REPLAY_DEFAULTS,
-        "replay_buffer_config.prioritized_replay": (False, _CHOOSE_PRIORITIES),  # not the newest's
         "actor_lr": (3e-5, ("lr",)),
         "critic_lr": (3e-4, ("lr",)),
         "alpha_lr": (3e-4, ("lr",)),

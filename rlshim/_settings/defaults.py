@@ -2,13 +2,7 @@
 
 from __future__ import annotations
 
-from rlshim._releases.settings import (
-    COMMON_DEFAULTS,
-    OWN_DEFAULTS,
-    SAC_RATES,
-    WHY_SAC_DRAWS_EVENLY,
-    setting_named,
-)
+from rlshim._releases.settings import COMMON_DEFAULTS, OWN_DEFAULTS, SAC_RATES, setting_named
 from rlshim._settings.context import BuildContext
 from rlshim._types import Settings
 
@@ -37,8 +31,6 @@ def common_defaults(settings: Settings, context: BuildContext) -> Settings:
 
 
 def reason_for(name: str, algorithm: str) -> str:
-    if (algorithm, name) == ("SAC", "replay_buffer_config"):
-        return WHY_SAC_DRAWS_EVENLY
     return OWN_DEFAULTS.get(algorithm, {}).get(name, (None, WHY))[1]
 
 
