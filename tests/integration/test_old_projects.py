@@ -234,3 +234,12 @@ def test_the_stack_follows_what_the_config_needs():
     assert config.adjustments[0].startswith('api_stack("old"), because')
     with pytest.raises((ConfigError, UnsupportedError), match="use_attention"):
         config.api_stack("new").validate()
+
+
+def test_a_policy_of_another_algorithm_plays_along():
+    from rlshim.old.ray.rllib.agents.dqn.dqn_torch_policy import DQNTorchPolicy
+
+    config = tiny(Pair, "old", policies={"a": None, "b": (DQNTorchPolicy, None, None, {})})
+    with built(config.multi_agent(policies_to_train=["a"])) as algo:
+        reported = metrics(algo.train())
+    assert list(reported.losses) == ["a"] and set(reported.policy_return_mean) == {"a", "b"}
