@@ -8,10 +8,13 @@ from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any, Dict
 
+import ray as _ray
 from ray.tune import logger as _ray_loggers
 
 from rlshim._config import algorithm_config as _configs
 from rlshim._env.base import Env as _Env
+from rlshim._helpers import Parameters as _Parameters
+from rlshim._helpers import warn as _warn
 from rlshim._old_api import logs as _logs
 from rlshim._old_api.policy import policy_from_checkpoint
 from rlshim._old_scripts import algorithms as _algorithms
@@ -20,6 +23,7 @@ from rlshim._old_scripts.tuning import modules_of_tune as _modules_of_tune
 from rlshim._releases import past_names as _past
 from rlshim._releases.members import has as _has
 from rlshim._releases.rllib_names import algorithm_class as _algorithm_class
+from rlshim._settings.context import PROFILE as _PROFILE
 
 __all__ = ["air", "get_trainable_cls", "policy_from_checkpoint", "train", "tune"]
 __path__: list[str] = []  # for `rlshim.old.ray`, which `_old_scripts/ray_paths.py` serves
@@ -79,3 +83,13 @@ def __getattr__(name: str) -> Any:
     if module not in ("tune", "air", "train") or not member:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(globals()[module], member)
+
+
+def init(*args: Any, **options: Any) -> Any:
+    """`ray.init`, without the arguments that this Ray has dropped. None of them changes a result."""
+    known = _Parameters(_ray.init).names
+    for name in options.keys() & {"local_mode", *_past.INIT_GONE}:
+        is_gone = not _PROFILE.local_mode if name == "local_mode" else name not in known
+        if is_gone and options.pop(name):
+            _warn(f"This Ray has no {name}, so it starts without that.")
+    return _ray.init(*args, **options)

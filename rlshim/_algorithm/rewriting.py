@@ -27,7 +27,7 @@ class Rewriter:
             for raw in (own, *others)
         ]
         module = self._module(runner, own)
-        network = getattr(network_runner_in(module), "network", module)
+        network: Any = getattr(network_runner_in(module), "network", module)
         network = network.model if getattr(network, "takes_vectors", False) else network
         keywords = {"trajectory": pieces[0], "others": pieces[1:], "network": network}
         with torch.no_grad(), evaluating(module):

@@ -160,12 +160,13 @@ class _External:
     has_agents: bool
     earned: Any
     meter: Any
+    values_per_step: int | None
 
     def __init__(self, env: AnyEnv) -> None:
         self.env = self.declarations = env
         self.name, self.values_per_step = type(env).__name__, 5
         self._simulator = vars(env).get("rlshim_simulator") or _Simulator(env, self.has_agents)
-        vars(env)["rlshim_simulator"] = self._simulator
+        env.__dict__["rlshim_simulator"] = self._simulator
 
     @property
     def takes_seed(self) -> bool:

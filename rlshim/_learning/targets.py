@@ -61,5 +61,5 @@ def n_step_sums(rewards: Floats, goes_on: NDArray[np.bool_], n_step: int, gamma:
     """For each row, the discounted sum over up to `n_step` of its agent's rows."""
     sums = rewards
     for _ in range(n_step - 1):
-        sums = rewards + gamma * goes_on * np.roll(sums, -1)  # type: ignore[assignment]
+        sums = rewards + gamma * goes_on * np.roll(sums, -1)
     return np.array(sums, np.float32)

@@ -14,7 +14,7 @@ from rlshim._codecs.specs import kind_of
 from rlshim._helpers import Forwarding, Parameters
 from rlshim._metrics.callbacks import Callbacks, Episode, own_hooks
 from rlshim._old_api.postprocessing import Postprocessing
-from rlshim._old_api.workers import BaseEnv, users_env, worker_of
+from rlshim._old_api.workers import BaseEnv, Samples, users_env, worker_of
 from rlshim._releases.members import has, owner_named
 from rlshim._releases.old_members import member_of
 from rlshim._releases.rllib_names import HOOKS, KEYWORDS, REWRITING, default_callbacks
@@ -127,7 +127,7 @@ def with_old_keywords(keywords: Settings, whole: Episode | None) -> Settings:
     ):
         found["episode"] = OldEpisode(keywords["episode"], whole, keywords.get("env_index") or 0)
     if type(keywords.get("samples")) is list:
-        found["samples"] = _Samples(keywords["samples"])
+        found["samples"] = Samples(keywords["samples"])
     return found
 
 
@@ -143,18 +143,6 @@ class _Policies(Mapping):  # type: ignore[type-arg]
 
     def __len__(self) -> int:
         return len(self._worker.policy_map)
-
-
-class _Samples(list):  # type: ignore[type-arg]
-    """The episodes of the new stack, which also tell their size as a batch did."""
-
-    def env_steps(self) -> int:
-        return sum(map(len, self))
-
-    def agent_steps(self) -> int:
-        return sum(episode.agent_steps() for episode in self)
-
-    count = property(env_steps)
 
 
 class OldEpisode(Forwarding):

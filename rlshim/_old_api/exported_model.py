@@ -83,7 +83,7 @@ class _Either:
         self._old = old
 
     def __call__(self, network: Any, forward: Any, /, *args: Any, **named: Any) -> Any:
-        given = args[0] if args else named.get("input_dict")
+        given: Any = args[0] if args else named.get("input_dict")
         is_old = isinstance(given, Mapping) and not tree.is_nested(given.get("obs", {}))
         is_own = is_old and len(args) == 1 and self._has_keys(set(given))
         return (self._old if is_old and not is_own else forward)(*args, **named)

@@ -19,7 +19,7 @@ from rlshim._old_api.calls import add_old_calls
 from rlshim._old_api.refusals import refuse_dropped
 from rlshim._old_api.results import add_episode_keys, add_training_keys, episode_keys, with_routes
 from rlshim._old_api.saving import add_saving
-from rlshim._old_api.workers import WorkerSet, add_workers
+from rlshim._old_api.worker_set import WorkerSet, add_workers
 from rlshim._releases.checkpoints import TUNE_CONFIG
 from rlshim._releases.members import owner_named
 from rlshim._releases.rllib_names import AGENT_STEPS, EVALUATION

@@ -36,7 +36,7 @@ class GivenItsOptions:
     ) -> None:  # fmt: skip
         given = {**others, **model_config["custom_model_config"]}
         usual = obs_space, action_space, num_outputs, model_config, name
-        super().__init__(*usual, **Parameters(self.users_class).accepted(given))
+        super().__init__(*usual, **Parameters(self.users_class).accepted(given))  # type: ignore[call-arg]
 
 
 def with_its_options(algorithm: str, model: Settings) -> Settings:
@@ -50,4 +50,5 @@ def with_its_options(algorithm: str, model: Settings) -> Settings:
     is_named = taken.keys() & set(parameters.names[_USUAL_PARAMETERS:])
     if not taken or not (is_wrapped or (is_named and len(taken) < len(options))):
         return {}
-    return {"custom_model": type(cls)(cls.__name__, (GivenItsOptions, cls), {"users_class": cls})}
+    metaclass: Any = type(cls)
+    return {"custom_model": metaclass(cls.__name__, (GivenItsOptions, cls), {"users_class": cls})}

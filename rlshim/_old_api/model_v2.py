@@ -121,7 +121,7 @@ class ModelV2Network(Network):
         elif not self.initial_state():
             self.on_vectors(vectors, [])
         batch = SampleBatch({**inputs, **self._inputs(vectors)}, _is_training=True)
-        total = sum(tree.flatten(self.model.custom_loss([loss], batch)))
+        total: Any = sum(tree.flatten(self.model.custom_loss([loss], batch)))
         return total.reshape(()), self.model.metrics()
 
     def initial_state(self) -> Any:

@@ -56,6 +56,8 @@ class ModulePolicy(Forwarding):
     """An RLModule with the members of a Policy. Names that no Policy had are the module's own."""
 
     framework = "torch"
+    observation_space: Space
+    action_space: Space
 
     def __init__(
         self, module: Module, spaces: tuple[Space, ...], config: Any, acting: Callable[[], Acting]
@@ -161,7 +163,8 @@ class ModulePolicy(Forwarding):
     def compute_actions_from_input_dict(
         self, input_dict: Json, explore: bool | None = None, **_: object
     ) -> tuple[Any, list[Array], Json]:
-        return self.compute_actions(*_columns_of(input_dict), explore=explore)
+        obs, states, actions, rewards, infos = _columns_of(input_dict)
+        return self.compute_actions(obs, states, actions, rewards, infos, explore)
 
     def export_model(self, export_dir: str, onnx: int | None = None) -> None:
         from rlshim._old_api.exported_model import write_model

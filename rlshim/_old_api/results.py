@@ -109,9 +109,9 @@ def _add_counters(result: Json, *, replays: bool) -> None:
     info, steps = result["info"], result[keys.STEPS]
     trained = steps, result[keys.AGENT_STEPS], result[keys.ITERATION_STEPS]
     if replays:
-        learners = next(filter(None, map(result.get, keys.LEARNING)), {})
-        common = next((x for k, x in learners.items() if k.startswith(keys.ALL_POLICIES)), {})
-        trained = tuple(common.get(name, 0) for name in keys.REPLAYED_STEPS)  # type: ignore[assignment]
+        learners: Json = next(filter(None, map(result.get, keys.LEARNING)), {})
+        common: Json = next((x for k, x in learners.items() if k.startswith(keys.ALL_POLICIES)), {})
+        trained = tuple(common.get(name, 0) for name in keys.REPLAYED_STEPS)
     env_steps, agent_steps, latest = (
         next((x[name] for name in names for x in (info, result) if name in x), own)
         for names, own in zip(keys.TRAINED_STEPS, trained)

@@ -1,8 +1,7 @@
-"""Env runners and their groups as old scripts knew them. They show the user's own envs."""
+"""Env runners as the workers that old scripts knew. They show the user's own envs."""
 
 from __future__ import annotations
 
-import functools
 from types import SimpleNamespace
 from typing import Any, Callable
 
@@ -10,26 +9,41 @@ from ray.rllib.env.env_context import EnvContext
 
 from rlshim._codecs.conversions import Codec
 from rlshim._env.adapter import Adapter
-from rlshim._env.autowrap.callers import is_called_by_user
 from rlshim._env.declarations import SpacesOnlyEnv
 from rlshim._helpers import Forwarding
-from rlshim._hooks import Order, hook
 from rlshim._old_api.policy import ModulePolicy
-from rlshim._old_api.refusals import refuse_dropped
 from rlshim._old_api.results import ByPolicy
 from rlshim._policies.mapping import PolicyMapping
-from rlshim._releases.old_members import is_served, member_of, members, refusal
+from rlshim._releases.old_members import OLD_STACK, member_of, members, refusal
 from rlshim._releases.settings import DEFAULT_POLICY
-from rlshim._settings.context import PROFILE
-from rlshim._stacks.choice import STACKS, Stack, stack_of
-from rlshim._stacks.runners import local_runner, on_runners, remote_runner_count, runner_group
-from rlshim._stacks.state import algorithm_state, runner_state
-from rlshim._types import Algorithm, AnyEnv, EnvRunner, Json, Space
+from rlshim._stacks.choice import Stack
+from rlshim._stacks.runners import remote_runner_count
+from rlshim._stacks.state import runner_state
+from rlshim._types import AnyEnv, EnvRunner, Json, Space
 from rlshim.errors import UnsupportedError
 
 
 def users_env(env: AnyEnv) -> AnyEnv:
     return env.env if isinstance(env, Adapter) else env
+
+
+class Samples(list):  # type: ignore[type-arg]
+    """The episodes of the new stack, which also tell their size as a batch did."""
+
+    def env_steps(self) -> int:
+        return sum(map(len, self))
+
+    def agent_steps(self) -> int:
+        return sum(episode.agent_steps() for episode in self)
+
+    count = property(env_steps)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            raise UnsupportedError(
+                f"On this API stack a sample is a list of episodes, with no column {key!r}. {OLD_STACK}."
+            )
+        return super().__getitem__(key)
 
 
 class BaseEnv(Forwarding):
@@ -88,6 +102,14 @@ class Worker(Forwarding):
     def __setattr__(self, name: str, value: object) -> None:
         """What a script keeps on its worker outlasts this stand-in."""
         setattr(self._runner, name, value)
+
+    @property
+    def policy_map(self) -> Any:
+        return self._runner.policy_map
+
+    @property
+    def policy_mapping_fn(self) -> Any:
+        return self._stack.league.mapping_in(self._runner)
 
     @property
     def async_env(self) -> BaseEnv:
@@ -155,13 +177,16 @@ class RunnerAsWorker(Worker):
     """An env runner. Where a member of its own has an old name, that means something else."""
 
     def _forwarded(self, name: str) -> Any:
-        if name in members("worker") and name not in ("ping", "stop"):
+        if name in members("worker") and name not in ("get_metrics", "ping", "stop"):
             raise refusal("worker", name)
         return getattr(self._runner, name)
 
     @property
     def policy_map(self) -> dict[str, ModulePolicy]:
         return ByPolicy({x: self._policy(x) for x in self._stack.league.policies_in(self._runner)})
+
+    def sample(self, **options: Any) -> Samples:
+        return Samples(self._runner.sample(**options))
 
     def _policy(self, policy_id: str) -> ModulePolicy:
         of_algorithm = runner_state(self._runner).get_policy
@@ -199,10 +224,6 @@ class RunnerAsWorker(Worker):
         for name, own in weights.items():
             self.policy_map[name].set_weights(own)
 
-    @property
-    def policy_mapping_fn(self) -> Any:
-        return self._stack.league.mapping_in(self._runner)
-
     def set_policy_mapping_fn(self, policy_mapping_fn: Callable[..., str] | None = None) -> None:
         if policy_mapping_fn is not None:
             before = self.policy_mapping_fn
@@ -235,115 +256,3 @@ def _no_acting() -> Any:
 
 def worker_of(stack: Stack, runner: EnvRunner) -> Worker:
     return (Worker if stack.traits.runners_are_workers else RunnerAsWorker)(stack, runner)
-
-
-def _on_worker(
-    stack: str, function: Callable[[Any], object], with_local: bool, runner: EnvRunner
-) -> list[object]:
-    worker = worker_of(STACKS[stack], runner)
-    return [function(worker)] if with_local or worker.worker_index else []
-
-
-class WorkerSet(Forwarding):
-    """All else is the group's own."""
-
-    def __init__(self, algo: Algorithm, *, evaluation: bool = False) -> None:
-        self._algo, self._evaluation = algo, evaluation
-
-    def _forwards(self, name: str) -> bool:
-        return name not in ("_algo", "_evaluation") and not name.startswith("__")
-
-    def _forwarded(self, name: str) -> Any:
-        return member_of(runner_group(self._algo, evaluation=self._evaluation), "workers", name)
-
-    def local_worker(self) -> Worker:
-        if self._evaluation:
-            return worker_of(stack_of(self._algo), self._forwarded("local_env_runner"))
-        runner_state(local_runner(self._algo)).get_policy = self._algo.get_policy
-        return worker_of(stack_of(self._algo), local_runner(self._algo))
-
-    def num_remote_workers(self) -> int:
-        return len(self.foreach_worker(bool, local_worker=False))
-
-    def foreach_worker(
-        self,
-        func: Callable[[Any], object],
-        *,
-        local_worker: bool = True,
-        remote_worker_ids: list[int] | None = None,
-        healthy_only: bool = True,
-        timeout_seconds: float | None = None,
-    ) -> list[object]:
-        if not self._evaluation:
-            self.local_worker()  # which is made now, if the algorithm has none
-
-        def if_wanted(worker: Worker) -> list[object]:
-            is_wanted = remote_worker_ids is None or worker.worker_index in (0, *remote_worker_ids)
-            return [func(worker)] if is_wanted else []
-
-        call = functools.partial(_on_worker, stack_of(self._algo).name, if_wanted, local_worker)
-        answers: Any = on_runners(self._algo, call, evaluation=self._evaluation)
-        return [x for each in answers for wanted in each for x in wanted]
-
-    def foreach_worker_with_id(self, func: Callable[..., object], **options: Any) -> list[object]:
-        return self.foreach_worker(lambda worker: func(worker.worker_index, worker), **options)
-
-    def foreach_worker_with_index(self, func: Callable[..., object]) -> list[object]:
-        return self.foreach_worker(lambda worker: func(worker, worker.worker_index))
-
-    def foreach_env(self, func: Callable[[AnyEnv], object]) -> list[object]:
-        return self.foreach_worker(lambda worker: worker.foreach_env(func))
-
-    def foreach_env_with_context(self, func: Callable[..., object]) -> list[object]:
-        return self.foreach_worker(lambda worker: worker.foreach_env_with_context(func))
-
-    def foreach_policy(self, func: Callable[..., object]) -> list[object]:
-        answers: Any = self.foreach_worker(lambda worker: worker.foreach_policy(func))
-        return [x for each in answers for x in each]
-
-    def foreach_trainable_policy(self, func: Callable[..., object]) -> list[object]:
-        answers: Any = self.foreach_worker(lambda worker: worker.foreach_trainable_policy(func))
-        return [x for each in answers for x in each]
-
-    foreach_policy_to_train = foreach_trainable_policy
-
-    def sync_weights(self, *args: Any, **kwargs: object) -> None:
-        """Without a Policy, setting weights has already reached every runner."""
-        lent = algorithm_state(self._algo).lent_models
-        if stack_of(self._algo).traits.runners_are_workers:
-            self._forwarded("sync_weights")(*args, **kwargs)
-        elif lent:
-            lent.pass_on_writes()
-
-
-def add_workers(algo: Algorithm) -> None:
-    stack, native = stack_of(algo), runner_group(algo)
-    groups = {x: runner_group(algo, evaluation=x) for x in (False, True)}
-    ours = {x: WorkerSet(algo, evaluation=x) for x, group in groups.items() if group is not None}
-    if algo.config.get("create_local_env_runner", True) and native is not None:
-        runner_state(local_runner(algo)).get_policy = algo.get_policy
-    if PROFILE.env_runner_groups:
-        vars(algo).update(workers=ours.get(False), evaluation_workers=ours.get(True))
-        return
-    for evaluation, own in ours.items():
-        _serve_scripts(groups[evaluation], own, stack)
-
-
-def _serve_scripts(group: Any, own: WorkerSet, stack: Stack) -> None:
-    """Where `algo.workers` is still RLlib's own group, which RLlib calls too."""
-    for name in filter(functools.partial(is_served, "workers"), members("workers")):
-        if not hasattr(group, name):
-            vars(group)[name] = getattr(own, name)
-        elif name.startswith("foreach_"):
-            hook(group, name, functools.partial(_for_scripts, getattr(own, name)), Order.OLD_API)
-    hook(group, "local_worker", functools.partial(_local_worker, stack), Order.OLD_API)
-    refuse_dropped(group, "workers")
-
-
-def _for_scripts(own: Any, group: object, proceed: Any, /, *args: Any, **options: Any) -> Any:
-    return (own if is_called_by_user() else proceed)(*args, **options)
-
-
-def _local_worker(stack: Stack, group: object, proceed: Any, /) -> Any:
-    runner = proceed()
-    return worker_of(stack, runner) if runner is not None and is_called_by_user() else runner

@@ -60,8 +60,8 @@ NUMPY_BUILTINS = {
     **{"long": "int", "unicode": "str"},
 }
 NUMPY_GONE = "asscalar alen asfarray cast in1d msort NINF NZERO PZERO trapz".split()
-INIT_GONE = """memory redis_max_memory redis_address redis_password webui_host include_webui
-    driver_object_store_memory lru_evict plasma_directory temp_dir""".split()
+INIT_GONE = """memory redis_max_memory webui_host include_webui driver_object_store_memory
+    lru_evict""".split()
 THROUGH_OLD = "rlshim.old."  # before a path of Ray's
 DEPRECATION_NAMES = ("Deprecated", "DEPRECATED_VALUE", "deprecation_warning")
 DEPRECATION_HOMES = ("ray.rllib.utils.deprecation", "ray._common.deprecation")

@@ -68,7 +68,7 @@ _REVIEWED = r"""
     model_config..*_initializer.* model_config.always_check_shapes model_config.encoder_latent_dim model_config._.*
     model_config.log_std_clip_param model_config.free_log_std
     model_config.fusionnet_.* model_config..*_use_layernorm
-    after_train_step use_critic .*_hps .*trainer.* rl_module_class _validate_exploration.*
+    observation_fn after_train_step use_critic .*_hps .*trainer.* rl_module_class _validate_exploration.*
     model_config.vf_share_layers model_config.no_final_linear model_config.custom_action_dist
     model_config.lstm_.*
 """

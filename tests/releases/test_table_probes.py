@@ -143,6 +143,7 @@ PROBES = {
     "evaluation_function_counts": lambda: has(ALGORITHM, "Tuple[ResultDict, int, int]"),
     "infos_precede_actions": infos_precede_actions,
     "saves_into_given_folder": lambda: has("../tune/trainable/trainable.py", "_TrainingResult"),
+    "local_mode": lambda: not has("../_private/worker.py", "`local_mode` is no longer supported"),
     "env_runner_groups": lambda: has(ALGORITHM, "eval_env_runner_group"),
     "evaluates_only_async": lambda: NEW and "enable_async_evaluation" in defaults_of("PPO"),
     "checkpoint_holds_config": lambda: has(ALGORITHM, "def from_checkpoint("),

@@ -69,6 +69,10 @@ from rlshim._releases.table import NEWEST
             "from ray.rllib import Policy\nimport rlshim\n\nrlshim.old.policy_from_checkpoint(x)",
         ),
         ("_, batch = original_batches[other]", "_, batch = original_batches[other][-2:]"),
+        (
+            "import ray\nray.init(local_mode=debug); ray.init()",
+            "import ray\nimport rlshim\n\nrlshim.old.init(local_mode=debug); ray.init()",
+        ),
         ("from collections import Iterable", "from collections.abc import Iterable"),
         (
             "import collections\ncollections.Mapping",
@@ -162,7 +166,6 @@ from ray.rllib.algorithms.bc import BCConfig
 import ray.tune as t; logs = t.logger; logs.DEFAULT_LOGGERS
 from ray.rllib.execution.rollout_ops import ParallelRollouts
 def build_trainer(): return build_trainer(), algo.get_policy().get_exploration_info()
-ray.init(local_mode=args.debug)
 """
     found = [(x.line, x.what) for x in leftovers_in(source)]
     assert [x.line for x in leftovers_in(source) if x.is_note] == [5, 6]
@@ -178,7 +181,6 @@ ray.init(local_mode=args.debug)
         (11, f"Ray {NEWEST.name} has no ray.tune.logger.DEFAULT_LOGGERS"),
         (12, f"Ray {NEWEST.name} has no ray.rllib.execution.rollout_ops.ParallelRollouts"),
         (13, "rlshim does not serve get_exploration_info"),
-        (14, "Ray has no local mode any more"),
     ]
 
 

@@ -93,6 +93,6 @@ def test_the_matrix_has_a_column_for_each_test_file():
     named = [f"test_{name}.py" for names in matrix.FEATURES.values() for name in names]
     assert sorted(named) == sorted(
         x.name
-        for part in ("integration", "releases", "stored")
+        for part in ("integration", "old_ray", "pairs", "releases", "stored")
         for x in (ROOT / "tests" / part).glob("test_*.py")
     )

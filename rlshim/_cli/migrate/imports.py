@@ -16,6 +16,7 @@ from libcst.metadata import MetadataWrapper, QualifiedNameProvider, QualifiedNam
 from rlshim._cli.migrate.reading import bound_names, unsorted_dicts
 from rlshim._releases import ray_names
 from rlshim._releases.past_names import (
+    INIT_GONE,
     NUMPY_BUILTINS,
     NUMPY_NAMES,
     OLD_USES,
@@ -109,6 +110,14 @@ class _Imports(cst.CSTTransformer):
             self._context, target.rpartition(".")[0] if is_rays else "rlshim"
         )
         return cst.parse_expression(re.sub(r"\.old\.(tune|air|train)_", r".old.\1.", target))
+
+    def leave_Call(self, original_node: cst.Call, updated_node: cst.Call) -> Any:
+        given = {each.keyword.value for each in updated_node.args if each.keyword}
+        is_init = _imported_path(self, original_node.func) == "ray.init"
+        if not (is_init and given & {"local_mode", *INIT_GONE}):
+            return updated_node
+        AddImportsVisitor.add_needed_import(self._context, "rlshim")
+        return updated_node.with_changes(func=_dotted("rlshim.old.init"))
 
     def leave_Assign(self, original_node: cst.Assign, updated_node: cst.Assign) -> Any:
         """`policy, batch = original_batches[agent]`: later releases put the policy's id first."""

@@ -119,8 +119,6 @@ class _File:
             yield from _of_setting(name, first)
         for keyword in node.keywords:
             yield from _of_setting(keyword.arg or "", keyword.value)
-            if path == "ray.init" and keyword.arg in past.INIT_GONE:
-                yield Leftover(keyword.value.lineno, f"ray.init has no {keyword.arg}", "Remove it")
 
 
 def _text(node: object) -> str:
@@ -203,10 +201,6 @@ def _of_setting(name: str, node: ast.expr) -> Iterator[Leftover]:
             node.lineno,
             f"framework is {value!r}",
             'Choose "torch", or install TensorFlow for the old stack',
-        )
-    if name == "local_mode" and value is not False:
-        yield Leftover(
-            node.lineno, "Ray has no local mode any more", "Set num_env_runners=0 to debug"
         )
     for setting in map(setting_named, (ALIASES.get(name, name), MODEL + name)):
         is_unset = any(x is ANY or (type(x) is type(value) and x == value) for x in setting.neutral)

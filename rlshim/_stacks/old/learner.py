@@ -80,7 +80,7 @@ class OldLearner(LearnerApi):
         return vars(algo).get("_counters", {}).get(STEPS) or algo._timesteps_total or 0
 
     def steps_arrived(self, algo: Algorithm) -> int:
-        plan = vars(algo).get("train_exec_impl")  # some algorithms have one, up to Ray 2.9
+        plan: Any = vars(algo).get("train_exec_impl")  # some algorithms have one, up to Ray 2.9
         if hasattr(plan, "shared_metrics"):
             return plan.shared_metrics.get().counters["num_steps_sampled"]
         return algo._counters.get(STEPS, 0)

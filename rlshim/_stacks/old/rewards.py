@@ -56,7 +56,7 @@ def _of_episode(piece: Batch, episode: RLlibEpisode, agent: AgentID) -> RawTraje
         if PROFILE.infos_precede_actions:
             infos = [*infos[1:], episode.last_info_for(agent)]
         place = str(episode.episode_id), agent, episode.policy_for(agent)
-        vars(piece)[_RAW] = raw_trajectory(piece, *place, infos)
+        piece.__dict__[_RAW] = raw_trajectory(piece, *place, infos)
     return vars(piece)[_RAW]
 
 
@@ -85,7 +85,7 @@ def following_rewards(policy: Any, rows: Batch) -> Iterator[None]:
     before = np.array(rows.get(STEP_REWARDS, sums))
     rows["rewards"] = before.copy()
     yield
-    after = np.float32(rows["rewards"]).reshape(before.shape)
+    after = np.asarray(rows["rewards"], np.float32).reshape(before.shape)
     if np.array_equal(before, after):
         rows["rewards"] = sums
         return
