@@ -20,6 +20,8 @@ _RENAMED = {
     r"\.suggest\b": ".search",
     r"\.tune\.integration\.": ".air.integrations.",
     r"\.(APPO|PPO|Impala)TFPolicy$": r".\1TF1Policy",
+    r"\.SingleAgentRLModuleSpec$": ".RLModuleSpec",
+    r"\.marl_module\.MultiAgentRLModule": ".multi_rl_module.MultiRLModule",
     r"\.AsyncPPO(Torch|TF)": r".APPO\1",
     r"\.VTraceTorchPolicy$": ".ImpalaTorchPolicy",
 }

@@ -270,7 +270,8 @@ def test_endings_in_an_endless_episode_arrive(stack, monkeypatch):
         for _ in range(14):
             oracle.sample(algo, stack, sampled, steps=5)
     (episode,) = sampled.values()
-    for agent in range(15):
+    first = int(stack == "old")  # it numbers agents as they come, and agent -1 never ends
+    for agent in range(first, first + 15):
         assert [row[1:] for row in episode[agent]] == [(1, None), (1, None), (1, "terminated")]
 
 
