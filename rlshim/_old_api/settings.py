@@ -43,11 +43,7 @@ def with_old_api(algorithm: str, given: Settings) -> Settings:
     if algorithm in ALGORITHMS and not stack.traits.runs_model_v2:
         _wrap_custom_models(algorithm, settings, requests)
     for name, request in requests.items():
-        spaces = request.observation_space, request.action_space
-        settings["policies"] = {
-            **settings["policies"],
-            name: (request.policy_class, *spaces, request.overrides),
-        }
+        settings["policies"] = {**settings["policies"], name: request.as_tuple()}
     _drop_lone_name(settings)
     options = _taken_over(settings)
     options["params"] = Params.of(algorithm, given)

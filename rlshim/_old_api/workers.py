@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import SimpleNamespace
 from typing import Any, Callable
 
+from ray.actor import ActorHandle
 from ray.rllib.env.env_context import EnvContext
 
 from rlshim._codecs.conversions import Codec
@@ -12,6 +13,7 @@ from rlshim._env.adapter import Adapter
 from rlshim._env.declarations import SpacesOnlyEnv
 from rlshim._helpers import Forwarding
 from rlshim._old_api.policy import ModulePolicy
+from rlshim._old_api.remote_env import RemoteEnv
 from rlshim._old_api.results import ByPolicy
 from rlshim._policies.mapping import PolicyMapping
 from rlshim._releases.old_members import OLD_STACK, member_of, members, refusal
@@ -24,6 +26,8 @@ from rlshim.errors import UnsupportedError
 
 
 def users_env(env: AnyEnv) -> AnyEnv:
+    if isinstance(env, ActorHandle):
+        return RemoteEnv(env)
     return env.env if isinstance(env, Adapter) else env
 
 

@@ -103,7 +103,7 @@ class _OldAlgorithm(Trial):
             for x in given
         }
         config.policies = {
-            name: (x.policy_class or cls, x.observation_space, x.action_space, x.overrides)
+            name: x._replace(policy_class=x.policy_class or cls).as_tuple()
             for name, x in requests.items()
         }
 

@@ -19,6 +19,7 @@ from rlshim._settings.context import BuildContext
 from rlshim._settings.saved import load_saved
 from rlshim._stacks.choice import STACKS
 from rlshim._stacks.interface import PolicyRequest
+from rlshim._stacks.mixing import algorithm_of
 from rlshim._types import AgentID, Settings, Space
 from rlshim.errors import ConfigError
 
@@ -80,17 +81,30 @@ def request_of(name: str, spec: Any, per_module: Any, algorithm: str) -> PolicyR
         spec = (None, None, None, spec)
     elif hasattr(spec, "policy_class"):
         spec = tuple(getattr(spec, field) for field in fields)
-    if isinstance(spec, (tuple, list)) and len(spec) == 4 and hasattr(spec[3], "to_dict"):
+    is_config = isinstance(spec, (tuple, list)) and len(spec) == 4 and hasattr(spec[3], "to_dict")
+    if is_config:
         spec = (*spec[:3], spec[3].to_dict())
     if not isinstance(spec, (tuple, list)) or len(spec) != 4 or not isinstance(spec[3] or {}, dict):
         raise ConfigError(
             f"Policy {name!r} is given as {spec!r:.200}. Give None, a dict of overrides, a function, "
             "or a PolicySpec whose config is a dict."
         )
-    overrides = names.merged(
-        *(load_saved(algorithm, x or {}, {})[0] for x in (spec[3], per_module))
-    )
-    return PolicyRequest(overrides, *spec[:3])
+    owner = (isinstance(spec[0], type) and algorithm_of(spec[0])) or algorithm
+    overrides = names.merged(*(load_saved(owner, x or {}, {})[0] for x in (spec[3], per_module)))
+    request = PolicyRequest(overrides, *spec[:3])
+    return request if owner == algorithm else _as_guest(request, algorithm, is_config=is_config)
+
+
+def _as_guest(request: PolicyRequest, host: str, *, is_config: bool) -> PolicyRequest:
+    """The config of another algorithm also describes that algorithm's own run."""
+    known = names.known_names(host)
+    foreign = {name: x for name, x in request.overrides.items() if name not in known}
+    shared = {
+        name: value
+        for name, value in request.overrides.items()
+        if name in known and (not is_config or Is.PER_OLD_POLICY in setting_named(name).traits)
+    }
+    return request._replace(overrides=shared, foreign=foreign)
 
 
 def bystanders_in(env: EnvInfo, mapping: PolicyMapping) -> list[AgentID]:

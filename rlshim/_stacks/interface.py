@@ -78,6 +78,11 @@ class PolicyRequest(NamedTuple):
     policy_class: type | None = None
     observation_space: Space = None
     action_space: Space = None
+    foreign: Settings = {}  # for a Policy of another algorithm, the settings that only that one has
+
+    def as_tuple(self) -> tuple[type | None, Space, Space, Settings]:
+        spaces = self.observation_space, self.action_space
+        return (self.policy_class, *spaces, {**self.overrides, **self.foreign})
 
 
 class BufferRequest(NamedTuple):

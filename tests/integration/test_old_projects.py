@@ -243,3 +243,36 @@ def test_a_policy_of_another_algorithm_plays_along():
     with built(config.multi_agent(policies_to_train=["a"])) as algo:
         reported = metrics(algo.train())
     assert list(reported.losses) == ["a"] and set(reported.policy_return_mean) == {"a", "b"}
+
+
+def test_two_algorithms_hold_each_others_policy_with_its_own_config():
+    from rlshim.old.ray.rllib.agents.dqn.dqn_torch_policy import DQNTorchPolicy
+
+    dqn = tiny(Pair, "old", "DQN", n_step=3, gamma=0.5, network="rllib", hiddens=[7])
+    config = tiny(Pair, "old", policies={"a": None, "b": (DQNTorchPolicy, None, None, dqn)})
+    with built(config.multi_agent(policies_to_train=["a"])) as algo:
+        algo.train()
+        guest = algo.get_policy("b")
+        assert (guest.config["n_step"], guest.config["gamma"]) == (3, 0.5)
+        assert any(len(x) == 7 for name, x in guest.get_weights().items() if "advantage" in name)
+
+
+class Tasks(Walk):
+    def double(self, number):
+        return 2 * number
+
+
+def test_the_methods_of_an_env_in_a_process_of_its_own():
+    import ray
+
+    config = tiny(Tasks, "old", remote_worker_envs=True, num_envs_per_env_runner=2)
+    with built(config) as algo:
+
+        def doubled():
+            return algo.workers.foreach_env(lambda env: ray.get(env.double.remote(21)))
+
+        if native.RAY >= (2, 9):
+            assert doubled() == [[42, 42]]
+        else:
+            with pytest.raises(UnsupportedError, match="Drop remote_worker_envs"):
+                doubled()

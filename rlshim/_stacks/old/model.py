@@ -11,12 +11,11 @@ from rlshim._codecs.observations import flat_codec, no_encoding, plain_codec
 from rlshim._codecs.specs import VARYING, kind_of, leaf_spaces
 from rlshim._models.spec import HEAD_ACTIVATION, ModelNeeds, ModelSpec
 from rlshim._releases import settings as table
-from rlshim._releases.rllib_names import defaults_of
 from rlshim._settings.context import BuildContext, NativeConfig
 from rlshim._settings.names import older_model_keys, todays_model_keys
 from rlshim._stacks.images import is_image, shaping_keys
 from rlshim._stacks.interface import ModelApi, PolicyPlan
-from rlshim._stacks.mixing import algorithm_of
+from rlshim._stacks.old.guests import guests_keys
 from rlshim._types import RLlibConfig, Settings, Space
 
 
@@ -115,19 +114,10 @@ class OldModel(ModelApi):
                 p.request.policy_class,
                 p.observations.space,
                 p.actions.space,
-                {**_guests_defaults(p.request.policy_class, native.context), **p.keys},
+                {**guests_keys(p.request, native.context.algorithm), **p.keys},
             )
             for name, p in policies.items()
         }
-
-
-def _guests_defaults(policy_class: type | None, context: BuildContext) -> Settings:
-    """A Policy of another algorithm reads settings that this one lacks."""
-    algorithm = policy_class and algorithm_of(policy_class)
-    if not algorithm or algorithm == context.algorithm:
-        return {}
-    lacking = defaults_of(algorithm).keys() - defaults_of(context.algorithm).keys()
-    return {key: defaults_of(algorithm)[key] for key in lacking if not key.startswith("_")}
 
 
 def _older_keys(model: Settings) -> Settings:

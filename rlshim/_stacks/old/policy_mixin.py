@@ -27,6 +27,7 @@ from rlshim._stacks.corrections import Correction, note_run
 from rlshim._stacks.extra_losses import ExtraLoss, Rows, extra_loss_in
 from rlshim._stacks.mixing import mend_optimizer
 from rlshim._stacks.model_v2_mode import tell_mode
+from rlshim._stacks.old.guests import with_guests_keys
 from rlshim._stacks.old.quick_acting import (
     UncheckedCategorical,
     can_act_quickly,
@@ -66,6 +67,7 @@ class PolicyMixin:
     def __init__(
         self, observation_space: Space, action_space: Space, config: RLlibConfig, **more: Any
     ) -> None:
+        config = with_guests_keys(config)
         self.config = config  # IMPALA's schedules read it too early on some releases
         super().__init__(observation_space, action_space, config, **more)  # type: ignore[call-arg]
         self.finish_build()
