@@ -104,8 +104,10 @@ def _keep_model_options(
     for name, request in requests.items():
         if "model_config" in request.overrides:
             own = names.merged(settings, request.overrides)["model_config"] or {}
-            changes = {"model_config": with_its_options(algorithm, own)}
-            requests[name] = request._replace(overrides=names.merged(request.overrides, changes))
+            changes = with_its_options(algorithm, own)
+            if changes:  # an empty dict would take the place of the policy's own
+                overrides = names.merged(request.overrides, {"model_config": changes})
+                requests[name] = request._replace(overrides=overrides)
     if settings.get("model_config"):
         model = settings["model_config"]
         settings["model_config"] = {**model, **with_its_options(algorithm, model)}

@@ -166,10 +166,13 @@ def support_in(profile: Profile, feature: str, stack: str | None = None) -> Supp
     behaviour = needs[STACK_NAMES.index(stack)]
     if behaviour is None or getattr(profile, behaviour):
         return Support(True, f"Ray {profile.version} supports {what} on the {stack} API stack.")
+    other = other_stack(stack)
+    others_need = needs[STACK_NAMES.index(other)]
+    is_there = other in stacks_of(profile) and (not others_need or getattr(profile, others_need))
     return Support(
         False,
         f"On the {stack} API stack, Ray {profile.version} does not support {what}. "
-        f"Use Ray {getattr(Profile, behaviour)}.",
+        f"Use Ray {getattr(Profile, behaviour)}{f', or use the {other} stack' if is_there else ''}.",
     )
 
 

@@ -346,7 +346,7 @@ def test_explain_tells_what_is_really_built(algorithm, stack, capsys):
         ("lr: .nan", "lr is NaN"),
         ("lr: .inf", "lr has the value inf"),
         ("lr: [[0, 0.1], [1000, -0.1]]", "lr has the value -0.1"),
-        ("lambda: yes", "lambda_ has the value True"),
+        ("clip_param: yes", "clip_param has the value True"),
         ("num_sgd_iter: 2.5", "num_epochs has the value 2.5, and needs a whole number"),
         ("model: {fcnet_hiddens: [64, 0]}", "fcnet_hiddens has the value 0"),
         ("train_batch_size: 04000", "line 3: 04000 is ambiguous"),

@@ -101,7 +101,7 @@ def is_rays(target, name):
 
 def is_env(cls):
     """An env's methods are the contract that RLlib publishes, and `check_env` holds them."""
-    return any(base.__name__ in ("MultiAgentEnv", "Env") for base in cls.__mro__)
+    return any(base.__name__ in ("MultiAgentEnv", "Env", "ExternalEnv") for base in cls.__mro__)
 
 
 def subclasses(cls):

@@ -63,7 +63,8 @@ class Counting(rlshim.Env):
 
 def infos_precede_actions():
     with native.ppo(Counting, "old", multi=False) as algo:
-        return native.sampler(algo).sample()["infos"][2]["t"] == 2
+        batch = native.sampler(algo).sample().as_multi_agent().policy_batches["default_policy"]
+        return batch["infos"][2]["t"] == 2
 
 
 CONFIG, ALGORITHM = "algorithms/algorithm_config.py", "algorithms/algorithm.py"
