@@ -56,7 +56,7 @@ def main(stack=None, *, is_curious=True, seed=0, iterations=50):
         config.api_stack(stack)
     if is_curious:
         config.rl_module(network=Curious).callbacks(on_trajectory=add_bonus)
-    algo = config.debugging(seed=seed).build_algo()
+    algo, opened = config.debugging(seed=seed).build_algo(), 0.0
     for _ in range(iterations):
         reported = rlshim.metrics(algo.train())
         opened = (reported.episode_return_mean or 0) / PRIZE  # returns leave the bonus out

@@ -32,7 +32,7 @@ class Recall(MultiAgentEnv):
         return self.observe(), rewards, {"__all__": self.t == 4}, {"__all__": False}, {}
 
     def observe(self):
-        seen = {"cue": self.cue if self.t == 0 else 0, "clock": np.float32([self.t])}
+        seen = {"cue": self.cue if self.t == 0 else 0, "clock": np.array([self.t], np.float32)}
         return dict.fromkeys(self.agents, seen)
 
 

@@ -42,7 +42,7 @@ class Nim(rlshim.MultiAgentEnv):
         lit = np.repeat(np.arange(MOST_STONES) < self.stones, 16) & (
             np.arange(16 * MOST_STONES) % 16 < 12
         )
-        return np.tile(np.uint8(255 * lit)[None, :, None], (16, 1, 3))
+        return np.tile((255 * lit).astype(np.uint8)[None, :, None], (16, 1, 3))
 
 
 def expert(observation):

@@ -28,6 +28,9 @@ AnyEnv = Any
 Space = Any
 Array = Any
 
+# As in typeshed: `float | MaybeNone` may be None, but a type checker asks for no test of that.
+MaybeNone = Any
+
 
 def overridable(method: Callable[..., Any]) -> Callable[..., Any]:
     """Tell type checkers that an override may name its parameters as it likes."""

@@ -2,7 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Collection, Literal, Mapping, Protocol, Sequence, TypeVar, Union
+from typing import (
+    Any,
+    Callable,
+    Collection,
+    Iterable,
+    Literal,
+    Mapping,
+    Protocol,
+    Sequence,
+    TypeVar,
+    Union,
+)
 
 from rlshim._stacks.choice import names_a_stack, stack_flags
 from rlshim._types import Settings
@@ -19,7 +30,7 @@ class _Unset:
 
 Self = TypeVar("Self", bound="Sections")
 _T = TypeVar("_T")
-Value = Union[_T, _Samples, Mapping[str, Sequence[Any]]]  # or one of Tune's search spaces
+Value = Union[_T, _Samples, Mapping[str, Iterable[Any]]]  # or one of Tune's search spaces
 Schedule = Union[float, Sequence[Sequence[float]]]  # or [[env step, value], ...]
 Options = Mapping[str, Any]
 Hook = Callable[..., object]

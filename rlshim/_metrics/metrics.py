@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Real
 from statistics import fmean
-from typing import Any, Callable, Dict, Iterable, Iterator, Optional, Sequence
+from typing import Any, Callable, Dict, Iterable, Iterator, Sequence, Union
 
 from rlshim._releases import rllib_names as keys
 from rlshim._stacks.state import EpisodeSummary, LoggedValue
-from rlshim._types import Json
+from rlshim._types import Json, MaybeNone
 from rlshim.errors import ConfigError
 
 LIFETIME_SUM = "lifetime_sum"
@@ -27,7 +27,7 @@ TABLES = ("policy_return_mean", "custom", "losses", *FIGURES)
 _OF_EACH_EPISODE = ("episode_returns", "episode_lengths")
 
 
-class Numbers(Dict[str, Optional[float]]):
+class Numbers(Dict[str, Union[float, MaybeNone]]):
     """A dict of floats that gives None for a name that it lacks."""
 
     def __missing__(self, name: str) -> None:
@@ -38,19 +38,19 @@ class Numbers(Dict[str, Optional[float]]):
 class Metrics:
     """Episode metrics cover the episodes that ended in this iteration. What is absent is None."""
 
-    episode_return_mean: float | None = None
-    episode_return_min: float | None = None
-    episode_return_max: float | None = None
-    episode_len_mean: float | None = None
-    episodes_this_iter: int | None = None
+    episode_return_mean: float | MaybeNone = None
+    episode_return_min: float | MaybeNone = None
+    episode_return_max: float | MaybeNone = None
+    episode_len_mean: float | MaybeNone = None
+    episodes_this_iter: int | MaybeNone = None
     policy_return_mean: Numbers = field(default_factory=Numbers)  # for one agent of the policy
     custom: Numbers = field(default_factory=Numbers)
-    env_steps_lifetime: int | None = None
-    env_steps_this_iter: int | None = None
+    env_steps_lifetime: int | MaybeNone = None
+    env_steps_this_iter: int | MaybeNone = None
     losses: Numbers = field(default_factory=Numbers)  # each policy's total loss
-    training_iteration: int | None = None
-    time_total_s: float | None = None
-    evaluation: Metrics | None = None  # only in iterations that evaluated
+    training_iteration: int | MaybeNone = None
+    time_total_s: float | MaybeNone = None
+    evaluation: Metrics | MaybeNone = None  # only in iterations that evaluated
     policy_loss: Numbers = field(default_factory=Numbers)  # these eight are by policy
     value_loss: Numbers = field(default_factory=Numbers)  # in the env's units
     entropy: Numbers = field(default_factory=Numbers)

@@ -18,10 +18,11 @@ _USUAL_PARAMETERS = 5  # the spaces, the outputs, the config and the name
 
 def resolved(given: Any) -> Any:
     """A registered name is resolved here, since another process need not know it."""
-    known = registry._global_registry
-    if isinstance(given, str) and known.contains(registry.RLLIB_MODEL, given):
-        return known.get(registry.RLLIB_MODEL, given)
-    return imported(given) if isinstance(given, str) and "." in given else given
+    if not isinstance(given, str):
+        return given
+    if registry._global_registry.contains(registry.RLLIB_MODEL, given):
+        return registry._global_registry.get(registry.RLLIB_MODEL, given)
+    return imported(given) if "." in given else given
 
 
 @stored
@@ -41,8 +42,9 @@ class GivenItsOptions:
 
 def with_its_options(algorithm: str, model: Settings) -> Settings:
     """Return the changes to a model config."""
-    cls, options = resolved(model.get("custom_model")), model.get("custom_model_config")
-    if not (options and isinstance(cls, type)) or issubclass(cls, GivenItsOptions):
+    options = model.get("custom_model_config")
+    cls = options and resolved(model.get("custom_model"))
+    if not isinstance(cls, type) or issubclass(cls, GivenItsOptions):
         return {}
     parameters = Parameters(cls)
     taken = parameters.accepted(options)

@@ -117,6 +117,13 @@ def test_two_learners_keep_the_same_weights():
     assert first == second
 
 
+def test_a_minibatch_without_a_real_row_is_no_fault():
+    """The new stack adds a row to each episode, which its loss masks."""
+    with built(paid(1.0, "new", minibatch_size=1, num_epochs=1)) as algo:
+        losses = [metrics(algo.train()).losses["default_policy"] for _ in range(2)]
+        assert np.isfinite([*losses, *values_of(rlshim.Actor(algo))]).all()
+
+
 def test_the_setting_is_refused_where_there_is_no_such_critic(stack):
     with pytest.raises(ConfigError, match="normalize_values.*PPO, APPO and IMPALA"):
         paid(1.0, stack, "DQN", normalize_values=True).to_native()

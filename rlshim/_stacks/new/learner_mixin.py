@@ -37,9 +37,9 @@ from rlshim._stacks.new.learner_thread import (
     wait_outside_steps,
 )
 from rlshim._stacks.new.optimizers import (
+    means_of_all_learners,
     mixing_targets_in_place,
     quick_steps,
-    scales_of_all_learners,
 )
 from rlshim._stacks.new.runner import modules_in, with_spaces
 from rlshim._stacks.new.windows import last_of_windows
@@ -163,9 +163,15 @@ class LearnerMixin(TorchLearner):
             note_run(self, Correction.TARGETS)
         if self._normalizes:
             arguments["config"] = _with_normalised_loss(arguments["config"], updates)
+        is_real = changes.get("loss_mask", arguments["batch"].get("loss_mask"))
+        is_padding = is_real is not None and not is_real.any()
+        if is_padding:  # RLlib's mean over no rows is NaN
+            changes["loss_mask"] = torch.ones_like(is_real)
         with replaced(arguments["batch"], **changes):
             loss = super().compute_loss_for_module(**arguments)
         self._have_learnt.add(arguments["module_id"])
+        if is_padding:
+            return 0 * loss
         extra = self.extra_loss_of(arguments["module_id"])
         if extra:
             loss = extra.added_to(loss, _rows_for_extra_loss(arguments["batch"], extra), updates)
@@ -215,12 +221,14 @@ class LearnerMixin(TorchLearner):
         for name in refusals:
             if updates[name].fault and is_in_script:
                 raise diverged(name, updates[name].take_fault())
-        if refusals:
+        refused, scales = float(len(refusals)), [own.scale for own in updates.values()]
+        if self._normalizes:  # also after a refusal, since the other learners wait for this one
+            refused, *scales = means_of_all_learners([refused, *scales], self)
+        if refused:
             return
         with contextlib.ExitStack() as changes:
             changes.enter_context(quick_steps(self))
             if self._normalizes:
-                scales = scales_of_all_learners([own.scale for own in updates.values()], self)
                 for (name, own), scale in zip(updates.items(), scales):
                     changes.enter_context(own.normalised_step(modules[name], scale))
             super().apply_gradients(gradients_dict)

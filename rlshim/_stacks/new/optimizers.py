@@ -36,11 +36,11 @@ def _is_fusable(group: dict[str, Any]) -> bool:
     return is_plain and all(x.is_cpu and x.dtype is torch.float32 for x in group["params"])
 
 
-def scales_of_all_learners(scales: list[float], learner: Learner) -> list[float]:
-    """Return their means. Each learner has seen other rows, and all must keep the same weights."""
+def means_of_all_learners(numbers: list[float], learner: Learner) -> list[float]:
+    """Each learner has seen other rows, and all must keep the same weights."""
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
-        return scales
-    sums = torch.tensor(scales, device=device_of(learner))
+        return numbers
+    sums = torch.tensor(numbers, dtype=torch.float32, device=device_of(learner))
     torch.distributed.all_reduce(sums)
     return (sums / torch.distributed.get_world_size()).tolist()
 
