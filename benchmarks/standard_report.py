@@ -7,6 +7,7 @@ from pathlib import Path
 
 from matplotlib import pyplot
 from packaging.version import Version
+from tasks import OTHER_TASKS, TASKS
 
 ROOT = Path(__file__).parents[1]
 LEAST_SEEDS = 3
@@ -14,12 +15,13 @@ COLOURS = {"plain": "tab:gray", "rlshim": "tab:blue"}
 LABELS = {"plain": "Plain RLlib", "rlshim": "rlshim"}
 
 
-def stored_runs():
+def stored_runs(tasks):
     """Return them by release, by task and by contender."""
     found = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for file in sorted((ROOT / "results" / "standard").glob("*/*.json")):
         run = json.loads(file.read_bytes())
-        found[run["ray"]][run["task"]][run["contender"]].append(run)
+        if run["task"] in tasks:
+            found[run["ray"]][run["task"]][run["contender"]].append(run)
     return {
         ray: {name: runs for name, runs in found[ray].items() if _is_whole(runs)}
         for ray in sorted(found, key=Version, reverse=True)
@@ -83,6 +85,7 @@ def draw(releases):
 
 
 if __name__ == "__main__":
-    found = stored_runs()
-    print_table(found)
-    draw(found)
+    print_table(stored_runs(TASKS))
+    print()
+    print_table(stored_runs(OTHER_TASKS))
+    draw(stored_runs(TASKS))

@@ -42,8 +42,8 @@ class GivenItsOptions:
 
 def with_its_options(algorithm: str, model: Settings) -> Settings:
     """Return the changes to a model config."""
-    options = model.get("custom_model_config")
-    cls = options and resolved(model.get("custom_model"))
+    options = model.get("custom_model_config") or {}
+    cls = resolved(model.get("custom_model")) if options else None
     if not isinstance(cls, type) or issubclass(cls, GivenItsOptions):
         return {}
     parameters = Parameters(cls)
