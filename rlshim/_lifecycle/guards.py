@@ -29,7 +29,7 @@ from rlshim._releases.members import names_of
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.choice import stack_of
-from rlshim._stacks.runners import on_all_runners
+from rlshim._stacks.runners import on_all_runners, runner_group
 from rlshim._stacks.state import algorithm_state, runner_state
 from rlshim._stacks.threads import end_threads
 from rlshim._types import Algorithm, EnvRunner, Json
@@ -132,6 +132,9 @@ def _clean_up(algo: Algorithm, own: Any) -> None:
     with contextlib.ExitStack() as last:
         last.callback(learner.release, algo)
         last.callback(end_threads, learner.threads(algo))
+        evaluation = runner_group(algo, evaluation=True)
+        if PROFILE.leaves_evaluation_running and evaluation is not None:
+            last.callback(evaluation.stop)
         last.callback(own)
         config = adapter_config_of(algo)
         if config and (config.output or (config.evaluation or config).output):

@@ -164,6 +164,8 @@ class Profile:
 
     # Restoring takes the path of a file, and fails on the None in torch 1.12's optimizer state.
     restores_from_file = Behaviour("-1.13")
+    # `stop()` leaves the evaluation runners running, and their envs open.
+    leaves_evaluation_running = Behaviour("-1.13")
     # A checkpoint holds the algorithm's class and config, and a policy can be loaded alone.
     checkpoint_holds_config = Behaviour("2.1-")
     # The step counters are not in the checkpoint.

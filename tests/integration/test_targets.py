@@ -72,7 +72,10 @@ def left_out(learnt, oracle, replays, under_way):
     """Of each env's episodes, the first and the last few may be under way or seldom drawn."""
     missing = set()
     for env in {row[0] // EPISODES_PER_ENV for row in learnt}:
-        episodes = sorted({row[0] for row in learnt if row[0] // EPISODES_PER_ENV == env})
+        rows = [row for row in learnt if row[0] // EPISODES_PER_ENV == env]
+        # A learner's thread may be between two policies of a batch that spans several episodes.
+        latest = {agent: episode for episode, agent, _ in sorted(rows)}
+        episodes = sorted({row[0] for row in rows if row[0] <= min(latest.values())})
         for episode in episodes[:2] if replays else episodes[1:-under_way]:
             missing |= oracle.rows_of(episode) - learnt
     return missing

@@ -6,6 +6,7 @@ import pytest
 
 import rlshim
 from rlshim._hooks import _HookedMethod
+from rlshim._releases import old_members
 from rlshim._releases.member_lookup import has_member
 from rlshim._releases.member_table import SECTIONS
 from rlshim._releases.members import expected_members, name_on, path_on
@@ -14,7 +15,7 @@ from tests.support.configs import built, tiny
 from tests.support.envs import BOX, Pair
 
 EXPECTED = [each for section in SECTIONS for each in expected_members(section)]
-# rlshim gives an algorithm these whether or not RLlib has them, and the last two are Python's.
+# rlshim gives an algorithm or its workers these whether or not RLlib has them, or they are Python's.
 PROVIDED = {
     *("compute_action", "compute_actions", "compute_single_action", "export_policy_model"),
     *(
@@ -26,6 +27,7 @@ PROVIDED = {
         "__getstate__",
         "__setstate__",
     ),
+    *(name for name in old_members.members("workers") if old_members.is_served("workers", name)),
 }
 # Some releases have these, and rlshim has no use for them there.
 UNUSED_ON_SOME = """
@@ -96,7 +98,8 @@ def test_the_table_has_all_that_is_overridden_or_hooked_in_built_algorithms(stac
 
 
 def is_rays(target, name):
-    return any(name in vars(base) for base in type(target).__mro__ if _from(base, "ray."))
+    bases = [] if is_env(type(target)) else type(target).__mro__
+    return any(name in vars(base) for base in bases if _from(base, "ray."))
 
 
 def is_env(cls):

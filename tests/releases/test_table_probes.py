@@ -4,6 +4,7 @@ Those that only a run can show are in test_table_trials.py. A new row needs one 
 """
 
 import importlib
+import inspect
 import os
 from importlib import metadata
 
@@ -47,6 +48,10 @@ def simplex_refuses_concentration():
     except AssertionError:
         return True
     return False
+
+
+def leaves_evaluation_running():
+    return "eval" not in inspect.getsource(rlshim.PPOConfig().algo_class.cleanup)
 
 
 class Counting(rlshim.Env):
@@ -148,6 +153,7 @@ PROBES = {
     "env_runner_groups": lambda: has(ALGORITHM, "eval_env_runner_group"),
     "evaluates_only_async": lambda: NEW and "enable_async_evaluation" in defaults_of("PPO"),
     "checkpoint_holds_config": lambda: has(ALGORITHM, "def from_checkpoint("),
+    "leaves_evaluation_running": leaves_evaluation_running,
     "simplex_refuses_concentration": simplex_refuses_concentration,
 }
 
