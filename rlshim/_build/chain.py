@@ -227,7 +227,7 @@ def add_required_settings(plan: BuildPlan) -> BuildPlan:
             f"{plan.context} trains on shuffled rows of a dataset, which a recurrent policy cannot "
             "learn from. Remove its memory, or put the history into the observation."
         )
-    if any(_replays_memory(policy) for policy in plan.policies.values()):
+    if any(_replays_memory(plan, policy_id) for policy_id in plan.policies):
         stack.config.check_recurrent_replay(settings, plan.context)
     for name, value, why in list(
         stack.config.required_settings(
@@ -238,8 +238,9 @@ def add_required_settings(plan: BuildPlan) -> BuildPlan:
     return dataclasses.replace(plan, settings=settings, added=added)
 
 
-def _replays_memory(policy: PolicyPlan) -> bool:
-    return bool(policy.model_spec and policy.model_spec.is_recurrent and policy.model_spec.is_q)
+def _replays_memory(plan: BuildPlan, policy_id: str) -> bool:
+    is_stock = plan.policies[policy_id].request.policy_class is None
+    return plan.context.algorithm == "DQN" and is_stock and _is_recurrent(plan, policy_id)
 
 
 def _is_recurrent(plan: BuildPlan, policy_id: str) -> bool:

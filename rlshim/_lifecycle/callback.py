@@ -97,7 +97,8 @@ class Lifecycle(ResultRecorder):
         was_prepared = self._algorithm is not None  # not if it was built with no hook for that
         self.on_algorithm_init(algorithm=algorithm)
         if was_prepared:
-            self._check_corrections(algorithm, has_losses=bool(native_losses(result)))
+            has_losses = any(loss is not None for loss in native_losses(result).values())
+            self._check_corrections(algorithm, has_losses=has_losses)
         super().on_train_result(result=result, **keywords)
 
     def _check_corrections(self, algorithm: Algorithm, *, has_losses: bool) -> None:

@@ -174,3 +174,24 @@ def test_tune_goes_on_from_what_save_has_returned(stack, tmp_path):
 def test_only_the_modules_that_old_checkpoints_name_can_be_imported():
     with pytest.raises(ImportError):
         import rlshim.training.no.such.module  # noqa: F401
+
+
+@pytest.mark.parametrize(("towers", "rows"), [(1, 7), (2, 8)])
+@pytest.mark.parametrize("algorithm", ["DQN", "SAC"])
+def test_an_old_stack_update_replays_the_stated_rows_once(algorithm, towers, rows):
+    config = tiny(Walk, "old", algorithm, train_batch_size=7)
+    if towers > 1:
+        config.update_from_dict({"num_gpus": towers, "_fake_gpus": True})
+    with built(config) as algo:
+        policy, sizes = algo.get_policy(), []
+        learn = policy._multi_gpu_parallel_grad_calc
+
+        def counted(batches):
+            sizes.append(sum(len(batch["rewards"]) for batch in batches))
+            return learn(batches)
+
+        policy._multi_gpu_parallel_grad_calc = counted
+        while not sizes:
+            result = algo.train()
+    assert set(sizes) == {rows}
+    assert len(result["info"]["learner"]["default_policy"]["td_error"]) == rows

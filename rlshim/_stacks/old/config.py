@@ -43,7 +43,7 @@ class OldConfig(ConfigApi):
             yield from _one_batch_at_a_time(settings, context)
         rows = settings.get("train_batch_size", context.default("train_batch_size"))
         towers = math.ceil(settings.get("num_gpus") or 1)
-        if context.algorithm in ("APPO", "IMPALA") and rows % towers:
+        if context.algorithm in ("APPO", "IMPALA", "DQN", "SAC") and rows % towers:
             yield "train_batch_size", rows + -rows % towers, "each GPU takes an equal share"
 
     def check_recurrent_replay(self, settings: Settings, context: BuildContext) -> None:
@@ -149,6 +149,9 @@ def _set_sampling(native: NativeConfig) -> None:
     algorithm = native.context.algorithm
     if "simple_optimizer" in native.pending:  # its default looks like a retired key's
         native.keys["simple_optimizer"] = native.pending.pop("simple_optimizer")
+    rows, each = native.pending.get("train_batch_size"), "train_batch_size_per_learner"
+    if rows and native.context.default(each):
+        native.keys[native.context.key(each)] = rows  # or SAC's default overrules them
     if algorithm in ("APPO", "IMPALA"):
         size = native.pending.pop("minibatch_size", None)
         if size is not None and not was_default(algorithm, "minibatch_size", size):

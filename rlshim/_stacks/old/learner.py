@@ -9,6 +9,7 @@ import threading
 from numbers import Real
 from typing import Any, Callable, Mapping, TypeVar
 
+from rlshim._helpers import replaced
 from rlshim._hooks import Order, hook
 from rlshim._releases.members import has, name_of, names_of
 from rlshim._releases.rllib_names import AGENT_STEPS, LEARNING_FIGURES, STEPS
@@ -123,6 +124,8 @@ class OldLearner(LearnerApi):
         if is_cloning and algo.config["input"] == "sampler":
             for name in names_of("MARWIL._training_step_old_api_stack"):
                 hook(algo, name, _learn_from_one_sample, Order.STAND_IN)
+        if PROFILE.evaluates_in_each_step:
+            hook(algo, "step", _evaluating_once, Order.CORRECTION)
         self.before_restore(algo)  # in case RLlib's own restore() is called
         self._set_clocks(algo, settled_steps(algo))
         by_env_steps = functools.partial(_by_env_steps, algo)
@@ -302,3 +305,13 @@ def _take_own_rate(policy_id: str, optimizer: Any) -> None:
     mend_optimizer(optimizer)
     if len(optimizer.param_groups) == 1:  # further groups have rates that nothing else tells
         optimizer.param_groups[0]["lr"] = optimizer.defaults["lr"]
+
+
+def _evaluating_once(algo: Algorithm, step: Callable[[], Json]) -> Json:
+    config, interval = algo.config, algo.config["evaluation_interval"]
+    is_due = interval and (algo.iteration + 1) % interval == 0
+    if not is_due or config["evaluation_parallel_to_training"]:
+        return step()
+    with replaced(config, evaluation_interval=None, always_attach_evaluation_results=False):
+        result = step()
+    return {**result, "evaluation": algo.evaluate()["evaluation"]}
