@@ -191,6 +191,12 @@ def plan_policies(settings: Settings, context: BuildContext, env: EnvInfo) -> Bu
                 layouts[name] = with_mask(layouts.get(name, Layout(0)), model, env, redraws=True)
             else:
                 unexpected = model.settings.get("action_mask_key", "action_mask")
+    for name, layout in layouts.items():
+        if layout.choices and callable(own[name].get("observation_filter")):
+            raise UnsupportedError(
+                f"Policy {name!r} has an action mask, which your own observation_filter would "
+                'change. Use "MeanStdFilter", or filter the observations in the env.'
+            )
     config = dataclasses.replace(
         bare,
         layouts=layouts,

@@ -85,7 +85,11 @@ def _compact(bound: Array) -> object:
 
 
 def describe_filter(holder: Filter) -> Json:
-    options, (stat, names) = attributes(holder), running_stat(holder, attributes)
+    """Return nothing for one that is nested, or the user's own. Only RLlib can restore those."""
+    try:
+        options, (stat, names) = attributes(holder), running_stat(holder, attributes)
+    except ValueError:
+        return {}
     count, mean, squares = (numbers(attributes(stat)[name]) for name in names)
     clip = options.get("clip", options.get("clip_by_value"))
     return {

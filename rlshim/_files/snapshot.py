@@ -10,9 +10,12 @@ import numpy as np
 
 from rlshim._releases import checkpoints as layout
 from rlshim._types import Array, Json
+from rlshim.errors import CheckpointError
 
 # Pairs of None, or an agent that has its own, and {count, mean, squares, clip, demean, destd}.
+# That is empty for a filter that is nested, or the user's own.
 Filters = List[Any]
+UNKNOWN_FILTER = "nested, or of an unknown kind"
 BY_NAME = "by_name"  # any other network: its parameters keep their names, within one stack
 NETWORK = "network"  # an rlshim.Network: they keep its own names, on either stack
 _IN_NETWORK = "rlshim_network."
@@ -38,6 +41,19 @@ class Snapshot:
     wiring: Json | None = None  # of rlshim's default network
     # Of RLlib's default model: the "strides" of its convolutions, and for the old stack's DQN "dueling".
     model: Json = field(default_factory=dict)
+
+    @property
+    def filter_kind(self) -> str:
+        if not self.filters:
+            return "none"
+        return "MeanStdFilter" if self.filters[0][1] else UNKNOWN_FILTER
+
+    def require_known_filter(self, policy_id: str) -> None:
+        if self.filter_kind == UNKNOWN_FILTER:
+            raise CheckpointError(
+                f"Policy {policy_id!r} cannot move: its observation filter is {UNKNOWN_FILTER}. "
+                "Save and restore the whole algorithm."
+            )
 
     def description(self) -> Json:
         return {name: value for name, value in vars(self).items() if name != "tensors"}
@@ -93,10 +109,9 @@ def mismatches(source: Snapshot, target: Snapshot) -> Iterator[str]:
             yield "the scaling of actions with an infinite bound: unscaled weights need normalize_actions=False"
     elif is_real and source.normalize_actions not in (None, target.normalize_actions):
         yield f"normalize_actions: saved {source.normalize_actions}, built {target.normalize_actions}"
-    if source.filters is not None and bool(source.filters) != bool(target.filters):
-        saved, built = ("MeanStdFilter" if side.filters else "none" for side in (source, target))
-        yield f"the observation filter: saved {saved}, built {built}"
-    elif source.filters and target.filters:
+    if source.filters is not None and source.filter_kind != target.filter_kind:
+        yield f"the observation filter: saved {source.filter_kind}, built {target.filter_kind}"
+    elif source.filters and target.filters and source.filter_kind != UNKNOWN_FILTER:
         for option in ("clip", "demean", "destd"):
             saved, built = (side[0][1][option] for side in (source.filters, target.filters))
             if saved != built:

@@ -8,7 +8,7 @@ from typing import Callable, Mapping, Tuple, TypeVar
 import numpy as np
 
 from rlshim._types import AgentID, Array, Json
-from rlshim.errors import ConfigError
+from rlshim.errors import CheckpointError, ConfigError
 
 _SMALL = 1e-6  # RLlib's guard against a deviation of zero
 Part = Tuple[int, Array, Array]  # a count, the means, and the sums of squared deviations
@@ -50,6 +50,11 @@ class ObservationFilter:
 
     def __init__(self, statistics: Json | None = None) -> None:
         """`statistics` are those of a weights file."""
+        if statistics == {}:
+            raise CheckpointError(
+                "The saved observation filter is nested, or of an unknown kind. Restore the "
+                "algorithm, and act with Actor(algo)."
+            )
         given = statistics or {"count": 0, "mean": (), "squares": ()}
         self.demean, self.destd = given.get("demean", True), given.get("destd", True)
         self.clip = given.get("clip")

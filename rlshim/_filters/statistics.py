@@ -23,7 +23,8 @@ def running_stat(
     holder: Filter, attributes: Callable[[Any], Json] = _attributes
 ) -> tuple[Any, tuple[str, str, str]]:
     """Return a filter's one running statistic, and the names that its fields have."""
-    stat = next(attributes(holder)[name] for name in FILTER_HOLDERS if name in attributes(holder))
+    held = attributes(holder)
+    stat = next((held[name] for name in FILTER_HOLDERS if name in held), None)
     if isinstance(stat, (list, tuple)) and len(stat) == 1:
         (stat,) = stat
     for names in FILTER_FIELDS:

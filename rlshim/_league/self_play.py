@@ -35,6 +35,7 @@ def add_policy(algo: Algorithm, policy_id: str, *, copy_of: str, trainable: bool
             f"{policy_id!r} cannot name a folder of a checkpoint. Use letters, digits, - and _."
         )
     source = take_snapshot(algo, copy_of)
+    source.require_known_filter(copy_of)
     apply_league(
         algo,
         league.changed(

@@ -151,6 +151,8 @@ class Profile:
     logs_steps_in_its_loop = Behaviour("2.20")
     # A mean that a runner logs cannot be merged unless it has a window.
     means_need_a_window = Behaviour("2.21-2.23")
+    # On the old stack, connectors filter the observations by default, with RLlib's filters alone.
+    connects_policies = Behaviour("2.3-")
     # It evaluates after each training step of an iteration, and not once.
     evaluates_in_each_step = Behaviour("-1.13")
     # The new stack evaluates only with `enable_async_evaluation`.

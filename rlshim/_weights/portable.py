@@ -28,7 +28,14 @@ from rlshim._files.modules import (
 )
 from rlshim._files.places import Remote, place_of
 from rlshim._files.rearranging import rearranged
-from rlshim._files.snapshot import Filters, Snapshot, mismatches, portable_names, unknowns
+from rlshim._files.snapshot import (
+    UNKNOWN_FILTER,
+    Filters,
+    Snapshot,
+    mismatches,
+    portable_names,
+    unknowns,
+)
 from rlshim._helpers import warn
 from rlshim._inference.export import describe_acting
 from rlshim._policies.mapping import mapping_of
@@ -126,7 +133,7 @@ def _with_room_for_previous(source: Snapshot, layout: Layout | None) -> Snapshot
     """RLlib's own LSTM gets the previous action and reward past the filter, so they start unscaled."""
     filters = []
     for agent, own in source.filters or ():
-        if layout and np.size(own["mean"]) == layout.previous.start < layout.previous.stop:
+        if layout and own and np.size(own["mean"]) == layout.previous.start < layout.previous.stop:
             more = layout.previous.stop - layout.previous.start
             squares = [*np.ravel(own["squares"]), *[max(own["count"] - 1, 1)] * more]
             own = {**own, "mean": [*np.ravel(own["mean"]), *[0.0] * more], "squares": squares}
@@ -143,7 +150,11 @@ def snapshots_of(source: Any, chosen: Iterable[str] | None) -> dict[str, Snapsho
     names = list(found if chosen is None else [chosen] if isinstance(chosen, str) else chosen)
     if not names or not set(names) <= set(found):
         raise CheckpointError(f"The policies {names} were asked for; there are {list(found)}.")
-    return {n: whole_snapshot(source, n) if is_algorithm else found[n] for n in names}
+    if is_algorithm:
+        return {name: whole_snapshot(source, name) for name in names}
+    for name in names:
+        found[name].require_known_filter(name)
+    return {name: found[name] for name in names}
 
 
 def _read(place: Path | Remote) -> dict[str, Snapshot]:
@@ -186,15 +197,12 @@ def take_snapshot(algo: Algorithm, policy_id: str) -> Snapshot:
         0
     ]
     filters = stack.runner.filters(local_runner(algo), policy_id)
-    try:
-        described: Filters = [[agent, describe_filter(each)] for agent, each in filters.items()]
-    except ValueError as error:
-        raise CheckpointError(f"Policy {policy_id!r} cannot move: {error}.") from None
+    described: Filters = [[agent, describe_filter(each)] for agent, each in filters.items()]
     layout = _layout_of(algo, policy_id)
     size = layout.mask_start if layout and layout.appended_mask else None
     for _, statistics in described:
         # So that a filter is stored alike with a mask and without.
-        statistics.update({x: statistics[x][:size] for x in ("mean", "squares")})
+        statistics.update({x: statistics[x][:size] for x in ("mean", "squares") if statistics})
     spaces, scales = _spaces(algo, stack, policy_id), bool(algo.config["normalize_actions"])
     return dataclasses.replace(read, spaces=spaces, normalize_actions=scales, filters=described)
 
@@ -202,6 +210,7 @@ def take_snapshot(algo: Algorithm, policy_id: str) -> Snapshot:
 def whole_snapshot(algo: Algorithm, policy_id: str) -> Snapshot:
     """For storing: with what acting needs."""
     snapshot = take_snapshot(algo, policy_id)
+    snapshot.require_known_filter(policy_id)
     for _ in range(_TRIES_WHILE_LEARNING):
         snapshot.acting = describe_acting(algo, policy_id, snapshot)
         if "refusal" not in (snapshot.acting or ()):
@@ -251,7 +260,7 @@ def filters_for(
     source: Snapshot, target: Snapshot, serves: Callable[[str], bool], keeps_any: bool
 ) -> Filters:
     """The saved statistics for the target. `keeps_any` says that it can keep one for each agent."""
-    if not source.filters or not target.filters:
+    if not source.filters or not target.filters or source.filter_kind == UNKNOWN_FILTER:
         return []
     saved: dict[str | None, Json] = dict(source.filters)
     served = [x for agent, x in saved.items() if agent is None or len(saved) == 1 or serves(agent)]
@@ -286,9 +295,8 @@ def put_in_runners(
     algo: Algorithm, policy_id: str, tensors: dict[str, Array], filters: Filters
 ) -> None:
     stack, state = stack_of(algo), _by_native_name(algo, policy_id, tensors)
-    on_all_runners(
-        algo, functools.partial(_load_runner, stack.name, policy_id, state, dict(filters))
-    )
+    known = {agent: statistics for agent, statistics in filters if statistics}
+    on_all_runners(algo, functools.partial(_load_runner, stack.name, policy_id, state, known))
 
 
 def _by_native_name(algo: Algorithm, policy_id: str, tensors: dict[str, Array]) -> Json:

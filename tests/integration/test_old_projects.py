@@ -1,11 +1,13 @@
 """What old projects do around training: writes to a policy, their own envs, and rollouts."""
 
+import copy
 import os
 import pickle
 
 import numpy as np
 import pytest
 import torch
+from ray.rllib.utils.filter import Filter
 
 import rlshim
 import rlshim.old
@@ -276,3 +278,54 @@ def test_the_methods_of_an_env_in_a_process_of_its_own():
         else:
             with pytest.raises(UnsupportedError, match="Drop remote_worker_envs"):
                 doubled()
+
+
+class Centring(Filter):
+    """It subtracts the number of observations that it has seen."""
+
+    is_concurrent = False
+
+    def __init__(self, shape):
+        self.shape, self.seen, self.fresh = shape, 0, 0
+
+    def __call__(self, observation, update=True):
+        self.seen, self.fresh = self.seen + update, self.fresh + update
+        return observation - self.seen
+
+    def apply_changes(self, other, with_buffer=False):
+        self.seen += other.fresh
+
+    def sync(self, other):
+        self.seen, self.fresh = other.seen, other.fresh
+
+    def reset_buffer(self):
+        self.fresh = 0
+
+    def copy(self):
+        return copy.copy(self)
+
+    clear_buffer, as_serializable = reset_buffer, copy
+
+
+def test_a_filter_of_ones_own_is_applied_shared_and_restored(tmp_path):
+    config = tiny(Walk, "old", observation_filter=Centring, num_env_runners=1)
+    with built(config) as algo:
+        steps = metrics(algo.train()).env_steps_lifetime
+        worker = algo.workers.local_worker()
+        seen = worker.filters["default_policy"].seen
+        assert steps <= seen <= 2 * steps
+        rows = algo.workers.foreach_worker(lambda x: x.worker_index and x.sample())[1]
+        assert getattr(rows, "policy_batches", {"": rows}).popitem()[1]["obs"].max() < -steps / 2
+        path = rlshim.save(algo, tmp_path / "checkpoints")
+        with pytest.raises(rlshim.errors.CheckpointError, match="filter"):
+            rlshim.export_weights(algo, tmp_path / "weights.safetensors")
+    with pytest.raises(rlshim.errors.RlshimError, match="filter"):
+        rlshim.Actor.load(path)
+    for kind in ("NoFilter", "MeanStdFilter"):
+        refused = pytest.raises(rlshim.errors.CheckpointError, match="unknown kind")
+        with built(tiny(Walk, "old", observation_filter=kind)) as other, refused:
+            rlshim.import_weights(other, path)
+    with native.stopping(rlshim.from_checkpoint(path)) as algo:
+        assert algo.workers.local_worker().filters["default_policy"].seen == seen
+        algo.train()
+        assert algo.workers.local_worker().filters["default_policy"].seen >= seen + steps

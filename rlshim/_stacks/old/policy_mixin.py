@@ -74,6 +74,11 @@ class PolicyMixin:
         for model in self._models():
             set_head_activations(model)
             tell_mode(model)
+        has_connectors = PROFILE.connects_policies and self.config.get("enable_connectors", True)
+        if has_connectors and callable(self.config.get("observation_filter")):
+            from rlshim._stacks.old.own_filter import connect_with_own_filter
+
+            connect_with_own_filter(self)
 
     def _models(self) -> list[Module]:
         return [self.model, *self.model_gpu_towers, *getattr(self, "target_models", {}).values()]
