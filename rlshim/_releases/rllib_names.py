@@ -94,6 +94,8 @@ KEYWORDS = {
     "env_runner_indices": ("worker_ids",),
 }
 SAMPLING = ("env_runners", "env_runner_results", "sampler_results")
+# With these, an old script's function for evaluation reads the episodes that its workers have played.
+EPISODE_READERS = ("collect_episodes", "collect_metrics")
 ESTIMATES = "off_policy_estimator"  # in an evaluation's result
 EVALUATION = ("evaluation", "evaluation_results")
 LEARNING = ("learners", "learner_results")

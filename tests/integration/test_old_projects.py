@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from ray.rllib.evaluation.metrics import collect_episodes, summarize_episodes
 from ray.rllib.utils.filter import Filter
 
 import rlshim
@@ -329,3 +330,18 @@ def test_a_filter_of_ones_own_is_applied_shared_and_restored(tmp_path):
         assert algo.workers.local_worker().filters["default_policy"].seen == seen
         algo.train()
         assert algo.workers.local_worker().filters["default_policy"].seen >= seen + steps
+
+
+def evaluate_as_of_old(algorithm, workers):
+    workers.foreach_worker(lambda worker: worker.sample())
+    return {**summarize_episodes(collect_episodes(workers)), "mine": 1}
+
+
+@pytest.mark.skipif(native.RAY < (2, 2), reason="not run: collect_episodes takes no group here")
+def test_a_function_that_collects_episodes_gets_the_old_stack():
+    config = rlshim.PPOConfig().environment(Walk).env_runners(num_env_runners=0)
+    config.training(train_batch_size=12, minibatch_size=12, num_epochs=1)
+    config.evaluation(evaluation_interval=1, custom_evaluation_function=evaluate_as_of_old)
+    with built(config) as algo:
+        evaluated = algo.train()["evaluation"]
+    assert (evaluated["episode_reward_mean"], evaluated["mine"]) == (6, 1)

@@ -11,7 +11,7 @@ from rlshim._codecs.specs import ROLES
 from rlshim._helpers import Parameters
 from rlshim._releases import settings as table
 from rlshim._releases.profile import Profile
-from rlshim._releases.rllib_names import ENV_SPACES_KEYS
+from rlshim._releases.rllib_names import ENV_SPACES_KEYS, EPISODE_READERS
 from rlshim._releases.settings import STACK_FLAGS, is_stock_buffer
 from rlshim._releases.support import CLONING
 from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
@@ -113,6 +113,7 @@ class NewConfig(ConfigApi):
     def translate(self, native: NativeConfig) -> None:
         _set_sampling(native)
         _set_exploration(native)
+        _refuse_old_evaluation(native)
         if native.context.algorithm == "SAC":
             _set_sac_rates(native)
         elif native.context.algorithm == "CQL":  # RLlib refuses its own default of `lr`
@@ -120,6 +121,15 @@ class NewConfig(ConfigApi):
             for name in table.SAC_RATES:
                 native.pending.setdefault(name, common or native.context.default(name))
             _set_sac_rates(native)
+
+
+def _refuse_old_evaluation(native: NativeConfig) -> None:
+    code = getattr(native.pending.get("custom_evaluation_function"), "__code__", None)
+    for name in filter(EPISODE_READERS.__contains__, code.co_names if code else ()):
+        raise UnsupportedError(
+            f"The custom_evaluation_function calls {name}, which cannot read the env runners of "
+            'the new API stack. Call rlshim.evaluate in it, or choose api_stack("old").'
+        )
 
 
 def _set_sampling(native: NativeConfig) -> None:
