@@ -4,6 +4,7 @@ settings -> `probe_env` -> `plan_policies` -> `add_required_settings` -> `to_nat
 """
 
 from __future__ import annotations
+from rlshim._policies.requests import repeats_policy_classes
 
 import copy
 import dataclasses
@@ -101,6 +102,9 @@ def plan_build(algorithm: str, given: Settings, inherited: Collection[str]) -> B
     settings, added = {"framework": "torch", **given}, {}
     context = BuildContext(algorithm, choose_stack(algorithm, settings).name)
     require_members(Need.TRAINING, context.stack, algorithm)
+    has_policy_classes = STACKS[context.stack].traits.takes_policy_classes
+    if has_policy_classes and repeats_policy_classes(settings, algorithm):
+        del settings["rl_module_spec"]
     paths = dataset_paths(settings, algorithm)
     if not paths:
         refuse_own_files(given_paths(settings), context)

@@ -110,7 +110,7 @@ def with_old_keywords(keywords: Settings, whole: Episode | None) -> Settings:
     older = {
         old: keywords[name] for name, olds in KEYWORDS.items() for old in olds if name in keywords
     }
-    runner = runner_in(keywords)
+    runner, env_index, builder = runner_in(keywords), keywords.get("env_index") or 0, None
     if runner is not None:
         holder = getattr(runner, "stands_for", runner)
         stack = stack_of_runner(holder)
@@ -119,13 +119,14 @@ def with_old_keywords(keywords: Settings, whole: Episode | None) -> Settings:
         base_env = BaseEnv(stack, runner, keywords.get("base_env"))
         keywords = {**keywords, "worker": worker, "base_env": base_env}
         keywords["sub_environment"] = users_env(env)
+        builder = stack.runner.batch_builder(holder, env_index)
     found = {**keywords, **{k: x for k, x in older.items() if keywords.get(k) is None}}
     if (
         whole is not None
         and "episode" in keywords
         and not isinstance(keywords["episode"], Exception)
     ):
-        found["episode"] = OldEpisode(keywords["episode"], whole, keywords.get("env_index") or 0)
+        found["episode"] = OldEpisode(keywords["episode"], _OldNames(whole, env_index, builder))
     if type(keywords.get("samples")) is list:
         found["samples"] = Samples(keywords["samples"])
     return found
@@ -151,8 +152,8 @@ class OldEpisode(Forwarding):
     _native: RLlibEpisode
     _old: _OldNames
 
-    def __init__(self, native: RLlibEpisode, whole: Episode, env_index: int) -> None:
-        vars(self).update(_native=native, _old=_OldNames(whole, env_index))
+    def __init__(self, native: RLlibEpisode, old: _OldNames) -> None:
+        vars(self).update(_native=native, _old=old)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -192,13 +193,15 @@ class OldEpisode(Forwarding):
 
 
 class _OldNames:
-    def __init__(self, whole: Episode, env_index: int) -> None:
+    def __init__(self, whole: Episode, env_index: int, batch_builder: object) -> None:
         self._whole, self._totals, self.env_id = whole, whole._totals, env_index
         self.episode_id, self.length, self.total_env_steps = whole.id_, whole.length, whole.length
         self.user_data, self.custom_metrics = whole.custom_data, whole.custom_metrics
         self.hist_data, self.media = whole._hist_data, whole._media
         self._agent_to_last_info = self._last_infos = self._totals.infos
         self.policy_for = whole.policy_of
+        if batch_builder is not None:
+            self.batch_builder = batch_builder
 
     @property
     def total_reward(self) -> float:

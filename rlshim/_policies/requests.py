@@ -13,6 +13,7 @@ from rlshim._env.adapter_config import AdapterConfig, ScriptedPolicy
 from rlshim._env.declarations import EnvInfo, in_order
 from rlshim._helpers import Refusals
 from rlshim._policies.mapping import PolicyMapping
+from rlshim._releases.rllib_names import MODULE_SPEC_PARTS
 from rlshim._releases.settings import DEFAULT_POLICY, SHARED_POLICY, Is, setting_named
 from rlshim._settings import names
 from rlshim._settings.context import BuildContext
@@ -206,3 +207,17 @@ def _distinct(spaces: Iterable[Any]) -> list[Any]:
         if len(distinct) < 3 and space not in distinct:
             distinct.append(space)
     return distinct
+
+
+def repeats_policy_classes(settings: Settings, algorithm: str) -> bool:
+    """Tell whether `rl_module_spec` says nothing but for policies that have a Policy class too.
+
+    That is how a script is written for both stacks.
+    """
+    spec, given = settings.get("rl_module_spec"), settings.get("policies")
+    parts = next((vars(spec)[x] for x in MODULE_SPEC_PARTS if hasattr(spec, x)), None)
+    if not (isinstance(parts, Mapping) and isinstance(given, Mapping)):
+        return False
+    held = given.keys() - scripted_policies_in(settings).keys()
+    own = {name for name in held if request_of(name, given[name], None, algorithm).policy_class}
+    return bool(own) and all(name in own or x == type(x)() for name, x in parts.items())

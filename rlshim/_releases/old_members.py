@@ -92,7 +92,10 @@ _ROUTES = {
         "sample.*": f"Use rlshim.evaluate, or the callback on_trajectory. Or: {OLD_STACK}",
         ".*": f"Read `policy_config`. Or: {OLD_STACK}",
     },
-    "episode": {".*": "Use rlshim.Callbacks, with its Episode and its hook on_trajectory"},
+    "episode": {
+        "batch_builder": f"Use the callback on_trajectory. Or: {OLD_STACK}",
+        ".*": "Use rlshim.Callbacks, with its Episode and its hook on_trajectory",
+    },
     "base_env": {".*": "Ask your own envs, which get_sub_environments() gives"},
     "analysis": {".*": _TODAYS_TUNE},
     "trial": {".*sync_.*|.*cloud.*|remote_.*": _CLOUD, ".*": _TODAYS_TUNE},

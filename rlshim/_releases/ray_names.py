@@ -25,6 +25,8 @@ _RENAMED = {
     r"\.AsyncPPO(Torch|TF)": r".APPO\1",
     r"\.VTraceTorchPolicy$": ".ImpalaTorchPolicy",
 }
+# By a class's old name, the keywords of its constructor that have changed since.
+RENAMED_KEYWORDS = {"MultiAgentRLModuleSpec": {"module_specs": "rl_module_specs"}}
 # A name that has turned up here belongs to the new stack, and means something else.
 _OTHER_MEANING = re.compile(
     r"ray\.rllib\.(core|connectors|examples)\.|.*episode|.*\.(lightgbm|xgboost)"

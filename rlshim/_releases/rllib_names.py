@@ -96,6 +96,7 @@ KEYWORDS = {
 SAMPLING = ("env_runners", "env_runner_results", "sampler_results")
 # With these, an old script's function for evaluation reads the episodes that its workers have played.
 EPISODE_READERS = ("collect_episodes", "collect_metrics")
+MODULE_SPEC_PARTS = ("rl_module_specs", "module_specs")  # of a spec for several policies
 ESTIMATES = "off_policy_estimator"  # in an evaluation's result
 EVALUATION = ("evaluation", "evaluation_results")
 LEARNING = ("learners", "learner_results")

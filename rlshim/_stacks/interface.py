@@ -286,6 +286,10 @@ class RunnerApi(Protocol):
         """Make it copy those that it holds, since a wrapper may write into them."""
         return
 
+    def batch_builder(self, runner: EnvRunner, env_index: int) -> object:
+        """Return what holds an env's finished pieces until the sample is whole, if anything does."""
+        return None
+
     def clip_rewards(self, samples: Batch, limit: float) -> None:
         """Where `clip_rewards` is left to rlshim. The runner's own metrics stay as they are."""
         return

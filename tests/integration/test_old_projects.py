@@ -345,3 +345,36 @@ def test_a_function_that_collects_episodes_gets_the_old_stack():
     with built(config) as algo:
         evaluated = algo.train()["evaluation"]
     assert (evaluated["episode_reward_mean"], evaluated["mine"]) == (6, 1)
+
+
+class ReadsTheBuilder(rlshim.DefaultCallbacks):
+    def on_episode_end(self, *, worker, base_env, policies, episode, **kwargs):
+        piece = episode.batch_builder.policy_collectors["default_policy"].batches[-1]
+        episode.custom_metrics["paid"] = piece["rewards"].sum()
+
+
+def test_the_last_piece_of_an_episode_is_in_its_batch_builder():
+    config = tiny(Walk, "old", train_batch_size=24, rollout_fragment_length=24)
+    with built(config.callbacks(ReadsTheBuilder)) as algo:
+        assert algo.train()["custom_metrics"]["paid_mean"] == 6
+
+
+@pytest.mark.skipif(native.RAY < (2, 9), reason="not run: it needs specs of RLModules")
+def test_a_module_spec_that_repeats_a_policy_class_is_left_aside():
+    from rlshim.old.ray.rllib.agents.ppo.ppo_torch_policy import PPOTorchPolicy
+    from rlshim.old.ray.rllib.core.rl_module.marl_module import MultiAgentRLModuleSpec
+    from rlshim.old.ray.rllib.core.rl_module.rl_module import SingleAgentRLModuleSpec
+
+    def with_module_for(policy_id):
+        config = tiny(Pair, "old", policy_mapping_fn=lambda agent_id: agent_id)
+        specs = {
+            x: SingleAgentRLModuleSpec(module_class=Centring if x == policy_id else None)
+            for x in "ab"
+        }
+        config.multi_agent(policies={"a": None, "b": (PPOTorchPolicy, None, None, {})})
+        return config.rl_module(rl_module_spec=MultiAgentRLModuleSpec(module_specs=specs))
+
+    with built(with_module_for("b")) as algo:
+        assert metrics(algo.train()).losses.keys() == {"a", "b"}
+    with pytest.raises(ConfigError, match="rl_module_spec"):
+        with_module_for("a").validate()

@@ -114,6 +114,10 @@ class OldRunner(RunnerApi):
         for collector in collectors:
             collector.buffers["obs"] = copy.deepcopy(collector.buffers["obs"])
 
+    def batch_builder(self, runner: EnvRunner, env_index: int) -> object:
+        loop = _connector_loop(runner)
+        return loop and loop._batch_builders.get(env_index)
+
     @contextlib.contextmanager
     def following_rewards(self, runner: EnvRunner, hook_keywords: Settings) -> Iterator[None]:
         samples = hook_keywords.get("samples")
