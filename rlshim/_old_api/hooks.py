@@ -72,7 +72,8 @@ class OldApi(Callbacks):
         counters[_EPISODES] = counters.get(_EPISODES, 0) + len(fresh)
         counters[_AGENT_STEPS] = counters.get(_AGENT_STEPS, 0) + recorder.agent_steps
         stack, agent_steps = stack_of(algorithm), counters[_AGENT_STEPS]
-        add_episode_keys(result, episode_keys(self._window, len(fresh), reported.custom), stack)
+        own = episode_keys(self._window, len(fresh), reported.custom, algorithm.config)
+        add_episode_keys(result, own, stack)
         add_training_keys(result, counters[_EPISODES], agent_steps, recorder.spec.context.algorithm)
         if reported.evaluation:
             section: Json = next(filter(None, map(result.get, EVALUATION)), {})
@@ -149,7 +150,8 @@ def _evaluate(
 def _add_evaluation_keys(section: Json, algorithm: Algorithm, custom: Json) -> None:
     recorder = lifecycle_of(algorithm)
     episodes = recorder.evaluated
-    add_episode_keys(section, episode_keys(episodes, len(episodes), custom), stack_of(algorithm))
+    own = episode_keys(episodes, len(episodes), custom, algorithm.config)
+    add_episode_keys(section, own, stack_of(algorithm))
     section.update(recorder.users_figures)
 
 

@@ -16,7 +16,7 @@ from rlshim._releases.old_members import members, refusal
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._stacks.choice import Stack
 from rlshim._stacks.state import EpisodeSummary
-from rlshim._types import Json
+from rlshim._types import Json, RLlibConfig
 from rlshim.errors import UnsupportedError
 
 _REDUCERS: Json = {"mean": fmean, "min": min, "max": max}
@@ -36,7 +36,9 @@ class ByPolicy(dict):  # type: ignore[type-arg]
         return dict, (dict(self),)
 
 
-def episode_keys(window: Sequence[EpisodeSummary], fresh: int, custom: Mapping[str, Any]) -> Json:
+def episode_keys(
+    window: Sequence[EpisodeSummary], fresh: int, custom: Mapping[str, Any], config: RLlibConfig
+) -> Json:
     """Over the episodes of the smoothing window. `custom` adds what was logged outside of episodes."""
     returns, lengths = [x.total for x in window], [x.length for x in window]
     by_policy, logged, series, media = (defaultdict(list) for _ in range(4))  # type: ignore[var-annotated]
@@ -56,11 +58,11 @@ def episode_keys(window: Sequence[EpisodeSummary], fresh: int, custom: Mapping[s
         found[f"episode_reward_{kind}"] = reduce(returns or [math.nan])
         found[f"policy_reward_{kind}"] = {name: reduce(x) for name, x in by_policy.items()}  # type: ignore[assignment]
     series.update({f"policy_{k}_reward": x for k, x in by_policy.items() if k != DEFAULT_POLICY})
+    reduced = {f"{k}_{kind}": f(x) for k, x in logged.items() for kind, f in _REDUCERS.items()}
+    keeps_each = config.get("keep_per_episode_custom_metrics")
     return {
         **found,
-        "custom_metrics": {
-            f"{k}_{kind}": f(x) for k, x in logged.items() for kind, f in _REDUCERS.items()
-        },
+        "custom_metrics": {**reduced, **logged} if keeps_each else reduced,
         "hist_stats": {"episode_reward": returns, "episode_lengths": lengths, **series},
         "episode_media": dict(media),
     }

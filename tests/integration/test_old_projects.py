@@ -359,6 +359,19 @@ def test_the_last_piece_of_an_episode_is_in_its_batch_builder():
         assert algo.train()["custom_metrics"]["paid_mean"] == 6
 
 
+class LogsItsLength(rlshim.DefaultCallbacks):
+    def on_episode_end(self, *, worker, base_env, policies, episode, **kwargs):
+        episode.custom_metrics["steps"] = episode.length
+
+
+@pytest.mark.skipif(native.RAY < (1, 12), reason="not run: this release has no such setting")
+def test_each_episodes_custom_metric_is_kept_on_request():
+    config = tiny(Walk, "old", keep_per_episode_custom_metrics=True)
+    with built(config.callbacks(LogsItsLength)) as algo:
+        result = algo.train()
+    assert result["custom_metrics"]["steps"] == result["hist_stats"]["episode_lengths"]
+
+
 @pytest.mark.skipif(native.RAY < (2, 9), reason="not run: it needs specs of RLModules")
 def test_a_module_spec_that_repeats_a_policy_class_is_left_aside():
     from rlshim.old.ray.rllib.agents.ppo.ppo_torch_policy import PPOTorchPolicy

@@ -141,6 +141,8 @@ def _set_sampling(native: NativeConfig) -> None:
         pending["minibatch_size"] = max(native.get("minibatch_size") // learners, 1)
     if pending.get("train_batch_size") is not None:
         pending["train_batch_size_per_learner"] = math.ceil(pending["train_batch_size"] / learners)
+    if learners > 1 and context.algorithm in ("APPO", "IMPALA"):
+        _give_each_learner_a_sample(native, learners)
     pending.pop("simple_optimizer", None)  # a Learner has one way to step, whatever this says
     records = "output" in native.unchecked and not context.is_dead("output")  # by RLlib's runner
     clones_samples = context.algorithm in CLONING and "input_" not in pending  # as PPO samples
@@ -194,6 +196,16 @@ def _why_whole_episodes(
         if not all_start:
             return "RLlib's buffers fail on cut episodes in which agents join late or take turns"
     return None
+
+
+def _give_each_learner_a_sample(native: NativeConfig, learners: int) -> None:
+    """RLlib deals out whole samples, and skips the update if a learner gets none."""
+    share = math.ceil(native.get("train_batch_size") / learners)
+    envs, length = native.get("num_envs_per_env_runner"), native.get("rollout_fragment_length")
+    if length == "auto":
+        samples = math.ceil(max(native.get("num_env_runners"), 1) / learners)
+        length = native.pending["rollout_fragment_length"] = math.ceil(share / (envs * samples))
+    native.pending["train_batch_size_per_learner"] = max(share, envs * length)
 
 
 def _set_connectors(native: NativeConfig) -> None:
