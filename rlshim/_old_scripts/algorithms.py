@@ -53,7 +53,7 @@ class _OldAlgorithm(Trial):
         self._use_own_policy_class(own)
         super().__init__(Search(own).native(tunes), **kwargs)
         config = self.config  # type: ignore[attr-defined]
-        if not isinstance(config, dict) and not hasattr(config, "multiagent"):  # scripts read it
+        if not isinstance(config, dict) and "multiagent" not in dir(config):  # scripts read it
             vars(config)["multiagent"] = {x: config[x] for x in MULTI_AGENT_KEYS if x in config}
 
     def save(self, *args: Any, **kwargs: Any) -> Any:

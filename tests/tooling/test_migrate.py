@@ -216,3 +216,14 @@ def test_a_file_that_fails_stops_no_other_and_each_stays_the_same_file(tmp_path)
     assert "rlshim" in (tmp_path / "c.py").read_text()
     assert os.path.samestat(before, os.stat(tmp_path / "c.py"))
     assert sorted(os.listdir(tmp_path)) == ["a.py", "b.ipynb", "c.py"]
+
+
+@pytest.mark.parametrize("use", ["AlgorithmConfig()", "class Mine(AlgorithmConfig): pass"])
+def test_an_algorithm_of_ones_own_keeps_rllibs_configs(use, tmp_path):
+    configs = (
+        "from ray.rllib.algorithms.algorithm_config import AlgorithmConfig\n"
+        f"from ray.rllib.algorithms.ppo import PPOConfig\n{use}\n"
+    )
+    (tmp_path / "own.py").write_text(f"from ray.rllib import MultiAgentEnv\n{configs}")
+    main(["migrate", str(tmp_path), "--write"])
+    assert (tmp_path / "own.py").read_text() == f"from rlshim import MultiAgentEnv\n{configs}"

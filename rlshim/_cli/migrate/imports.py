@@ -13,7 +13,7 @@ from libcst.codemod.visitors import AddImportsVisitor
 from libcst.helpers import get_full_name_for_node
 from libcst.metadata import MetadataWrapper, QualifiedNameProvider, QualifiedNameSource
 
-from rlshim._cli.migrate.reading import bound_names, unsorted_dicts
+from rlshim._cli.migrate.reading import bound_names, has_own_algorithm, unsorted_dicts
 from rlshim._releases import ray_names
 from rlshim._releases.past_names import (
     INIT_GONE,
@@ -60,9 +60,12 @@ class _Imports(cst.CSTTransformer):
         self._used, self._context, self._bound = used, context, bound_names(tree)
         # Gym's spaces do not nest in another library's, and some versions sort a Dict's keywords.
         self._keeps_gym = "gym.make" in used or any(unsorted_dicts(tree))
+        self._keeps_configs = has_own_algorithm(tree)  # which takes none but RLlib's
 
     def _moved(self, path: str) -> str | None:
-        return None if self._keeps_gym and path.startswith("gym.") else moved(path)
+        is_kept = self._keeps_gym and path.startswith("gym.")
+        is_kept |= self._keeps_configs and path.startswith("ray.rllib") and path.endswith("Config")
+        return None if is_kept else moved(path)
 
     def _is_renamed_module(self, path: str) -> bool:
         """The newest Ray lacks it, and has some name that the file takes from it."""
@@ -81,7 +84,7 @@ class _Imports(cst.CSTTransformer):
             return "rlshim.spaces" if uses <= set(SPACES) else None
         if path.startswith("ray.") and uses & set(OLD_USES.get(path[4:], ())):
             return f"rlshim.old.{path[4:]}"
-        return moved(path)
+        return moved(path) if path.startswith("gym.") else self._moved(path)
 
     def visit_Import(self, node: cst.Import) -> bool:
         return False

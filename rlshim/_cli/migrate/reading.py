@@ -59,4 +59,16 @@ def unsorted_dicts(tree: ast.AST) -> Iterator[ast.Call]:
                 yield node
 
 
+def has_own_algorithm(tree: ast.AST) -> bool:
+    """Tell whether it makes or extends RLlib's bare config, which belongs to no algorithm."""
+    names, uses = bindings(tree), []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and not node.args:
+            uses.append(node.func)
+        elif isinstance(node, ast.ClassDef):
+            uses += node.bases
+    paths = (path_of(each, names) or "" for each in uses)
+    return any(x.startswith("ray.") and x.endswith(".AlgorithmConfig") for x in paths)
+
+
 _GYMS_DICT = ("gym.spaces.Dict", "gym.spaces.dict.Dict")
