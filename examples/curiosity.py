@@ -1,8 +1,8 @@
 """A curiosity bonus, from an extra loss and rewritten rewards, on any Ray and both API stacks.
 
 The task is a lock. Only the whole code pays, and a wrong digit leads back to the start, so chance
-finds it about once in a million steps. The bonus is random network distillation (Burda and
-others, 2018): what the agent has seldom seen, a predictor cannot foretell.
+finds it about once in a million steps. The network also learns how often each observation comes,
+and the agent is paid for the rare ones.
 """
 
 import torch
@@ -32,20 +32,18 @@ class Lock(rlshim.Env):
 class Curious(rlshim.nn.DefaultNetwork):
     def __init__(self, observation_space, num_outputs, **options):
         super().__init__(observation_space, num_outputs, **options)
-        self.secret = torch.nn.Embedding(observation_space.n, 16).requires_grad_(False)
-        self.guess = torch.nn.Embedding(observation_space.n, 16)
-        torch.nn.init.zeros_(self.guess.weight)
+        self.familiarity = torch.nn.Parameter(torch.zeros(observation_space.n))
 
     def surprise(self, obs):
-        return (3 * self.guess(obs) - self.secret(obs)).square().mean(-1)
+        return -torch.log_softmax(10 * self.familiarity, dim=0)[obs]
 
     def extra_loss(self, batch):
-        error = self.surprise(batch.next_obs).mean()
-        return error, {"surprise": error}
+        surprise = self.surprise(batch.next_obs).mean()
+        return surprise, {"surprise": surprise}
 
 
 def add_bonus(trajectory, network):
-    trajectory.rewards += network.surprise(trajectory.next_obs).numpy()
+    trajectory.rewards += 0.1 * network.surprise(trajectory.next_obs).numpy()
 
 
 def main(stack=None, *, is_curious=True, seed=0, iterations=50):
