@@ -15,7 +15,8 @@ from rlshim._cli.migrate.project import migrate
 from tests.ecosystem.fetch import FOLDER, PROJECTS
 from tests.support import native
 
-OWN_RAY = {"abmarl": (2, 0), "deepcomp": (1, 11), "vmas": (2, 1)}  # the oldest that rlshim shares
+# The oldest that rlshim shares. DeepCoMP reads `training_iteration`, which is a method on 1.11-1.13.
+OWN_RAY = {"abmarl": (2, 0), "deepcomp": (2, 0), "vmas": (2, 1)}
 SCRIPTS = {}
 SCRIPTS["abmarl"] = """
 import os

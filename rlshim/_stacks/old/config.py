@@ -152,6 +152,8 @@ def _set_sampling(native: NativeConfig) -> None:
     rows, each = native.pending.get("train_batch_size"), "train_batch_size_per_learner"
     if rows and native.context.default(each):
         native.keys[native.context.key(each)] = rows  # or SAC's default overrules them
+    if algorithm == "PPO" and native.get("minibatch_size") is None:
+        native.pending["minibatch_size"] = native.get("train_batch_size")
     if algorithm in ("APPO", "IMPALA"):
         size = native.pending.pop("minibatch_size", None)
         if size is not None and not was_default(algorithm, "minibatch_size", size):
