@@ -1,12 +1,14 @@
 """What a config needs, and cannot have, if its env is a batched simulator."""
 
 from __future__ import annotations
+from typing import Any
+from rlshim._stacks.choice import STACKS
 
 import re
 
 from rlshim._algorithm.spec import callback_classes
 from rlshim._helpers import Refusals
-from rlshim._metrics.callbacks import Callbacks, own_hooks
+from rlshim._metrics.callbacks import Callbacks, derived_from_ours, own_hooks, users_hooks
 from rlshim._releases.rllib_names import default_callbacks
 from rlshim._settings.context import BuildContext
 from rlshim._types import Settings
@@ -26,6 +28,9 @@ def with_copies(settings: Settings, context: BuildContext, copies: int) -> Setti
             "Each env runner has one simulator. Remove the setting, and size the simulator."
         )
     refuse_sampler_settings(settings, context, "a VectorEnv")
+    if STACKS[context.stack].traits.runners_are_workers:
+        callbacks = list(map(_hearing_episodes, callback_classes(settings)))
+        settings = {**settings, "callbacks_class": callbacks}
     _refuse_silent_hooks(settings)
     return {**settings, "num_envs_per_env_runner": copies}
 
@@ -41,6 +46,13 @@ def refuse_sampler_settings(settings: Settings, context: BuildContext, source: s
         with refusals.of(name):
             raise context.ignores(name, value, f"It is not for {source}; do that in the env")
     refusals.raise_all()
+
+
+def _hearing_episodes(given: Any) -> Any:
+    """rlshim's hooks can stand in for the old stack's, whose episode they also give."""
+    is_rllibs = isinstance(given, type) and not issubclass(given, Callbacks)
+    needs_episodes = is_rllibs and any(x.startswith("on_episode") for x in users_hooks(given))
+    return derived_from_ours(given) if needs_episodes else given
 
 
 def _refuse_silent_hooks(settings: Settings) -> None:

@@ -183,6 +183,23 @@ def own_hooks(cls: type, base: type = Callbacks) -> list[str]:
     return [name for name in names if getattr(cls, name) is not getattr(base, name, None)]
 
 
+def users_hooks(cls: type) -> list[str]:
+    """Those that it does not inherit from RLlib."""
+    return [
+        x
+        for x in own_hooks(cls)
+        if not getattr(getattr(cls, x), "__module__", "").startswith("ray.")
+    ]
+
+
+def derived_from_ours(cls: Any, **body: object) -> type:
+    """Return a subclass whose hooks rlshim calls, and not RLlib."""
+    inherited = set(own_hooks(cls)) - set(users_hooks(cls))
+    body = {**{name: getattr(Callbacks, name, None) for name in inherited}, **body}
+    bases = (cls,) if issubclass(cls, Callbacks) else (cls, Callbacks)
+    return type(cls)(cls.__name__, bases, body)
+
+
 class Logger(Forwarding):
     """Numbers go to `metrics(result).custom`, and all goes on to RLlib's logger if there is one."""
 

@@ -12,7 +12,7 @@ from rlshim._algorithm.episodes import runner_in
 from rlshim._codecs.observations import flat_codec
 from rlshim._codecs.specs import kind_of
 from rlshim._helpers import Forwarding, Parameters
-from rlshim._metrics.callbacks import Callbacks, Episode, own_hooks
+from rlshim._metrics.callbacks import Callbacks, Episode, derived_from_ours, users_hooks
 from rlshim._old_api.postprocessing import Postprocessing
 from rlshim._old_api.workers import BaseEnv, Samples, users_env, worker_of
 from rlshim._releases.members import has, owner_named
@@ -76,9 +76,7 @@ def _with_info(function: Callable[[Json], object], **keywords: Any) -> None:
 def _on_our_base(cls: Any, stack: Stack) -> type:
     """If RLlib would call its hooks too late or never. rlshim's hooks see whole episodes."""
     base, is_ours = default_callbacks(), issubclass(cls, Callbacks)
-    every = own_hooks(cls)
-    hooks = [x for x in every if not getattr(getattr(cls, x), "__module__", "").startswith("ray.")]
-    silent = stack.traits.silent_hooks
+    hooks, silent = users_hooks(cls), stack.traits.silent_hooks
     if POSTPROCESSING in hooks and POSTPROCESSING in silent:
         served = {POSTPROCESSING: None, "users_postprocessing": getattr(cls, POSTPROCESSING)}
         return _on_our_base(type(cls)(cls.__name__, (Postprocessing, cls), served), stack)
@@ -89,10 +87,10 @@ def _on_our_base(cls: Any, stack: Stack) -> type:
     wants_old_objects = not stack.traits.runners_are_workers and _is_old(cls, hooks)
     if not renamed and (is_ours or not (is_missing or wants_old_objects)):
         return cls
-    body: Settings = {name: getattr(Callbacks, name, None) for name in every if name not in hooks}
+    body: Settings = {}
     for name in renamed:
         body.update({name: None, _TODAY[name]: getattr(cls, name)})
-    return type(cls)(cls.__name__, (cls,) if is_ours else (cls, Callbacks), body)
+    return derived_from_ours(cls, **body)
 
 
 def _is_old(cls: type, hooks: list[str]) -> bool:

@@ -10,8 +10,8 @@ ALL = "-"  # as a span of releases
 OWNERS = {
     "ActorManager": {"2.2-": "ray.rllib.utils.actor_manager:FaultTolerantActorManager"},
     "AgentCollector": {
-        "-2.0": "ray.rllib.evaluation.collectors.simple_list_collector:_AgentCollector",
-        "2.1-": "ray.rllib.evaluation.collectors.agent_collector:AgentCollector",
+        "-1.13": "ray.rllib.evaluation.collectors.simple_list_collector:_AgentCollector",
+        "2.0-": "ray.rllib.evaluation.collectors.agent_collector:AgentCollector",
     },
     "Algorithm": {
         "-1.13": "ray.rllib.agents.trainer:Trainer",

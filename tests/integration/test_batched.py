@@ -173,3 +173,14 @@ def test_nested_spaces_and_masks(stack):
     with built(tiny(lambda config: Cards(), stack, **FITTING)) as algo:
         for found in metrics(algo.train()), rlshim.evaluate(algo, 5, explore=True):
             assert found.episode_return_mean == pytest.approx(found.episode_len_mean)
+
+
+class AsOfOld(rlshim.DefaultCallbacks):
+    def on_episode_end(self, *, worker, base_env, episode, **kwargs):
+        episode.custom_metrics["steps"] = episode.length
+
+
+def test_an_old_scripts_episode_hooks_fire(stack):
+    with built(tiny(SameStep, stack, **FITTING).callbacks(AsOfOld)) as algo:
+        reported = metrics(algo.train())
+    assert reported.custom["steps"] == pytest.approx(reported.episode_len_mean)
