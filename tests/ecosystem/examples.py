@@ -30,7 +30,7 @@ def scripts_in(folder):
 
 
 def trains(script, arguments, project=None):
-    """Whether it reports a first iteration, and the end of what it has printed. It is stopped then."""
+    """The API stack of its first iteration, if any, and the end of its output. It is stopped then."""
     with tempfile.TemporaryDirectory(prefix="ex") as home, tempfile.TemporaryFile("w+") as output:
         variables = {
             **os.environ,
@@ -52,16 +52,19 @@ def trains(script, arguments, project=None):
         time.sleep(1)  # for Ray's own processes, which follow it
         output.seek(0)
         errors = "".join(file.read_text() for file in _files(home, "error.txt"))
-        return _has_trained(home), (output.read() + errors)[-6000:]
+        return _stack_that_trained(home), (output.read() + errors)[-6000:]
 
 
 def _files(home, name):
     return [Path(folder, name) for folder, _, names in os.walk(home) if name in names]
 
 
-def _has_trained(home):
-    return any("timesteps_total" in file.read_text() for file in _files(home, "result.json"))
+def _stack_that_trained(home):
+    results = "".join(file.read_text() for file in _files(home, "result.json"))
+    if "timesteps_total" not in results:
+        return None
+    return "new" if "num_module_steps_sampled" in results else "old"
 
 
 def _has_ended(home):
-    return _has_trained(home) or bool(_files(home, "error.txt"))
+    return _stack_that_trained(home) or _files(home, "error.txt")

@@ -1,4 +1,4 @@
-"""RLlib's old examples, put through `migrate` and run on the new stack with no edit by hand."""
+"""RLlib's old examples, put through `migrate` and run on the newest Ray with no edit by hand."""
 
 import json
 import re
@@ -28,14 +28,15 @@ def test_each_example_trains_or_migrate_has_said_why_not(tmp_path):
         assert not migrate(project, writes=True)["diffs"]
         for name, arguments in json.loads((project / "training.json").read_text()).items():
             script = project / "examples" / f"{name}.py"
-            has_trained, said = trains(script, arguments, str(project))
-            if has_trained:
-                trained.append(f"{release}/{name}")
+            stack, said = trains(script, arguments, str(project))
+            if stack:
+                trained.append(stack)
             elif named & set(map(str, files_of(script, project))):
                 explained.append(f"{release}/{name}")
             else:
                 unexplained[f"{release}/{name}"] = said[-500:]
     total = len(trained) + len(explained) + len(unexplained)
-    print(f"{len(trained)} of {total} train. migrate explains {explained}")
+    print(f"{len(trained)} of {total} train, {trained.count('new')} on the new stack.")
+    print(f"migrate explains {explained}")
     assert not unexplained, unexplained
-    assert len(trained) >= total / 2
+    assert len(trained) >= 50

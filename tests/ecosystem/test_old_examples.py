@@ -14,6 +14,9 @@ from tests.support import native
 
 EXCHANGE = Path(os.environ.get("RLSHIM_EXCHANGE", "exchange"), "examples")
 
+# They use the RLModules of Ray 2.9, which rlshim refuses there.
+REFUSED = {(2, 9): {"action_masking", "custom_recurrent_rnn_tokenizer"}}.get(native.RAY, set())
+
 
 def migrated_copy(source, project):
     shutil.rmtree(project, ignore_errors=True)
@@ -37,5 +40,5 @@ def test_each_example_that_trains_here_still_does_after_migrate():
             training[name] = arguments
     (project / "training.json").write_text(json.dumps(training))
     print(f"{len(training)} of {len(scripts)} train")
-    assert not broken, broken
+    assert broken.keys() == REFUSED, broken
     assert len(training) >= 10
