@@ -60,7 +60,7 @@ import glob, sys
 from deepcomp.main import main
 
 sys.argv += "--approach deepcomp --train-iter 2 --batch-size 200 --eps-length 20".split()
-sys.argv += "--slow-ues 2 --workers 1 --eval 1 --seed 1 --result-dir .".split()
+sys.argv += "--slow-ues 2 --workers 1 --eval 1 --seed 1 --video gif --result-dir .".split()
 main()
 (results,) = glob.glob("**/test/*.csv", recursive=True)
 print("rolled out after iteration", 2 if "ppo" in open(results).read().lower() else None)

@@ -163,7 +163,7 @@ class LearnerMixin(TorchLearner):
             note_run(self, Correction.TARGETS)
         if self._normalizes:
             arguments["config"] = _with_normalised_loss(arguments["config"], updates)
-        is_real = changes.get("loss_mask", arguments["batch"].get("loss_mask"))
+        is_real = changes.get("loss_mask", _column(arguments["batch"], "loss_mask"))
         is_padding = is_real is not None and not is_real.any()
         if is_padding:  # RLlib's mean over no rows is NaN
             changes["loss_mask"] = torch.ones_like(is_real)
@@ -316,10 +316,15 @@ def _with_normalised_loss(config: RLlibConfig, updates: Updates) -> RLlibConfig:
     return twin
 
 
+def _column(batch: Batch, name: str) -> Any:
+    """On some releases, `get` fails on a column that the batch lacks."""
+    return batch[name] if name in batch else None  # noqa: SIM401
+
+
 def _rows_for_extra_loss(batch: Batch, extra: ExtraLoss) -> Rows:
     rewards, observations = batch["rewards"], (batch["obs"], batch["new_obs"])
     is_real = batch["loss_mask"].bool() if "loss_mask" in batch else torch.ones_like(rewards).bool()
-    state = [batch["state_in"][name] for name in sorted(batch.get("state_in") or ())]
+    state = [batch["state_in"][name] for name in sorted(_column(batch, "state_in") or ())]
     if not state and extra.runner.initial_state():
         observations = tuple(last_of_windows(extra.runner, each) for each in observations)
     return Rows(*observations, batch["actions"], rewards, is_real, state, batch)
