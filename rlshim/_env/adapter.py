@@ -125,10 +125,10 @@ class Adapter(Forwarding):
         return self.env.render(*args, **kwargs)
 
     def _start_recording(self, is_wanted: bool = True) -> None:
-        if self._adapter_config.output:
-            if self._recording:
-                self._recording.abandon()
-            self._recording = self._adapter_config.new_recording(self) if is_wanted else None
+        if self._recording:  # also if the env has since turned out to be one for evaluation
+            self._recording.abandon()
+        is_recorded = is_wanted and self._adapter_config.output
+        self._recording = self._adapter_config.new_recording(self) if is_recorded else None
 
     def close(self) -> None:
         self._runner_state.finish_recordings()

@@ -110,6 +110,10 @@ class _Calls:
     def get_weights(self, policies: list[str] | None = None) -> dict[str, Json]:
         if algorithm_state(self._algo).lent_models:
             algorithm_state(self._algo).lent_models.pass_on_writes()
+        if not self._stack.traits.has_policy_objects:  # where RLlib's answer differs by release
+            known = self._stack.learner.policy_ids(self._algo)
+            wanted = [name for name in policies or known if self._id_of(name) in known]
+            return {name: self.get_policy(name).get_weights() for name in wanted}
         if policies is None or DEFAULT_POLICY not in policies:
             return self._own("get_weights")(policies)
         found = self._own("get_weights")(list(map(self._id_of, policies)))

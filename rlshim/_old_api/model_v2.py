@@ -108,7 +108,7 @@ class ModelV2Network(Network):
         def flat(column: torch.Tensor) -> torch.Tensor:
             return column.flatten(0, 1) if rows.state else column[rows.is_real]
 
-        names = [name for name in _FOR_LOSSES if torch.is_tensor(rows.whole.get(name))]
+        names = [x for x in _FOR_LOSSES if x in rows.whole and torch.is_tensor(rows.whole[x])]
         inputs = {name: flat(rows.whole[name]) for name in names}
         inputs["new_obs"] = self._inputs(flat(rows.next_obs).flatten(1).float())["obs"]
         inputs["dones"] = inputs["terminateds"]

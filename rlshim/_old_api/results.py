@@ -114,8 +114,10 @@ def _add_counters(result: Json, *, replays: bool) -> None:
         learners: Json = next(filter(None, map(result.get, keys.LEARNING)), {})
         common: Json = next((x for k, x in learners.items() if k.startswith(keys.ALL_POLICIES)), {})
         trained = tuple(common.get(name, 0) for name in keys.REPLAYED_STEPS)
+    # Some releases' new stack has these keys too, and leaves them at 0.
+    reports = () if any(map(result.get, keys.LEARNING)) else (info, result)
     env_steps, agent_steps, latest = (
-        next((x[name] for name in names for x in (info, result) if name in x), own)
+        next((x[name] for name in names for x in reports if name in x), own)
         for names, own in zip(keys.TRAINED_STEPS, trained)
     )
     counters = {keys.STEPS: steps, keys.AGENT_STEPS: result[keys.AGENT_STEPS]}

@@ -135,6 +135,7 @@ class Levers(Stairs):
 
 
 def test_nested_actions_are_as_the_env_got_them(stack):
+    configs.need("mixed_actions", stack)
     with built(weighing(stack, "PPO").environment(Levers)) as algo:
         algo.train()
     assert BATCHES

@@ -40,7 +40,7 @@ def _raw(episode: RLlibEpisode, agent: Any, part: RLlibEpisode) -> RawTrajectory
     return RawTrajectory(
         str(episode.id_),
         agent,
-        DEFAULT_POLICY if part is episode else episode.module_for(agent),
+        DEFAULT_POLICY if part is episode else part.module_id or episode.module_for(agent),
         _in_arrays(seen[:-1]),
         _in_arrays(seen[1:]),
         _in_arrays([part.get_actions(t) for t in steps]),
