@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,18 @@ from rlshim._files.snapshot import (
 )
 from rlshim._models.activations import activation_name
 from rlshim._types import Array, Json, Module
+
+
+def copied_module(module: Module) -> Module:
+    """torch refuses to copy the outputs that a model has kept from its last forward pass."""
+    outputs = {}
+    for part in module.modules():
+        for kept in vars(part).values():
+            if isinstance(kept, dict):
+                kept = list(kept.values())
+            values = kept if isinstance(kept, (list, tuple)) else [kept]
+            outputs.update({id(x): x.detach() for x in values if getattr(x, "grad_fn", None)})
+    return copy.deepcopy(module, outputs)
 
 
 def shapes_of(tensors: dict[str, Array]) -> dict[str, tuple[int, ...]]:

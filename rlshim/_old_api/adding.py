@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any, Callable
 
 from rlshim._algorithm.spec import adapter_config_of
 from rlshim._codecs.gym_spaces import convert
 from rlshim._codecs.specs import ROLES
-from rlshim._files.modules import as_arrays
+from rlshim._files.modules import as_arrays, copied_module
 from rlshim._league import self_play
 from rlshim._league.league import apply_league, league_of
 from rlshim._old_api.policy import ModulePolicy
@@ -102,7 +101,7 @@ def _template(algo: Algorithm, *spaces: Space) -> str:
 
 def _fresh(module: Module) -> dict[str, Array]:
     """Each layer is drawn anew, in torch's own way."""
-    twin = copy.deepcopy(module)
+    twin = copied_module(module)
     for layer in twin.modules():
         if hasattr(layer, "reset_parameters"):
             layer.reset_parameters()

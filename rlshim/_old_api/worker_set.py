@@ -51,6 +51,7 @@ class WorkerSet(Forwarding):
         func: Callable[[Any], object],
         *,
         local_worker: bool = True,
+        local_env_runner: bool = True,  # as RLlib's own helpers spell it
         remote_worker_ids: list[int] | None = None,
         healthy_only: bool = True,
         timeout_seconds: float | None = None,
@@ -62,7 +63,8 @@ class WorkerSet(Forwarding):
             is_wanted = remote_worker_ids is None or worker.worker_index in (0, *remote_worker_ids)
             return [func(worker)] if is_wanted else []
 
-        call = functools.partial(_on_worker, stack_of(self._algo).name, if_wanted, local_worker)
+        with_local = local_worker and local_env_runner
+        call = functools.partial(_on_worker, stack_of(self._algo).name, if_wanted, with_local)
         answers: Any = on_runners(self._algo, call, evaluation=self._evaluation)
         return [x for each in answers for wanted in each for x in wanted]
 

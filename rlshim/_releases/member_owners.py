@@ -13,6 +13,7 @@ OWNERS = {
         "-1.13": "ray.rllib.evaluation.collectors.simple_list_collector:_AgentCollector",
         "2.0-": "ray.rllib.evaluation.collectors.agent_collector:AgentCollector",
     },
+    "AgentConnector": {"2.3-": "ray.rllib.connectors.connector:AgentConnector"},
     "Algorithm": {
         "-1.13": "ray.rllib.agents.trainer:Trainer",
         "2.0-": "ray.rllib.algorithms.algorithm:Algorithm",

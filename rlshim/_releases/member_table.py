@@ -256,6 +256,7 @@ SECTIONS = (
             "EpisodeV2._agent_to_index": ALL,
             "EpisodeV2.env_id": ALL,
             "PolicyMap.deque": "-2.2",
+            "AgentConnector._is_training": ALL,
             "Policy._initialize_loss_from_dummy_batch": ALL,
             "Policy.action_connectors": "2.0-",
             "Policy.agent_connectors": "2.0-",

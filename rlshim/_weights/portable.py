@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import dataclasses
 import functools
 import os
@@ -20,6 +19,7 @@ from rlshim._codecs.specs import ROLES, Layout
 from rlshim._files import weights_file
 from rlshim._files.descriptions import describe_filter, describe_space
 from rlshim._files.modules import (
+    copied_module,
     drop_misshapen_moments,
     load_network,
     read_network,
@@ -179,7 +179,7 @@ def users_network_in(algo: Algorithm, policy_id: str) -> Callable[..., Module] |
         return None
     config, template = adapter_config_of(algo), template_of(algo, policy_id)
     lost = config.networks[template]["lost"] if config and template else ()
-    return functools.partial(lambda *_, **__: copy.deepcopy(own).cpu(), **dict.fromkeys(lost))
+    return functools.partial(lambda *_, **__: copied_module(own).cpu(), **dict.fromkeys(lost))
 
 
 def has_torch_network(algo: Algorithm, policy_id: str) -> bool:

@@ -11,6 +11,7 @@ import rlshim
 import rlshim.old
 from rlshim._old_api.refusals import Refused
 from rlshim._releases.old_members import FILE, ORACLES, TITLES, is_served, members
+from rlshim._releases.profile import installed_profile
 from rlshim.errors import UnsupportedError
 from tests.old_ray import questions, world
 from tests.support import native
@@ -53,6 +54,9 @@ def test_the_answers_are_the_old_rays(stack):
     settings = {"enable_rl_module_and_learner": stack == "new"}
     found = questions.answers_of(API, with_tune=False, settings=settings)
     assert len(found) > 100
+    if stack == "new" and installed_profile().evaluates_only_remotely:
+        assert len(found["algorithm.evaluation_workers"]) == 2  # rlshim has added a remote one
+        del found["algorithm.evaluation_workers"][1]
     assert not differences(found), "\n".join(map(str, differences(found).items()))
 
 

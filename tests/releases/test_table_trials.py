@@ -217,7 +217,7 @@ def vtrace_discounts_by_lambda(folder):
     test_targets.test_targets_follow_the_rule("APPO", "new", Alone)
 
 
-@trial(healthy=True, fails_with=r"it does not learn|wrong target|learner thread")
+@trial(healthy=True, fails_with=r"it does not learn|wrong target|must match the size")
 def recurrent_vtrace(folder):
     test_targets.test_a_recurrent_critic_bootstraps_from_its_agents_memory("IMPALA", Alone, "new")
 

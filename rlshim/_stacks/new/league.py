@@ -6,6 +6,7 @@ import copy
 import weakref
 from typing import Any, Callable, Hashable, Iterator
 
+from rlshim._files.modules import copied_module
 from rlshim._releases.members import has
 from rlshim._stacks.interface import LeagueApi
 from rlshim._stacks.new.runner import NEW_RUNNER, connector_named, modules_in
@@ -52,7 +53,7 @@ class NewLeague(LeagueApi):
         return known.get(agent) or runner.config.policy_mapping_fn(agent, episode)
 
     def add_to_runner(self, runner: EnvRunner, policy_id: str, template: str) -> None:
-        runner.module.add_module(policy_id, copy.deepcopy(runner.module[template]))
+        runner.module.add_module(policy_id, copied_module(runner.module[template]))
 
     def freeze_filters(self, runner: EnvRunner, policy_id: str) -> None:
         connector = connector_named(runner, "MeanStdFilter")
