@@ -176,6 +176,8 @@ class Worker(Forwarding):
         policies = self.policy_map.items()
         return [func(policy, name, **kwargs) for name, policy in policies if learns(name, None)]
 
+    foreach_policy_to_train = foreach_trainable_policy
+
 
 class RunnerAsWorker(Worker):
     """An env runner. Where a member of its own has an old name, that means something else."""
@@ -218,8 +220,6 @@ class RunnerAsWorker(Worker):
 
     def foreach_policy(self, func: Callable[..., object], **kwargs: object) -> list[object]:
         return [func(policy, name, **kwargs) for name, policy in self.policy_map.items()]
-
-    foreach_policy_to_train = Worker.foreach_trainable_policy
 
     def get_weights(self, policies: list[str] | None = None) -> dict[str, Json]:
         return {name: self.policy_map[name].get_weights() for name in policies or self.policy_map}

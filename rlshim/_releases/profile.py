@@ -153,6 +153,8 @@ class Profile:
     means_need_a_window = Behaviour("2.21-2.23")
     # On the old stack, connectors filter the observations by default, with RLlib's filters alone.
     connects_policies = Behaviour("2.3-")
+    # PPO's execution plan keeps the rows of those policies alone that were trained at its start.
+    ppo_selects_policies_once = Behaviour("1.11")
     # It evaluates after each training step of an iteration, and not once.
     evaluates_in_each_step = Behaviour("-1.13")
     # The new stack evaluates only with `enable_async_evaluation`.

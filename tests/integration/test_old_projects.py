@@ -270,6 +270,7 @@ def test_the_methods_of_an_env_in_a_process_of_its_own():
 
     config = tiny(Tasks, "old", remote_worker_envs=True, num_envs_per_env_runner=2)
     with built(config) as algo:
+        algo.train()
 
         def doubled():
             return algo.workers.foreach_env(lambda env: ray.get(env.double.remote(21)))

@@ -154,6 +154,7 @@ PROBES = {
     "evaluates_only_async": lambda: NEW and "enable_async_evaluation" in defaults_of("PPO"),
     "checkpoint_holds_config": lambda: has(ALGORITHM, "def from_checkpoint("),
     "connects_policies": lambda: has("connectors/registry.py"),
+    "ppo_selects_policies_once": lambda: has("agents/ppo/ppo.py", "(workers.trainable_policies())"),
     "evaluates_in_each_step": lambda: has("agents/trainer.py", "def step_attempt("),
     "leaves_evaluation_running": leaves_evaluation_running,
     "simplex_refuses_concentration": simplex_refuses_concentration,

@@ -191,6 +191,9 @@ class OldLearner(LearnerApi):
         buffers = getattr(getattr(algo, "local_replay_buffer", None), "replay_buffers", {})
         for policy_id in removed:
             buffers.pop(policy_id, None)
+        classes = (type(algo.get_policy(name)) for name in trained)
+        if PROFILE.ppo_selects_policies_once and "PPO" in map(algorithm_of, classes):
+            _plan_anew(algo)
         self.prepare(algo)
 
     def missing_losses(self, algo: Algorithm) -> dict[str, float]:
@@ -315,3 +318,10 @@ def _evaluating_once(algo: Algorithm, step: Callable[[], Json]) -> Json:
     with replaced(config, evaluation_interval=None, always_attach_evaluation_results=False):
         result = step()
     return {**result, "evaluation": algo.evaluate()["evaluation"]}
+
+
+def _plan_anew(algo: Algorithm) -> None:
+    counts = algo.train_exec_impl.shared_metrics.get().save()
+    options = algo._kwargs_for_execution_plan()
+    algo.train_exec_impl = algo.execution_plan(algo.workers, algo.config, **options)
+    algo.train_exec_impl.shared_metrics.get().restore(counts)

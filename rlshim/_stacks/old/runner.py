@@ -99,7 +99,8 @@ class OldRunner(RunnerApi):
 
     def held_envs(self, runner: EnvRunner) -> list[AnyEnv]:
         vector = getattr(runner, "async_env", None)
-        return list(vector.get_sub_environments()) if vector else []
+        # Some releases start remote envs only with the first sample.
+        return list(vector.get_sub_environments() or ()) if vector else []
 
     def own_first_observations(self, runner: EnvRunner) -> None:
         collectors = []
