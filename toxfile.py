@@ -19,7 +19,7 @@ from scripts import runs
 if not MANAGER.manager.is_registered(tox_plugin):
     MANAGER.manager.register(tox_plugin)
 
-WHOLE_IN_CI = ("1.13", "2.40")  # and the newest
+WHOLE_IN_CI = "1.13"  # and the newest
 BETWEEN = os.environ.get("RLSHIM_BETWEEN")  # the tests that .ci/run has time for on the others
 RELEASE_OF = {f"ray{release.name}": release for release in RELEASES}
 
@@ -52,7 +52,7 @@ def suite_settings(release, posargs):
         return {"labels": {"all"}, "dependency_groups": {"newest"}}
     is_in_ci = release.minor in BOUNDARIES and release.name != "1.12"  # it runs 1.11 and 1.13
     settings = {"labels": {"all", "ci"} if is_in_ci else {"all"}}
-    if BETWEEN and release.name not in WHOLE_IN_CI:
+    if BETWEEN and release.name != WHOLE_IN_CI:
         settings["commands"] = [Command(["pytest", "-k", BETWEEN, *posargs])]
     return settings
 
@@ -60,7 +60,7 @@ def suite_settings(release, posargs):
 @impl
 def tox_before_run_commands(tox_env):
     if tox_env.conf["labels"] or tox_env.name.endswith(("raynewest", *RELEASE_OF)):
-        is_narrowed = any(BETWEEN in command.args for command in tox_env.conf["commands"])
+        is_narrowed = BETWEEN and any("-k" in command.args for command in tox_env.conf["commands"])
         is_whole = not (is_narrowed or "--" in sys.argv)  # which starts the arguments for pytest
         runs.start(tox_env.env_dir, tox_env.base_python.version_dot, is_whole=is_whole)
 

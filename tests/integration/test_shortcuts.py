@@ -113,3 +113,20 @@ def test_the_unchecked_distribution_draws_as_torchs_does():
     torch.manual_seed(0)
     assert torch.equal(drawn, torchs.sample())
     assert torch.allclose(ours.sampled_action_logp(), torchs.log_prob(drawn), atol=1e-6)
+
+
+@pytest.mark.parametrize("forbidden", [0.0, -1e38, -np.inf])
+def test_the_quick_distribution_has_torchs_figures_and_gradients(forbidden):
+    from ray.rllib.models.torch.torch_action_dist import TorchCategorical
+
+    from rlshim._stacks.old.quick_acting import UncheckedCategorical
+
+    def figures(cls):
+        first = torch.tensor([[0.3, -1.0, forbidden], [2.0, 0.1, forbidden]])
+        later = torch.tensor([[1.0, 0.2, forbidden], [-0.4, 0.1, forbidden]], requires_grad=True)
+        before, now = cls(first, None), cls(later, None)
+        found = torch.cat([now.logp(torch.tensor([0, 1])), now.entropy(), before.kl(now)])
+        found.mean().backward()
+        return torch.cat([found.detach(), later.grad.flatten()]).tolist()
+
+    assert figures(UncheckedCategorical) == pytest.approx(figures(TorchCategorical), abs=1e-6)

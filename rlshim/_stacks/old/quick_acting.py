@@ -13,7 +13,7 @@ from rlshim._types import Array, Batch, Module, Settings
 
 
 class UncheckedCategorical(TorchCategorical):
-    """It draws as torch's distribution does, whose checks take a tenth of the sampling."""
+    """It gives what torch's distribution does, whose checks take a tenth of an iteration."""
 
     def __init__(self, inputs: Array, model: Module = None, temperature: float = 1.0) -> None:
         TorchDistributionWrapper.__init__(
@@ -32,7 +32,20 @@ class UncheckedCategorical(TorchCategorical):
     def logp(self, actions: torch.Tensor) -> torch.Tensor:
         if actions.shape != self.inputs.shape[:-1]:
             return super().logp(actions)
-        return self.inputs.log_softmax(-1).gather(-1, actions.long().unsqueeze(-1)).squeeze(-1)
+        return self._logps.gather(-1, actions.long().unsqueeze(-1)).squeeze(-1)
+
+    def entropy(self) -> torch.Tensor:
+        return -(self._logps.exp() * self._logps).sum(-1)
+
+    def kl(self, other: Any) -> torch.Tensor:
+        if not isinstance(other, UncheckedCategorical):
+            return super().kl(other)
+        return (self._logps.exp() * (self._logps - other._logps)).sum(-1)
+
+    @functools.cached_property
+    def _logps(self) -> torch.Tensor:
+        """They are finite, so that a forbidden action adds 0 to a sum."""
+        return self.inputs.log_softmax(-1).clamp(min=torch.finfo(self.inputs.dtype).min)
 
 
 def can_act_quickly(policy: Any) -> bool:
