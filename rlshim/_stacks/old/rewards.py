@@ -54,10 +54,16 @@ def _of_episode(piece: Batch, episode: RLlibEpisode, agent: AgentID) -> RawTraje
     if _RAW not in vars(piece):
         infos = list(piece["infos"])
         if PROFILE.infos_precede_actions:
-            infos = [*infos[1:], episode.last_info_for(agent)]
+            infos = [*infos[1:], _last_info(episode, agent)]
         place = str(episode.episode_id), agent, episode.policy_for(agent)
         piece.__dict__[_RAW] = raw_trajectory(piece, *place, infos)
     return vars(piece)[_RAW]
+
+
+def _last_info(episode: RLlibEpisode, agent: AgentID) -> object:
+    if hasattr(episode, "last_info_for"):
+        return episode.last_info_for(agent)
+    return episode._last_infos.get(agent)  # the first episodes with connectors lack the method
 
 
 def raw_trajectory(
