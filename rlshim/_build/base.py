@@ -1,21 +1,16 @@
 """The settings that a config holds: giving them, reading them, and editing them in place."""
 
 from __future__ import annotations
-from rlshim.errors import SpaceError
-import re
-import dataclasses
-from typing import Callable
-from rlshim._build.chain import Build
-from rlshim._stacks.choice import second_choice
-from rlshim.errors import ConfigError, UnsupportedError
 
 import contextlib
+import dataclasses
 import logging
-from typing import TYPE_CHECKING, Any, Iterator, Mapping, TypeVar
+import re
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Mapping, TypeVar
 
 import yaml
 
-from rlshim._build.chain import BuildPlan, plan_build, to_native
+from rlshim._build.chain import Build, BuildPlan, plan_build, to_native
 from rlshim._build.inheritance import overruled_by, paths_in, without
 from rlshim._build.nodes import check_nodes
 from rlshim._helpers import Forwarding, warn
@@ -27,10 +22,10 @@ from rlshim._settings import names
 from rlshim._settings.context import PROFILE, BuildContext
 from rlshim._settings.defaults import common_defaults
 from rlshim._settings.saved import load_saved
-from rlshim._stacks.choice import STACKS, choose_stack, stack_flags
+from rlshim._stacks.choice import STACKS, choose_stack, second_choice, stack_flags
+from rlshim._stacks.model_defaults import model_defaults
 from rlshim._types import RLlibConfig, Settings
-from rlshim.errors import ConfigWarning, RlshimError
-from rlshim._stacks.model_defaults import model_defaults, model_defaults_of_all_stacks
+from rlshim.errors import ConfigError, ConfigWarning, RlshimError, SpaceError, UnsupportedError
 
 Self = TypeVar("Self", bound="ConfigBase")
 _Result = TypeVar("_Result")

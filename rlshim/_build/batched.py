@@ -1,16 +1,16 @@
 """What a config needs, and cannot have, if its env is a batched simulator."""
 
 from __future__ import annotations
-from typing import Any
-from rlshim._stacks.choice import STACKS
 
 import re
+from typing import Any
 
 from rlshim._algorithm.spec import callback_classes
 from rlshim._helpers import Refusals
 from rlshim._metrics.callbacks import Callbacks, derived_from_ours, own_hooks, users_hooks
 from rlshim._releases.rllib_names import default_callbacks
 from rlshim._settings.context import BuildContext
+from rlshim._stacks.choice import STACKS
 from rlshim._types import Settings
 from rlshim.errors import ConfigError
 

@@ -4,7 +4,6 @@ settings -> `probe_env` -> `plan_policies` -> `add_required_settings` -> `to_nat
 """
 
 from __future__ import annotations
-from rlshim._policies.requests import repeats_policy_classes
 
 import copy
 import dataclasses
@@ -14,34 +13,37 @@ from typing import Collection, Iterator
 
 from ray import tune
 
-from rlshim._lifecycle.callback import dispatcher_class
-from rlshim._algorithm.spec import NEVER, algorithm_spec, has_episode_hooks
+from rlshim._algorithm.spec import NEVER, algorithm_spec, has_episode_hooks, sees_envs
 from rlshim._build.batched import refuse_sampler_settings, with_copies
-from rlshim._codecs.observations import zero_based
-from rlshim._codecs.specs import ROLES, Layout, kind_of
 from rlshim._build.env_entry import entry_class
-from rlshim._env.creators import creator_for
 from rlshim._build.inheritance import left_behind, without
 from rlshim._build.probe import has_stated_spaces, padding_of, probe_env, stated_spaces, without_env
 from rlshim._build.translation import PLANNED_SETTINGS, translate
-from rlshim._env.declarations import EnvInfo
-from rlshim._policies.network_choice import is_left_to_rllib, why_not_default
-from rlshim._policies.masking import is_left_to_us, mask_key_of, with_mask
-from rlshim._policies.model_plan import is_for_rllib, is_screen, plan_model
-from rlshim._models.spec import ModelRequest
+from rlshim._codecs.observations import zero_based
+from rlshim._codecs.specs import ROLES, Layout, kind_of
 from rlshim._datasets.dataset import Dataset, refuse_own_files, spaces_from_files
-from rlshim._recording.file_format import pyarrow
-from rlshim._recording.recording import recorded_spec
-from rlshim._recording.settings import dataset_paths, given_paths
+from rlshim._env.creators import creator_for
+from rlshim._env.declarations import EnvInfo
+from rlshim._lifecycle.callback import dispatcher_class
+from rlshim._models.spec import ModelRequest
 from rlshim._policies.encoding import TrainingAdapterConfig, needs_of
 from rlshim._policies.mapping import PolicyMapping
+from rlshim._policies.masking import is_left_to_us, mask_key_of, with_mask
+from rlshim._policies.model_plan import is_for_rllib, is_screen, plan_model
+from rlshim._policies.network_choice import is_left_to_rllib, why_not_default
 from rlshim._policies.requests import (
     bystanders_in,
     find_own_spaces,
     read_policies,
+    repeats_policy_classes,
     scripted_policies_in,
 )
+from rlshim._recording.file_format import pyarrow
+from rlshim._recording.recording import recorded_spec
+from rlshim._recording.settings import dataset_paths, given_paths
 from rlshim._releases import settings as table
+from rlshim._releases.member_table import Need
+from rlshim._releases.members import require_members
 from rlshim._releases.rllib_names import algorithm_class
 from rlshim._releases.settings import MULTI_AGENT_KEYS, native_key
 from rlshim._releases.support import CLONING, MAIN_ALGORITHMS
@@ -52,9 +54,6 @@ from rlshim._stacks.choice import STACKS, choose_stack
 from rlshim._stacks.interface import PolicyPlan
 from rlshim._types import RLlibConfig, Settings, Space
 from rlshim.errors import UnsupportedError
-from rlshim._releases.members import has, name_of, names_of, owner_named, require_members
-from rlshim._releases.member_table import Need
-from rlshim._algorithm.spec import sees_envs
 
 _MAY_DIFFER_IN_EVALUATION = ("env", "horizon", "policy_mapping_fn", "callbacks_class")
 
@@ -163,7 +162,9 @@ def plan_policies(settings: Settings, context: BuildContext, env: EnvInfo) -> Bu
         max_steps=settings.get("horizon"),
         pads=padding.pads,
         max_sizes=padding.max_sizes,
-        keeps_latest=any(map(has_episode_hooks, (settings, settings.get("evaluation_config") or {}))),
+        keeps_latest=any(
+            map(has_episode_hooks, (settings, settings.get("evaluation_config") or {}))
+        ),
         observation_fn=settings.get("observation_fn"),
         scripted_policies=scripted_policies,
         mapping=mapping,
@@ -376,7 +377,10 @@ def _evaluation_keys(
 ) -> Settings:
     context = common.context
     for name, value in overrides.items():
-        if name in PLANNED_SETTINGS and name not in (*_MAY_DIFFER_IN_EVALUATION, *names.HOOK_FUNCTIONS):
+        if name in PLANNED_SETTINGS and name not in (
+            *_MAY_DIFFER_IN_EVALUATION,
+            *names.HOOK_FUNCTIONS,
+        ):
             raise context.ignores(f"evaluation_config[{name!r}]", value)
     keys = {**(context.default("evaluation_config") or {}), **_changes(common, changed, overrides)}
     if _is_never_told_that_it_evaluates(adapter_config, common):
@@ -394,7 +398,9 @@ def _is_never_told_that_it_evaluates(config: TrainingAdapterConfig, common: Nati
     """Tell whether evaluation needs an env class of its own, since its adapters would not notice."""
     if config.evaluation and not sees_envs(common.given):
         return True
-    return bool(config.spaces_only) and not STACKS[common.context.stack].runner.can_replace_stand_ins
+    return (
+        bool(config.spaces_only) and not STACKS[common.context.stack].runner.can_replace_stand_ins
+    )
 
 
 def _env_key(

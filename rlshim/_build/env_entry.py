@@ -3,35 +3,24 @@
 from __future__ import annotations
 
 import functools
-import importlib
-import sys
-from importlib.util import find_spec
 from typing import Any, Callable
 
-from ray.tune import registry
-
-from rlshim._codecs.backports import gym
 from rlshim._codecs.specs import ROLES
-from rlshim._env.adapt import adapter_of, own_context
-from rlshim._env.creators import create
-from rlshim._env.autowrap.callers import find_runner
-from rlshim._env.declarations import SpacesOnlyEnv, makes_no_env
-from rlshim._env.single_agent import SingleAgentAdapter
-from rlshim._helpers import imported
 from rlshim._datasets.sampler import DatasetSampler
+from rlshim._env.adapt import adapter_of, own_context
+from rlshim._env.adapter import Adapter
+from rlshim._env.autowrap.callers import find_runner
+from rlshim._env.creators import create, creator_for
+from rlshim._env.declarations import SpacesOnlyEnv, makes_no_env
+from rlshim._env.scope import UNDER_CONFIG
+from rlshim._env.single_agent import SingleAgentAdapter
+from rlshim._hooks import Order, hook
 from rlshim._policies.encoding import TrainingAdapterConfig
-from rlshim._settings.saved import class_in_text, was_code
-from rlshim._stacks.state import runner_state
+from rlshim._settings.saved import was_code
+from rlshim._stacks.handle import RunnerHandle, handle_for_new_env, making_envs
 from rlshim._storing import stored
 from rlshim._types import AnyEnv, Settings
 from rlshim.errors import ConfigError
-from rlshim._env.creators import creator_for
-from rlshim._env.scope import UNDER_CONFIG
-import functools
-from rlshim._env.adapter import Adapter
-from rlshim._stacks.handle import RunnerHandle, handle_for_new_env, making_envs
-from rlshim._env.autowrap.callers import find_runner
-from rlshim._hooks import Order, hook
 
 
 @stored
@@ -59,7 +48,9 @@ class EnvEntry:
             return spare
         # The env's own code may build another algorithm, whose runners expect envs too.
         with UNDER_CONFIG, making_envs(None):
-            return _adapter(creator, adapter_config, {} if env_config is None else env_config, handle)
+            return _adapter(
+                creator, adapter_config, {} if env_config is None else env_config, handle
+            )
 
 
 def _handle_in_format_1() -> RunnerHandle | None:
@@ -88,7 +79,9 @@ def _adapter(
         handle.when_known(functools.partial(_serve_dataset, adapter, config, handle))
         return adapter
     if makes_no_env.get() and config.multi_agent is not None:
-        return adapter_of(SpacesOnlyEnv(config.first_policys_env()), config, config.multi_agent, handle)
+        return adapter_of(
+            SpacesOnlyEnv(config.first_policys_env()), config, config.multi_agent, handle
+        )
     worker_index = getattr(env_config, "worker_index", 0)
     is_main = not evaluates and not worker_index
     if is_main and config.spaces_only:
@@ -138,11 +131,3 @@ def entry_class(
     name = env if is_named else getattr(creator, "__name__", type(env).__name__)
     body = {"source": (creator, adapter_config), "stack_elsewhere": stack_elsewhere}
     return type(name, (EnvEntry,), body)
-
-
-
-
-
-
-
-

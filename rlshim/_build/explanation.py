@@ -8,15 +8,15 @@ from typing import Any, Collection
 from rlshim._build.chain import Build, BuildPlan
 from rlshim._build.inheritance import paths_in
 from rlshim._build.translation import PLANNED_SETTINGS
-from rlshim._policies.network_choice import network_keys, why_not_default
-from rlshim._stacks.images import shaping_keys
 from rlshim._models.spec import ModelSpec
+from rlshim._policies.network_choice import network_keys, why_not_default
 from rlshim._releases import audit
 from rlshim._releases import settings as table
 from rlshim._releases.settings import setting_named
 from rlshim._settings import defaults, names
 from rlshim._settings.context import PROFILE, BuildContext
 from rlshim._stacks.choice import STACKS
+from rlshim._stacks.images import shaping_keys
 from rlshim._stacks.interface import PolicyPlan
 from rlshim._types import Settings
 

@@ -8,8 +8,8 @@ from rlshim._releases.settings import MODEL, setting_named
 from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
 from rlshim._settings.names import is_neutral, same, todays_model_keys, unknown_name, unless_default
 from rlshim._stacks.choice import Stack
-from rlshim._types import Settings
 from rlshim._stacks.model_defaults import model_defaults, model_defaults_of_all_stacks
+from rlshim._types import Settings
 
 
 def translate_model(native: NativeConfig, stack: Stack) -> None:

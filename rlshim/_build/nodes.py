@@ -6,9 +6,9 @@ from typing import Callable
 
 import ray
 
+from rlshim._releases.members import has, owner_named
 from rlshim._types import Settings
 from rlshim.errors import UnsupportedError
-from rlshim._releases.members import has, name_of, names_of, owner_named, require_members
 
 _checked: set[str] = set()
 

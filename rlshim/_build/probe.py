@@ -11,22 +11,21 @@ import ray
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env import MultiAgentEnv as RLlibMultiAgentEnv
 
-from rlshim._env.batched.copies import CopyAdapter
 from rlshim._codecs.backports import gym
 from rlshim._codecs.specs import ROLES, flat_state, kind_of
-from rlshim._env.creators import creator_for
 from rlshim._env.adapt import adapter_of
-from rlshim._env.creators import create
 from rlshim._env.adapter import Adapter
 from rlshim._env.adapter_config import AdapterConfig
+from rlshim._env.batched.copies import CopyAdapter
+from rlshim._env.creators import create, creator_for
 from rlshim._env.declarations import EnvInfo, SpacesOnlyEnv
 from rlshim._env.multi_agent import MultiAgentAdapter
+from rlshim._env.scope import UNDER_CONFIG
 from rlshim._env.single_agent import SingleAgentAdapter
 from rlshim._releases.settings import DEFAULT_POLICY
 from rlshim._settings.context import BuildContext
 from rlshim._types import ONLY_AGENT, AgentID, AnyEnv, ByAgent, Settings, Space
 from rlshim.errors import RlshimError, SpaceError
-from rlshim._env.scope import UNDER_CONFIG
 
 
 def probe_env(settings: Settings, context: BuildContext) -> EnvInfo:

@@ -10,8 +10,8 @@ from rlshim._helpers import imported
 from rlshim._releases import settings as table
 from rlshim._settings.context import PROFILE, BuildContext, NativeConfig
 from rlshim._settings.names import is_neutral, unknown_name, was_default
-from rlshim._stacks.interface import BufferRequest
 from rlshim._stacks.choice import Stack
+from rlshim._stacks.interface import BufferRequest
 from rlshim._storing import stored
 from rlshim._types import Settings
 

@@ -26,8 +26,7 @@ from rlshim._settings.names import (
     unless_default,
     was_default,
 )
-from rlshim._stacks.choice import STACKS
-from rlshim._stacks.choice import Stack
+from rlshim._stacks.choice import STACKS, Stack
 from rlshim._types import Settings
 from rlshim.errors import ConfigError
 
