@@ -108,7 +108,9 @@ def with_old_keywords(keywords: Settings, whole: Episode | None) -> Settings:
     older = {
         old: keywords[name] for name, olds in KEYWORDS.items() for old in olds if name in keywords
     }
-    runner, env_index, builder = runner_in(keywords), keywords.get("env_index") or 0, None
+    runner = runner_in(keywords)
+    env_index = keywords.get("env_index") or 0
+    builder = None
     if runner is not None:
         holder = getattr(runner, "stands_for", runner)
         stack = stack_of_runner(holder)

@@ -169,10 +169,11 @@ def support_in(profile: Profile, feature: str, stack: str | None = None) -> Supp
     other = other_stack(stack)
     others_need = needs[STACK_NAMES.index(other)]
     is_there = other in stacks_of(profile) and (not others_need or getattr(profile, others_need))
+    second_route = f", or use the {other} stack" if is_there else ""
     return Support(
         False,
         f"On the {stack} API stack, Ray {profile.version} does not support {what}. "
-        f"Use Ray {getattr(Profile, behaviour)}{f', or use the {other} stack' if is_there else ''}.",
+        f"Use Ray {getattr(Profile, behaviour)}{second_route}.",
     )
 
 

@@ -124,11 +124,13 @@ class NewConfig(ConfigApi):
 
 
 def _refuse_old_evaluation(native: NativeConfig) -> None:
-    code = getattr(native.pending.get("custom_evaluation_function"), "__code__", None)
-    for name in filter(EPISODE_READERS.__contains__, code.co_names if code else ()):
+    function: Any = native.pending.get("custom_evaluation_function")
+    used = function.__code__.co_names if hasattr(function, "__code__") else ()
+    readers = [name for name in used if name in EPISODE_READERS]
+    if readers:
         raise UnsupportedError(
-            f"The custom_evaluation_function calls {name}, which cannot read the env runners of "
-            'the new API stack. Call rlshim.evaluate in it, or choose api_stack("old").'
+            f"The custom_evaluation_function calls {readers[0]}, which cannot read the env runners "
+            'of the new API stack. Call rlshim.evaluate in it, or choose api_stack("old").'
         )
 
 

@@ -149,9 +149,9 @@ def _set_sampling(native: NativeConfig) -> None:
     algorithm = native.context.algorithm
     if "simple_optimizer" in native.pending:  # its default looks like a retired key's
         native.keys["simple_optimizer"] = native.pending.pop("simple_optimizer")
-    rows, each = native.pending.get("train_batch_size"), "train_batch_size_per_learner"
-    if rows and native.context.default(each):
-        native.keys[native.context.key(each)] = rows  # or SAC's default overrules them
+    rows = native.pending.get("train_batch_size")
+    if rows and native.context.default("train_batch_size_per_learner"):  # SAC's would overrule it
+        native.keys[native.context.key("train_batch_size_per_learner")] = rows
     if algorithm == "PPO" and native.get("minibatch_size") is None:
         native.pending["minibatch_size"] = native.get("train_batch_size")
     if algorithm in ("APPO", "IMPALA"):
