@@ -10,7 +10,7 @@ import sys
 # A class is pickled by name only if its module is loaded, and checkpoints name this one.
 from rlshim import _stored  # noqa: F401
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _NAMES = {
     "_checkpoints.native": ("from_checkpoint", "restore", "save"),
