@@ -136,11 +136,15 @@ class DefaultNetwork(Network):
             return parts["advantage"](features), lambda: None, after
         outputs = self._with_log_stds(parts["logits"](features))
         if "critic" in self._own_parts and not state:
-            return outputs, lambda: self.value(self._tower("critic", vectors, [])[0])[..., 0], after
+            return outputs, lambda: self.critics_values(vectors), after
         if "critic" in self._own_parts:
             features, critics = self._tower("critic", vectors, state[2:])
             after += critics
         return outputs, lambda: parts["value"](features)[..., 0], after
+
+    def critics_values(self, vectors: torch.Tensor) -> torch.Tensor:
+        """It is for a critic with layers of its own, and no LSTM."""
+        return self.value(self._tower("critic", vectors, [])[0])[..., 0]
 
     def _tower(
         self, name: str, vectors: torch.Tensor, state: list[torch.Tensor]

@@ -89,9 +89,11 @@ def test_the_old_stacks_rows_are_joined_as_rllib_joins_them():
     assert all(np.array_equal(ours[name], theirs[name]) for name in ours)
 
 
-@pytest.mark.parametrize("algorithm", ["PPO", "IMPALA"])
 @pytest.mark.parametrize("explore", [True, False])
-@pytest.mark.parametrize("actions", [{}, STEERING], ids=["Discrete", "Box"])
+@pytest.mark.parametrize(
+    ("algorithm", "actions"),
+    [("PPO", {}), ("PPO", STEERING), ("IMPALA", {}), ("IMPALA", STEERING), ("DQN", {})],
+)
 def test_the_old_stack_acts_as_by_rllibs_own_way(algorithm, explore, actions):
     seen, results = np.random.default_rng(0).random((5, *Walk.observation_space.shape), "f"), []
     with built(tiny(type("Env", (Walk,), actions), "old", algorithm)) as algo:
@@ -101,6 +103,16 @@ def test_the_old_stack_acts_as_by_rllibs_own_way(algorithm, explore, actions):
             torch.manual_seed(0)
             results.append(policy.compute_actions(seen, explore=explore))
     tree.map_structure(np.testing.assert_array_equal, *results)
+
+
+@pytest.mark.parametrize("shares", [True, False])
+def test_the_values_in_the_old_stacks_rows_are_the_critics(shares):
+    config = tiny(Walk, "old", "APPO").rl_module(model_config={"vf_share_layers": shares})
+    with built(config) as algo:
+        rows = native.sampler(algo).sample()
+        told = algo.get_policy().compute_actions(rows["obs"])[2]["vf_preds"]
+    assert np.ptp(told) > 1e-5
+    assert rows["vf_preds"] == pytest.approx(told, abs=1e-7)
 
 
 def test_the_unchecked_distribution_draws_as_torchs_does():

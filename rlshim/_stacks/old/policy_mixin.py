@@ -31,8 +31,9 @@ from rlshim._stacks.old.guests import with_guests_keys
 from rlshim._stacks.old.quick_acting import (
     UncheckedCategorical,
     can_act_quickly,
-    outputs_of,
+    has_separate_critic,
     quick_actions,
+    values_of,
 )
 from rlshim._stacks.old.rewards import GOES_ON, mark_the_end, rewrite_rewards, with_marks
 from rlshim._stacks.old.time_limits import TERMINATEDS, unflag_time_limit
@@ -62,7 +63,7 @@ class PolicyMixin:
     rlshim_clock: RunnerClock | None = None  # of env steps; RLlib's counts this policy's rows
     rlshim_has_updated = False
     rlshim_policy_id: str | None = None
-    _is_built = _acts_quickly = False
+    _is_built = _acts_quickly = _adds_values_later = _skips_values = False
 
     def __init__(
         self, observation_space: Space, action_space: Space, config: RLlibConfig, **more: Any
@@ -114,7 +115,9 @@ class PolicyMixin:
             extra_loss_in(tower, self.action_space, self.config) for tower in self.model_gpu_towers
         ]
         self._ask_for_columns()
-        self._acts_quickly = self.rlshim_algorithm in _ON_POLICY and can_act_quickly(self)
+        self._acts_quickly = can_act_quickly(self)
+        if self._acts_quickly and self._uses_vtrace and not PROFILE.vtrace_keeps_next_values:
+            self._adds_values_later = has_separate_critic(self)
         note_first_numbers(self)
 
     def _ask_for_columns(self) -> None:
@@ -163,6 +166,15 @@ class PolicyMixin:
 
     # In the env runner
 
+    def compute_actions_from_input_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """Only the sampler gives episodes. Their values are quicker to get for many steps at once."""
+        with self._lock:
+            self._skips_values = self._adds_values_later and bool(kwargs.get("episodes"))
+            try:
+                return super().compute_actions_from_input_dict(*args, **kwargs)  # type: ignore[misc]
+            finally:
+                self._skips_values = False
+
     def _compute_action_helper(
         self,
         input_dict: Batch,
@@ -181,7 +193,7 @@ class PolicyMixin:
 
     def extra_action_out(self, *args: Any, **kwargs: object) -> dict[str, Array]:
         outputs = super().extra_action_out(*args, **kwargs)  # type: ignore[misc]
-        if self._uses_vtrace and "vf_preds" not in outputs:
+        if self._uses_vtrace and "vf_preds" not in outputs and not self._skips_values:
             return {**outputs, "vf_preds": self.model.value_function()}
         return outputs
 
@@ -234,21 +246,23 @@ class PolicyMixin:
             return float(self.model.value_function()[0])
 
     def _last_value(self, batch: SampleBatch) -> float:
-        if not self._acts_quickly:
-            inputs = batch.get_single_step_input_dict(self.model.view_requirements, "last")
-            return self._value_of(**inputs)
-        with torch.no_grad():
-            outputs_of(self, torch.tensor(batch["new_obs"][-1:], device=self.device))  # type: ignore[attr-defined]
-            return float(self.model.value_function()[0])
+        if self._acts_quickly:
+            return values_of(self, batch["new_obs"][-1:])[0]
+        inputs = batch.get_single_step_input_dict(self.model.view_requirements, "last")
+        return self._value_of(**inputs)
 
     def _add_vtrace_columns(self, batch: SampleBatch) -> None:
         batch.set_get_interceptor(None)
-        if not PROFILE.vtrace_keeps_next_values:
-            last = 0.0
-            if not batch[TERMINATEDS][-1]:
-                last = self._last_value(batch)
-            batch[_NEXT_VALUES] = np.append(batch["vf_preds"][1:], np.float32(last))
         mark_the_end(batch)
+        if PROFILE.vtrace_keeps_next_values:
+            return
+        has_terminated = batch[TERMINATEDS][-1]
+        if self._adds_values_later:
+            values = values_of(self, np.concatenate([batch["obs"], batch["new_obs"][-1:]]))
+            batch["vf_preds"], last = values[:-1], 0.0 if has_terminated else values[-1]
+        else:
+            last = 0.0 if has_terminated else self._last_value(batch)
+        batch[_NEXT_VALUES] = np.append(batch["vf_preds"][1:], np.float32(last))
 
     # In the learner
 

@@ -9,7 +9,15 @@ import torch
 import tree
 from ray.rllib.models.torch.torch_action_dist import TorchCategorical, TorchDistributionWrapper
 
+from rlshim._models.default_network import DefaultNetwork
 from rlshim._types import Array, Batch, Module, Settings
+
+_USUAL_EXPLORATION = {
+    "PPO": "StochasticSampling",
+    "APPO": "StochasticSampling",
+    "IMPALA": "StochasticSampling",
+    "DQN": "EpsilonGreedy",
+}
 
 
 class UncheckedCategorical(TorchCategorical):
@@ -58,13 +66,24 @@ def can_act_quickly(policy: Any) -> bool:
         for part in parts
     )
     is_default = getattr(network, "name_in_runner", None) == "rlshim_default"
-    samples = type(policy.exploration).__name__ == "StochasticSampling"
-    return is_stock and is_default and samples and not policy.is_recurrent()
+    exploration = _USUAL_EXPLORATION.get(policy.rlshim_algorithm)
+    is_usual = type(policy.exploration).__name__ == exploration
+    return is_stock and is_default and is_usual and not policy.is_recurrent()
 
 
-def outputs_of(policy: Any, observations: torch.Tensor) -> torch.Tensor:
-    """The model's `value_function` then gives the values of these rows."""
-    return policy.model.forward({"obs_flat": observations}, [], None)[0]
+def has_separate_critic(policy: Any) -> bool:
+    """A subclass of the default network may get its values in another way."""
+    network = policy.model.runner.network
+    return type(network) is DefaultNetwork and hasattr(network, "critic")
+
+
+def values_of(policy: Any, observations: Array) -> Array:
+    vectors = torch.tensor(observations, dtype=torch.float32, device=policy.device).flatten(1)
+    with torch.no_grad():
+        if has_separate_critic(policy):
+            return _array(policy.model.runner.network.critics_values(vectors))
+        policy.model.forward({"obs_flat": vectors}, [], None)
+        return _array(policy.model.value_function())
 
 
 def quick_actions(
@@ -72,14 +91,19 @@ def quick_actions(
 ) -> tuple[Any, list[Array], Settings]:
     if policy.model.training:
         policy.model.eval()
-    outputs = outputs_of(policy, rows["obs"])
-    distribution = policy.dist_class(outputs, policy.model)
+    outputs = policy.model.forward({"obs_flat": rows["obs"]}, [], None)[0]
+    if policy.rlshim_algorithm == "DQN":
+        outputs = policy.model.get_q_value_distributions(outputs)[0]
+        distribution = UncheckedCategorical(outputs, policy.model)
+        extras = {"q_values": outputs}
+    else:
+        distribution = policy.dist_class(outputs, policy.model)
+        extras = policy.extra_action_out(rows, [], policy.model, distribution)
     actions, logps = policy.exploration.get_exploration_action(
         action_distribution=distribution,
         timestep=policy.global_timestep if timestep is None else timestep,
         explore=policy.config["explore"] if explore is None else explore,
     )
-    extras = policy.extra_action_out(rows, [], policy.model, distribution)
     extras.update(action_dist_inputs=outputs, action_prob=logps.float().exp(), action_logp=logps)
     policy.global_timestep += len(outputs)
     actions = _array(actions) if torch.is_tensor(actions) else tree.map_structure(_array, actions)
