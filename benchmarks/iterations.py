@@ -17,7 +17,7 @@ from tasks import CONTENDERS, PLAYED, Task
 
 from rlshim._check.training import local_cluster
 
-ROUNDS = 11
+ROUNDS = 21
 _REPLAY = {
     **{"rollout_fragment_length": 1, "num_steps_sampled_before_learning_starts": 50},
     "min_sample_timesteps_per_iteration": 60,

@@ -11,6 +11,7 @@ from rlshim._codecs.specs import SpaceMismatch
 from rlshim._env.adapter_config import AdapterConfig, EpisodeTotals
 from rlshim._env.autowrap.callers import find_runner
 from rlshim._env.env_apis import EnvApi
+from rlshim._env.env_call import EnvCall
 from rlshim._env.extras import Extras
 from rlshim._env.scope import UNDER_CONFIG
 from rlshim._helpers import Forwarding, warn
@@ -150,6 +151,8 @@ class Adapter(Forwarding):
             raise
 
     def step(self, action: Any) -> Any:
+        if type(action) is EnvCall:
+            return action.answered_by(self.env)
         try:
             with self._scope:
                 return self._step(action)

@@ -6,8 +6,11 @@ import functools
 from types import SimpleNamespace
 from typing import Any
 
+import ray
+
+from rlshim._env.env_call import EnvCall, answer_in
 from rlshim._helpers import Forwarding
-from rlshim.errors import UnsupportedError
+from rlshim._settings.context import PROFILE
 
 
 class RemoteEnv(Forwarding):
@@ -22,15 +25,14 @@ class RemoteEnv(Forwarding):
     def _forwarded(self, name: str) -> Any:
         if hasattr(self._actor, name):
             return getattr(self._actor, name)
-        if not hasattr(self._actor, "__ray_call__"):
-            raise UnsupportedError(
-                f"On this Ray, `{name}` of an env in a process of its own is out of reach. Drop "
-                "remote_worker_envs, or use Ray 2.9 or later."
-            )
-        run = self._actor.__ray_call__.remote
-        return SimpleNamespace(remote=functools.partial(run, _call, name))
+        return SimpleNamespace(remote=functools.partial(self._call, name))
+
+    def _call(self, name: str, /, *args: object, **kwargs: object) -> object:
+        call = EnvCall(name, args, kwargs)
+        if PROFILE.actors_run_any_function:
+            return self._actor.__ray_call__.remote(_run, call)
+        return ray.remote(num_cpus=0)(answer_in).remote(self._actor.step.remote(call))
 
 
-def _call(holder: Any, name: str, /, *args: object, **kwargs: object) -> object:
-    adapter = holder.env
-    return getattr(adapter.unwrapped.env, name)(*args, **kwargs)
+def _run(holder: Any, call: EnvCall) -> object:
+    return answer_in(call.answered_by(holder.env.unwrapped.env))

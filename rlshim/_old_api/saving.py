@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from rlshim._hooks import Order, hook
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.state import algorithm_state
 from rlshim._types import Algorithm
+from rlshim._weights.folder import MANIFEST
 
 
 def add_saving(algo: Algorithm) -> None:
@@ -24,9 +26,16 @@ def _save(
 ) -> Any:
     if algorithm_state(algo).is_in_checkpoint:
         return save(checkpoint_dir, *args, **named)
-    if checkpoint_dir is None and PROFILE.saves_into_given_folder:  # it would be a temporary one
-        checkpoint_dir = Path(algo.logdir, f"checkpoint_{algo.iteration:06d}")
-    return SavedPath(save(_absolute(checkpoint_dir), *args, **named))
+    folder = _absolute(checkpoint_dir)
+    if not PROFILE.saves_into_given_folder or "://" in str(folder):
+        return SavedPath(save(folder, *args, **named))
+    # Up to Ray 2.6 each save has a numbered folder. Later scripts look in the given one itself.
+    own_folder = Path(folder or algo.logdir, f"checkpoint_{algo.iteration:06d}")
+    saved = SavedPath(save(str(own_folder), *args, **named))
+    if folder:
+        Path(folder, MANIFEST).unlink(missing_ok=True)
+        shutil.copytree(own_folder, folder, dirs_exist_ok=True)
+    return saved
 
 
 def restore_from_any_path(

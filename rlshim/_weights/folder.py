@@ -78,7 +78,10 @@ def locate(path: Path) -> Path:
         ):
             path = path.parent
     if path.is_dir():
-        for folder in (*(folder for _, folder in numbered(path)[-1:]), path):
+        latest = [folder for _, folder in numbered(path)[-1:]]
+        # `algo.save` leaves a copy of its latest in the folder itself, and `save` does not.
+        by_save = [folder for folder in latest if (folder / MANIFEST).exists()]
+        for folder in (*by_save, path, *latest):
             if single_file(folder) or any((folder / name).is_file() for name in layout.STATE_FILES):
                 return folder
     raise CheckpointError(

@@ -14,12 +14,6 @@ from tests.support import native
 
 EXCHANGE = Path(os.environ.get("RLSHIM_EXCHANGE", "exchange"), "examples")
 
-# rlshim refuses these on their own Ray: a remote env's own methods, and that release's RLModules.
-REFUSED = {
-    (1, 13): {"remote_base_env_with_custom_api"},
-    (2, 9): {"action_masking", "custom_recurrent_rnn_tokenizer"},
-}
-
 
 def migrated_copy(source, project):
     shutil.rmtree(project, ignore_errors=True)
@@ -43,5 +37,5 @@ def test_each_example_that_trains_here_still_does_after_migrate():
             training[name] = arguments
     (project / "training.json").write_text(json.dumps(training))
     print(f"{len(training)} of {len(scripts)} train")
-    assert broken.keys() == REFUSED[native.RAY], broken
+    assert not broken, broken
     assert len(training) >= 10

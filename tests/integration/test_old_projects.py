@@ -205,6 +205,26 @@ def test_a_rollout_script_rebuilds_from_params_and_a_relative_path(stack, tmp_pa
         assert metrics(algo.train()).env_steps_lifetime >= 40
 
 
+def test_a_loop_of_saves_into_one_folder_keeps_each(stack, tmp_path):
+    config, paths, outputs = tiny(Walk, stack, lr=0.01), [], []
+    with built(config) as algo:
+        for _ in range(2):
+            algo.train()
+            paths.append(str(algo.save(str(tmp_path))))
+            outputs.append(Actor(algo).predict(point(1)).outputs)
+    assert outputs[0] != pytest.approx(outputs[1])
+    assert [x.name for x in sorted(tmp_path.glob("checkpoint_*"))] == [
+        "checkpoint_000001",
+        "checkpoint_000002",
+    ]
+    with built(config) as algo:
+        algo.restore(paths[0])
+        assert Actor(algo).predict(point(1)).outputs == pytest.approx(outputs[0])
+        rlshim.restore(algo, tmp_path)
+        assert Actor(algo).predict(point(1)).outputs == pytest.approx(outputs[1])
+        assert algo.iteration == 2
+
+
 @pytest.mark.thorough(also_on_newest=True)
 def test_a_stop_rule_that_no_result_has_is_an_error(tmp_path):
     config = tiny(Walk, native.STACKS[-1]).to_dict()
@@ -260,26 +280,15 @@ def test_two_algorithms_hold_each_others_policy_with_its_own_config():
         assert any(len(x) == 7 for name, x in guest.get_weights().items() if "advantage" in name)
 
 
-class Tasks(Walk):
-    def double(self, number):
-        return 2 * number
-
-
-def test_the_methods_of_an_env_in_a_process_of_its_own():
+@pytest.mark.parametrize("base", [Walk, Pair])
+def test_the_methods_of_an_env_in_a_process_of_its_own(base):
     import ray
 
-    config = tiny(Tasks, "old", remote_worker_envs=True, num_envs_per_env_runner=2)
-    with built(config) as algo:
-        algo.train()
-
-        def doubled():
-            return algo.workers.foreach_env(lambda env: ray.get(env.double.remote(21)))
-
-        if native.RAY >= (2, 9):
-            assert doubled() == [[42, 42]]
-        else:
-            with pytest.raises(UnsupportedError, match="Drop remote_worker_envs"):
-                doubled()
+    env = type("Env", (base,), {"double": lambda self, number: 2 * number})
+    with built(tiny(env, "old", remote_worker_envs=True, num_envs_per_env_runner=2)) as algo:
+        before = metrics(algo.train())
+        assert algo.workers.foreach_env(lambda env: ray.get(env.double.remote(21))) == [[42, 42]]
+        assert metrics(algo.train()).env_steps_lifetime == 2 * before.env_steps_lifetime
 
 
 class Centring(Filter):

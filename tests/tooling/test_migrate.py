@@ -227,3 +227,18 @@ def test_an_algorithm_of_ones_own_keeps_rllibs_configs(use, tmp_path):
     (tmp_path / "own.py").write_text(f"from ray.rllib import MultiAgentEnv\n{configs}")
     main(["migrate", str(tmp_path), "--write"])
     assert (tmp_path / "own.py").read_text() == f"from rlshim import MultiAgentEnv\n{configs}"
+
+
+@pytest.mark.parametrize(("choice", "is_kept"), [("", True), (".api_stack('new')", False)])
+def test_a_module_for_the_hybrid_stack_keeps_rllibs_configs_and_tune(choice, is_kept):
+    source = (
+        "from ray import tune\n"
+        "from ray.rllib.algorithms import ppo\n"
+        "from ray.rllib.core.rl_module.rl_module import SingleAgentRLModuleSpec\n"
+        "spec = SingleAgentRLModuleSpec(module_class=Mine)\n"
+        f"config = ppo.PPOConfig(){choice}.rl_module(rl_module_spec=spec)\n"
+        "tune.Tuner('PPO', param_space=config).fit()\n"
+    ).encode()
+    after = rewritten(source)
+    assert (after.splitlines()[:2] == source.splitlines()[:2]) == is_kept
+    assert any("hybrid stack" in each.what for each in leftovers_in(after)) == is_kept

@@ -13,7 +13,12 @@ from libcst.codemod.visitors import AddImportsVisitor
 from libcst.helpers import get_full_name_for_node
 from libcst.metadata import MetadataWrapper, QualifiedNameProvider, QualifiedNameSource
 
-from rlshim._cli.migrate.reading import bound_names, has_own_algorithm, unsorted_dicts
+from rlshim._cli.migrate.reading import (
+    bound_names,
+    has_own_algorithm,
+    hybrid_modules,
+    unsorted_dicts,
+)
 from rlshim._releases import ray_names
 from rlshim._releases.past_names import (
     INIT_GONE,
@@ -25,6 +30,7 @@ from rlshim._releases.past_names import (
     moved,
 )
 
+_TRAINING_MODULES = ("ray.rllib.algorithms", "ray.tune", "ray.air", "ray.train")
 _BATCHES_OF_AN_AGENT = matchers.Subscript(
     value=matchers.Name("original_batches") | matchers.Name("other_agent_batches")
 )
@@ -60,12 +66,17 @@ class _Imports(cst.CSTTransformer):
         self._used, self._context, self._bound = used, context, bound_names(tree)
         # Gym's spaces do not nest in another library's, and some versions sort a Dict's keywords.
         self._keeps_gym = "gym.make" in used or any(unsorted_dicts(tree))
+        self._is_hybrid = any(hybrid_modules(tree))
         self._keeps_configs = has_own_algorithm(tree)  # which takes none but RLlib's
 
     def _moved(self, path: str) -> str | None:
         is_kept = self._keeps_gym and path.startswith("gym.")
         is_kept |= self._keeps_configs and path.startswith("ray.rllib") and path.endswith("Config")
-        return None if is_kept else moved(path)
+        return None if is_kept or self._is_kept_for_hybrid_stack(path) else moved(path)
+
+    def _is_kept_for_hybrid_stack(self, path: str) -> bool:
+        """Tune's own `run` and `Tuner` stay too, since rlshim's would build its algorithm."""
+        return self._is_hybrid and path.startswith(_TRAINING_MODULES)
 
     def _is_renamed_module(self, path: str) -> bool:
         """The newest Ray lacks it, and has some name that the file takes from it."""
@@ -78,6 +89,8 @@ class _Imports(cst.CSTTransformer):
         uses = {
             x[len(path) + 1 :].partition(".")[0] for x in self._used if x.startswith(f"{path}.")
         }
+        if self._is_kept_for_hybrid_stack(path):
+            return None
         if path.startswith("gym.spaces") and self._keeps_gym:
             return None
         if path == "gym.spaces":

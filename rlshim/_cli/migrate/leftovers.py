@@ -11,6 +11,7 @@ from typing import Iterator, NamedTuple
 from rlshim._cli.migrate.reading import (
     bindings,
     bound_names,
+    hybrid_modules,
     imported_paths,
     path_of,
     unsorted_dicts,
@@ -49,6 +50,12 @@ def leftovers_in(source: bytes) -> list[Leftover]:
     for call in unsorted_dicts(tree):
         what = "some versions of gym sort this Dict's keywords, so the file keeps gym's spaces"
         found.add(Leftover(call.lineno, what, "Give it one dict, and run this again"))
+    for call in hybrid_modules(tree):
+        what = (
+            "this RLModule is for RLlib's hybrid stack, so the file keeps RLlib's configs and Tune"
+        )
+        route = "Port it to the new stack, call api_stack() on the config, and run this again"
+        found.add(Leftover(call.lineno, what, route))
     return sorted(found)
 
 

@@ -71,4 +71,21 @@ def has_own_algorithm(tree: ast.AST) -> bool:
     return any(x.startswith("ray.") and x.endswith(".AlgorithmConfig") for x in paths)
 
 
+def hybrid_modules(tree: ast.AST) -> Iterator[ast.Call]:
+    """Yield each spec of an RLModule of the user's, if it is for RLlib's hybrid stack.
+
+    There, a Policy of the old stack held the module. rlshim's configs refuse that stack.
+    """
+    calls, names = [node for node in ast.walk(tree) if isinstance(node, ast.Call)], bindings(tree)
+    keywords = {keyword.arg for call in calls for keyword in call.keywords}
+    methods = {getattr(call.func, "attr", None) for call in calls}
+    if (keywords | methods) & _SIGNS_OF_A_WHOLE_STACK:
+        return
+    for call in calls:
+        is_spec = path_of(call.func, names).endswith(".SingleAgentRLModuleSpec")
+        if is_spec and any(x.arg in ("module_class", "catalog_class") for x in call.keywords):
+            yield call
+
+
+_SIGNS_OF_A_WHOLE_STACK = {"api_stack", "env_runner_cls", "policy_class"}
 _GYMS_DICT = ("gym.spaces.Dict", "gym.spaces.dict.Dict")
