@@ -17,7 +17,7 @@ from tasks import CONTENDERS, PLAYED, Task
 
 from rlshim._check.training import local_cluster
 
-ROUNDS = 21
+ROUNDS = {"PPO": 21, "APPO": 41, "IMPALA": 41, "DQN": 21, "SAC": 11}  # more of the quick ones
 _REPLAY = {
     **{"rollout_fragment_length": 1, "num_steps_sampled_before_learning_starts": 50},
     "min_sample_timesteps_per_iteration": 60,
@@ -84,7 +84,7 @@ def main():
         gc.freeze()
         for name in [name for name in TASKS if name in sys.argv] or TASKS:
             times = {contender: [] for contender in CONTENDERS}
-            for number in range(ROUNDS):
+            for number in range(ROUNDS[name]):
                 for contender in sorted(CONTENDERS, reverse=bool(number % 2)):
                     times[contender].append(one_round(TASKS[name], CONTENDERS[contender], stack))
             plain, ours = map(statistics.median, times.values())

@@ -1,5 +1,7 @@
 """The quick ways of acting and of replay give what RLlib's own ways give."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ import tree
 
 from rlshim import metrics, spaces
 from rlshim._hooks import is_hooked, rllibs_method
+from rlshim._stacks.old import policy_mixin
 from tests.support import native
 from tests.support.configs import built, learner_of, tiny
 from tests.support.envs import Pair, Walk
@@ -105,14 +108,27 @@ def test_the_old_stack_acts_as_by_rllibs_own_way(algorithm, explore, actions):
     tree.map_structure(np.testing.assert_array_equal, *results)
 
 
+@pytest.mark.skipif(native.RAY >= (2, 6), reason="not run: this Ray's env runner computes values")
 @pytest.mark.parametrize("shares", [True, False])
-def test_the_values_in_the_old_stacks_rows_are_the_critics(shares):
-    config = tiny(Walk, "old", "APPO").rl_module(model_config={"vf_share_layers": shares})
-    with built(config) as algo:
-        rows = native.sampler(algo).sample()
-        told = algo.get_policy().compute_actions(rows["obs"])[2]["vf_preds"]
-    assert np.ptp(told) > 1e-5
-    assert rows["vf_preds"] == pytest.approx(told, abs=1e-7)
+@pytest.mark.parametrize(("algorithm", "settings"), [("APPO", {"lambda_": 0.6}), ("IMPALA", {})])
+def test_the_learners_values_give_the_gradients_that_the_runners_do(algorithm, settings, shares):
+    config = tiny(Walk, "old", algorithm, seed=1, **settings)
+    config.rl_module(model_config={"vf_share_layers": shares})
+    gradients = []
+    for uses_learners in True, False:
+        with mock.patch.object(policy_mixin, "can_use_learners_values", lambda _: uses_learners):  # noqa: B023
+            algo = config.build_algo()
+        with native.stopping(algo):
+            batch = native.sampler(algo).sample()
+            rows = getattr(batch, "policy_batches", {}).get("default_policy", batch)
+            assert ("vf_preds" in rows) != uses_learners
+            policy, passes = algo.get_policy(), mock.Mock(return_value=None)
+            policy.model.runner.network.logits.register_forward_hook(passes)
+            gradients.append(policy.compute_gradients(rows)[0])
+            assert passes.call_count == 1
+    assert all(x.any() for x in gradients[0])
+    for first, second in zip(*gradients):
+        np.testing.assert_allclose(first, second, rtol=1e-3, atol=1e-6)
 
 
 def test_the_unchecked_distribution_draws_as_torchs_does():

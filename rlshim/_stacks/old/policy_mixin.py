@@ -28,10 +28,14 @@ from rlshim._stacks.extra_losses import ExtraLoss, Rows, extra_loss_in
 from rlshim._stacks.mixing import mend_optimizer
 from rlshim._stacks.model_v2_mode import tell_mode
 from rlshim._stacks.old.guests import with_guests_keys
+from rlshim._stacks.old.learners_values import (
+    NEXT_VALUES,
+    can_use_learners_values,
+    with_learners_values,
+)
 from rlshim._stacks.old.quick_acting import (
     UncheckedCategorical,
     can_act_quickly,
-    has_separate_critic,
     quick_actions,
     values_of,
 )
@@ -43,7 +47,6 @@ from rlshim._stacks.state import RunnerClock
 from rlshim._storing import stored
 from rlshim._types import Array, Batch, Module, RLlibConfig, Settings, Space
 
-_NEXT_VALUES = "values_bootstrapped"
 _ON_POLICY = ("PPO", "APPO", "IMPALA")
 
 
@@ -63,7 +66,7 @@ class PolicyMixin:
     rlshim_clock: RunnerClock | None = None  # of env steps; RLlib's counts this policy's rows
     rlshim_has_updated = False
     rlshim_policy_id: str | None = None
-    _is_built = _acts_quickly = _adds_values_later = _skips_values = False
+    _is_built = _acts_quickly = _uses_learners_values = _skips_values = False
 
     def __init__(
         self, observation_space: Space, action_space: Space, config: RLlibConfig, **more: Any
@@ -114,10 +117,10 @@ class PolicyMixin:
         self._extra_losses = [
             extra_loss_in(tower, self.action_space, self.config) for tower in self.model_gpu_towers
         ]
-        self._ask_for_columns()
         self._acts_quickly = can_act_quickly(self)
         if self._acts_quickly and self._uses_vtrace and not PROFILE.vtrace_keeps_next_values:
-            self._adds_values_later = has_separate_critic(self)
+            self._uses_learners_values = can_use_learners_values(self)
+        self._ask_for_columns()
         note_first_numbers(self)
 
     def _ask_for_columns(self) -> None:
@@ -135,7 +138,8 @@ class PolicyMixin:
             ask("rewards", is_learnt_from=True)
         if self._changes_rewards:
             ask("infos", is_learnt_from=False)
-        if self._uses_vtrace or (self.rlshim_algorithm in _ON_POLICY and "vf_preds" in views):
+        has_values = self.rlshim_algorithm in _ON_POLICY and "vf_preds" in views
+        if (has_values or self._uses_vtrace) and not self._uses_learners_values:
             ask("vf_preds", is_learnt_from=True)
         adapters = self._spec and self._spec.adapter_config
         is_recorded = adapters and (adapters.output or adapters.for_evaluation().output)
@@ -167,9 +171,9 @@ class PolicyMixin:
     # In the env runner
 
     def compute_actions_from_input_dict(self, *args: Any, **kwargs: Any) -> Any:
-        """Only the sampler gives episodes. Their values are quicker to get for many steps at once."""
+        """Only the sampler gives episodes. Other callers get the values too."""
         with self._lock:
-            self._skips_values = self._adds_values_later and bool(kwargs.get("episodes"))
+            self._skips_values = self._uses_learners_values and bool(kwargs.get("episodes"))
             try:
                 return super().compute_actions_from_input_dict(*args, **kwargs)  # type: ignore[misc]
             finally:
@@ -186,14 +190,14 @@ class PolicyMixin:
         timestep = self.rlshim_clock.now() if self.rlshim_clock else timestep
         if self._acts_quickly:
             with self._lock:
-                return quick_actions(self, input_dict, explore, timestep)
+                return quick_actions(self, input_dict, explore, timestep, self._skips_values)
         return super()._compute_action_helper(  # type: ignore[misc]
             input_dict, state_batches, seq_lens, explore, timestep
         )
 
     def extra_action_out(self, *args: Any, **kwargs: object) -> dict[str, Array]:
         outputs = super().extra_action_out(*args, **kwargs)  # type: ignore[misc]
-        if self._uses_vtrace and "vf_preds" not in outputs and not self._skips_values:
+        if self._uses_vtrace and "vf_preds" not in outputs:
             return {**outputs, "vf_preds": self.model.value_function()}
         return outputs
 
@@ -256,13 +260,12 @@ class PolicyMixin:
         mark_the_end(batch)
         if PROFILE.vtrace_keeps_next_values:
             return
-        has_terminated = batch[TERMINATEDS][-1]
-        if self._adds_values_later:
-            values = values_of(self, np.concatenate([batch["obs"], batch["new_obs"][-1:]]))
-            batch["vf_preds"], last = values[:-1], 0.0 if has_terminated else values[-1]
-        else:
-            last = 0.0 if has_terminated else self._last_value(batch)
-        batch[_NEXT_VALUES] = np.append(batch["vf_preds"][1:], np.float32(last))
+        next_values = np.zeros(len(batch), np.float32)
+        if not self._uses_learners_values:
+            next_values[:-1] = batch["vf_preds"][1:]
+        if not batch[TERMINATEDS][-1]:
+            next_values[-1] = self._last_value(batch)
+        batch[NEXT_VALUES] = next_values
 
     # In the learner
 
@@ -288,6 +291,9 @@ class PolicyMixin:
         """Every update passes here, with one padded batch of tensors for each device."""
         with self._lock, contextlib.ExitStack() as changes:
             self.rlshim_has_updated = True
+            if self._uses_learners_values:
+                (model,), (batch,) = self.model_gpu_towers, sample_batches
+                changes.enter_context(with_learners_values(model, batch))
             if self.rlshim_algorithm in _ON_POLICY:
                 self._note_targets(sample_batches[0])
             for model, batch, extra in zip(
@@ -331,7 +337,7 @@ class PolicyMixin:
 
         if self._uses_vtrace:
             values, goes_on = column("vf_preds"), column(GOES_ON) > 0
-            rows = column("rewards"), values, column(_NEXT_VALUES), goes_on
+            rows = column("rewards"), values, column(NEXT_VALUES), goes_on
             returns = targets.advantages(*rows, self.config["gamma"], self._lambda) + values
         elif "value_targets" in batch and "vf_preds" in batch:
             values, returns = column("vf_preds"), column("value_targets")
@@ -390,7 +396,7 @@ class PolicyMixin:
         goes_on[:, -1] = 0
         rewards, flags = targets.for_vtrace(
             batch["rewards"],
-            batch[_NEXT_VALUES],
+            batch[NEXT_VALUES],
             goes_on.flatten(),
             self.config["gamma"],
             self._lambda,

@@ -71,23 +71,19 @@ def can_act_quickly(policy: Any) -> bool:
     return is_stock and is_default and is_usual and not policy.is_recurrent()
 
 
-def has_separate_critic(policy: Any) -> bool:
-    """A subclass of the default network may get its values in another way."""
-    network = policy.model.runner.network
-    return type(network) is DefaultNetwork and hasattr(network, "critic")
-
-
 def values_of(policy: Any, observations: Array) -> Array:
     vectors = torch.tensor(observations, dtype=torch.float32, device=policy.device).flatten(1)
+    network = policy.model.runner.network
     with torch.no_grad():
-        if has_separate_critic(policy):
-            return _array(policy.model.runner.network.critics_values(vectors))
+        # A subclass may get its values in another way.
+        if type(network) is DefaultNetwork and hasattr(network, "critic"):
+            return _array(network.critics_values(vectors))
         policy.model.forward({"obs_flat": vectors}, [], None)
         return _array(policy.model.value_function())
 
 
 def quick_actions(
-    policy: Any, rows: Batch, explore: bool | None, timestep: object
+    policy: Any, rows: Batch, explore: bool | None, timestep: object, skips_values: bool
 ) -> tuple[Any, list[Array], Settings]:
     if policy.model.training:
         policy.model.eval()
@@ -98,7 +94,9 @@ def quick_actions(
         extras = {"q_values": outputs}
     else:
         distribution = policy.dist_class(outputs, policy.model)
-        extras = policy.extra_action_out(rows, [], policy.model, distribution)
+        extras = (
+            {} if skips_values else policy.extra_action_out(rows, [], policy.model, distribution)
+        )
     actions, logps = policy.exploration.get_exploration_action(
         action_distribution=distribution,
         timestep=policy.global_timestep if timestep is None else timestep,
