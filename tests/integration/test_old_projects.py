@@ -280,7 +280,8 @@ def test_two_algorithms_hold_each_others_policy_with_its_own_config():
         assert any(len(x) == 7 for name, x in guest.get_weights().items() if "advantage" in name)
 
 
-@pytest.mark.parametrize("base", [Walk, Pair])
+@pytest.mark.boundary
+@pytest.mark.parametrize("base", [Walk, pytest.param(Pair, marks=pytest.mark.thorough)])
 def test_the_methods_of_an_env_in_a_process_of_its_own(base):
     import ray
 
