@@ -104,6 +104,10 @@ OWNERS = {
         "-1.13": "ray.rllib.agents.callbacks:MultiCallbacks",
         "2.0-2.3": "ray.rllib.algorithms.callbacks:MultiCallbacks",
     },
+    "ModuleCategorical": {
+        "2.10-2.48": "ray.rllib.models.torch.torch_distributions:TorchCategorical",
+        "2.49-": "ray.rllib.core.distribution.torch.torch_distribution:TorchCategorical",
+    },
     "MultiCategorical": {
         "2.10-2.48": "ray.rllib.models.torch.torch_distributions:TorchMultiCategorical",
         "2.49-": "ray.rllib.core.distribution.torch.torch_distribution:TorchMultiCategorical",

@@ -62,7 +62,7 @@ def test_ppo_learns_values_of_any_size(pay, shares, stack):
         assert values_of(rlshim.Actor(algo)) == truth(pay)
 
 
-@pytest.mark.boundary
+@pytest.mark.thorough
 @pytest.mark.parametrize("algorithm", ["APPO", "IMPALA"])
 def test_vtrace_learns_large_values(algorithm, stack):
     with built(paid(600.0, stack, algorithm, lr=0.005)) as algo:

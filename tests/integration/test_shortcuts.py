@@ -158,3 +158,21 @@ def test_the_quick_distribution_has_torchs_figures_and_gradients(forbidden):
         return torch.cat([found.detach(), later.grad.flatten()]).tolist()
 
     assert figures(UncheckedCategorical) == pytest.approx(figures(TorchCategorical), abs=1e-6)
+
+
+@pytest.mark.parametrize("forbidden", [0.0, -1e38])
+def test_the_new_stacks_quick_distribution_gives_what_rllibs_does(forbidden):
+    with built(tiny(Walk, "new")) as algo:
+        quick = native.sampler(algo).module.get_exploration_action_dist_cls()
+    assert quick.__name__ == "QuickCategorical"
+    logits = torch.tensor([[0.0, 1.0, forbidden], [2.0, 0.5, forbidden]]).repeat(20, 1)
+
+    def figures(cls):
+        torch.manual_seed(0)
+        first, later = cls.from_logits(logits), cls.from_logits(logits.flip(0))
+        drawn, best = first.sample(), first.to_deterministic().sample()
+        return torch.cat(
+            [drawn, best, first.logp(drawn), first.entropy(), first.kl(later)]
+        ).tolist()
+
+    assert figures(quick) == pytest.approx(figures(quick.__base__), abs=1e-6)

@@ -22,6 +22,7 @@ from rlshim._models.network import NEVER_LOGIT, NEVER_Q, forbidden_in
 from rlshim._models.spec import ModelSpec
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.corrections import Correction, note_run
+from rlshim._stacks.new.quick_categorical import STOCK_CATEGORICAL, QuickCategorical
 from rlshim._stacks.new.windows import unpacked_windows
 from rlshim._storing import stored
 from rlshim._types import Array, Batch, Module, Settings, Space
@@ -81,6 +82,12 @@ class WrappedCatalog:
 
     def get_action_dist_cls(self, framework: str) -> type:
         stock: type = super().get_action_dist_cls(framework)  # type: ignore[misc]
+        if (
+            stock is STOCK_CATEGORICAL
+            and self.model_spec.is_default
+            and not self.model_spec.is_soft
+        ):
+            return QuickCategorical
         is_nested = children_of(self.action_space) is not None
         return _with_time_axis(stock, self.action_space) if is_nested else stock
 
