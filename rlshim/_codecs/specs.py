@@ -26,6 +26,7 @@ ActionPart = Tuple[KeyPath, Tuple[int, ...], int, Tuple[Tuple[float, ...], ...]]
 ROLES = ("observation", "action")
 OPAQUE = {"kind": "opaque"}  # a space that rlshim knows nothing of, or none
 VARYING = ("Graph", "OneOf", "Sequence", "Text")  # in size
+_SHORT_VECTOR = 32  # up to this length, Python sums one sooner than NumPy does
 _LIBRARIES = ("gym.spaces", "gymnasium.spaces", "ray.rllib.utils.spaces", "rlshim.spaces")
 _MOST_BOUNDS = 256  # equal ones beyond that are stored once
 
@@ -258,10 +259,15 @@ def flat_state(state: Any) -> Array:
 def refuse_nan_in(observation: Any) -> None:
     """It takes an encoded observation, and runs in each step."""
     if type(observation) is np.ndarray:
-        if observation.dtype.kind == "f":
-            square = np.vdot(observation, observation)  # the quickest pass that NaN shows in
-            if square != square:
-                raise SpaceMismatch("numbers", "NaN")
+        if observation.dtype.kind != "f":
+            return
+        # These are the quickest passes that NaN shows in. Opposite infinities also sum to it.
+        if observation.ndim == 1 and len(observation) <= _SHORT_VECTOR:
+            total = sum(observation.tolist())
+        else:
+            total = np.vdot(observation, observation)
+        if total != total and np.isnan(observation).any():
+            raise SpaceMismatch("numbers", "NaN")
     elif isinstance(observation, dict):
         for part in observation.values():
             refuse_nan_in(part)

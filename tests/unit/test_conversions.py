@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from rlshim._codecs.conversions import SpaceMismatch, copier, decoder, flattener
+from rlshim._codecs.specs import refuse_nan_in
 
 DIAL = {"kind": "choices", "shape": [], "dtype": "int64", "choices": [3], "start": [1]}
 PLACE = {"kind": "array", "shape": [2], "dtype": "float32", "low": [0, "-inf"], "high": [1, "inf"]}
@@ -50,3 +51,13 @@ def test_whatever_is_emitted_decodes_into_the_space():
     }
     decode = decoder({"kind": "enumerated", "choices": [3, 3], "inner": joined})
     assert [decode(i) for i in (0, 5, 8)] == [(1, 1), (2, 3), (3, 3)]
+
+
+@pytest.mark.parametrize("shape", [(2,), (100,), (3, 4)])
+def test_nan_in_an_observation_is_refused_and_infinities_are_not(shape):
+    observation = np.zeros(shape, np.float32)
+    observation.flat[:2] = np.inf, -np.inf
+    refuse_nan_in({"part": observation})
+    observation.flat[-1] = np.nan
+    with pytest.raises(SpaceMismatch):
+        refuse_nan_in({"part": observation})
