@@ -276,6 +276,7 @@ SECTIONS = (
             "Filter.apply_changes": ALL,
             "LearnerThreadV1.inqueue": ALL,
             "LearnerThreadV1.local_worker": ALL,
+            "LearnerThreadV1.outqueue": ALL,
             "LearnerThreadV1.stopped": ALL,
             "model_utils.get_filter_config": ALL,
             "sample_batch.concat_samples": "2.0-",

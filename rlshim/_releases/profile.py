@@ -54,6 +54,8 @@ class Profile:
     floats_agent_ids = Behaviour("2.3-2.6")
     # The old stack mixes up the parts of a Dict of actions whose keys are not sorted.
     needs_sorted_actions = Behaviour("1.11")
+    # APPO looks for its KL one level deeper than its learner thread puts it, and fails.
+    appo_misses_kl = Behaviour("1.11")
     # The old stack fails an assertion after a fragment in which no agent completed a transition.
     trips_on_empty_fragment = Behaviour("2.3-")
     # The new stack keeps the pending action of an idle agent when it cuts an episode.

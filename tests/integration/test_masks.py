@@ -39,7 +39,7 @@ def trains(algo):
         ("DQN", {}, {}),
         ("DQN", {"in_info": True, "sizes": [2, 3]}, {"dueling": False, "double_q": False}),
         ("DQN", {"in_info": True}, {"network": Plain}),
-        ("APPO", {"in_info": True}, {"use_kl_loss": native.RAY >= (1, 12)}),
+        ("APPO", {"in_info": True}, {"use_kl_loss": True}),
         ("APPO", {}, {"network": Plain}),
         ("IMPALA", {}, {}),
         ("SAC", {}, FILTER),

@@ -1,6 +1,7 @@
 """What plain RLlib trained with its default models goes on in rlshim's default network."""
 
 import importlib
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import tree
 
 import rlshim
 from rlshim import Actor, metrics, spaces
-from rlshim.errors import CheckpointError
+from rlshim.errors import CheckpointError, SpaceError
 from tests.support import configs, native
 from tests.support.configs import built, tiny
 from tests.support.deployed import sampling
@@ -177,3 +178,17 @@ def test_an_import_that_reshapes_reaches_remote_runners(tmp_path):
         algo.train()
         rlshim.import_weights(algo, tmp_path)
         assert all(metrics(algo.train()).losses for _ in range(2))
+
+
+@pytest.mark.parametrize("keys", [("camera", "place"), ("place", "camera")])
+def test_an_image_beside_a_vector_in_either_order(keys):
+    parts = {"camera": spaces.Box(0.0, 1.0, (10, 10, 3), np.float32), "place": BOX}
+    space = spaces.Dict(OrderedDict((key, parts[key]) for key in keys))
+    config = tiny(sampling(space, spaces.Discrete(2)), "old", network="rllib")
+    config.rl_module(model_config={"conv_filters": [[4, [10, 10], 1]]})
+    if native.RAY < (1, 12) and keys[0] == "place":
+        with pytest.raises(SpaceError, match="Sort the keys"):
+            config.build_algo()
+    else:
+        with built(config) as algo:
+            assert metrics(algo.train()).losses

@@ -248,3 +248,13 @@ def test_the_divergence_that_steers_the_kl_coefficient_is_the_mean_of_an_updates
     assert len(each) >= 8 and each[-1] != pytest.approx(np.mean(each), rel=1e-3)
     reported = (result.get("learners") or result["learner_results"])["shared_policy"]
     assert reported["mean_kl_loss"] == pytest.approx(np.mean(each), rel=1e-4)
+
+
+@pytest.mark.parametrize("env", [Walk, Pair])
+def test_the_old_stacks_appo_adapts_its_kl_coefficient(env):
+    config = tiny(env, "old", "APPO", use_kl_loss=True, kl_coeff=1.0, kl_target=1e9)
+    with built(config) as algo:
+        policy = algo.get_policy("default_policy" if env is Walk else "shared_policy")
+        while policy.kl_coeff == 1.0 and algo.iteration < 50:
+            algo.train()
+        assert policy.kl_coeff < 1.0

@@ -22,6 +22,7 @@ ROUTES = {
     r'api_stack\("new"\)': {"stack": "new"},
     r"[Uu]se (one GPU, one policy, or )?PPO|It is for PPO": {"algorithm": "PPO", "n_step": False},
     r"[Ww]rite a Network": {"network": "Network"},
+    r"use rlshim's default network": {"network": "default"},
 }
 
 

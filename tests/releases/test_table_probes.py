@@ -78,6 +78,9 @@ PROBES = {
     "writes_logs": lambda: not has(ALGORITHM) or has(ALGORITHM, "logger_creator"),
     "five_value_step": lambda: has("env/multi_agent_env.py", "import gymnasium"),
     "needs_sorted_actions": lambda: has("utils/spaces/space_utils.py", "for k in space_.spaces:"),
+    "appo_misses_kl": lambda: has(
+        "execution/learner_thread.py", "self.outqueue.put((batch.count, learner_stats))"
+    ),
     "common_info": lambda: has("env/multi_agent_env.py", '{"__common__"}'),
     "floats_agent_ids": lambda: (
         has("connectors/agent/view_requirement.py", "float(agent_id)")

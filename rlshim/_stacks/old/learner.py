@@ -18,6 +18,7 @@ from rlshim._stacks.corrections import Correction, missed
 from rlshim._stacks.failures import watch_threads
 from rlshim._stacks.interface import Inference, LearnerApi
 from rlshim._stacks.mixing import add_mixin, algorithm_of, mend_optimizer
+from rlshim._stacks.old.appo_kl import show_appo_its_kl
 from rlshim._stacks.old.early_pacing import pace_execution_plan, round_by_quotient
 from rlshim._stacks.old.other_policies import (
     correct_postprocessing,
@@ -126,6 +127,8 @@ class OldLearner(LearnerApi):
                 hook(algo, name, _learn_from_one_sample, Order.STAND_IN)
         if PROFILE.evaluates_in_each_step:
             hook(algo, "step", _evaluating_once, Order.CORRECTION)
+        if PROFILE.appo_misses_kl:
+            show_appo_its_kl(self.threads(algo))
         self.before_restore(algo)  # in case RLlib's own restore() is called
         self._set_clocks(algo, settled_steps(algo))
         by_env_steps = functools.partial(_by_env_steps, algo)

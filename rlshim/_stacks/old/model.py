@@ -7,6 +7,7 @@ from typing import Any
 
 from rlshim._codecs.actions import ActionLimits
 from rlshim._codecs.conversions import Codec
+from rlshim._codecs.gym_spaces import in_rllibs_order
 from rlshim._codecs.observations import flat_codec, no_encoding, plain_codec
 from rlshim._codecs.specs import VARYING, kind_of, leaf_spaces
 from rlshim._models.spec import HEAD_ACTIVATION, ModelNeeds, ModelSpec
@@ -17,6 +18,7 @@ from rlshim._stacks.images import is_image, shaping_keys
 from rlshim._stacks.interface import ModelApi, PolicyPlan
 from rlshim._stacks.old.guests import guests_keys
 from rlshim._types import RLlibConfig, Settings, Space
+from rlshim.errors import SpaceError
 
 
 class OldModel(ModelApi):
@@ -64,8 +66,10 @@ class OldModel(ModelApi):
         for path, leaf in leaf_spaces(space):
             if kind_of(leaf) in (*VARYING, "Space"):
                 raise no_encoding("observation", path, leaf, "which has no fixed size")
-        takes_all = all(_model_takes(leaf, needs) for _, leaf in leaf_spaces(space))
-        return plain_codec(space) if takes_all else flat_codec(space)
+        if not all(_model_takes(leaf, needs) for _, leaf in leaf_spaces(space)):
+            return flat_codec(space)
+        _refuse_mixed_up_branches(space, needs)
+        return plain_codec(space)
 
     def networks(
         self, config: RLlibConfig, policy: PolicyPlan, context: BuildContext
@@ -137,3 +141,16 @@ def _model_takes(leaf: Any, needs: ModelNeeds) -> bool:
     if kind in ("Box", "MultiDiscrete"):
         return len(leaf.shape) == 1 or is_image(leaf, needs)
     return kind not in ("MultiBinary", "Simplex")
+
+
+def _refuse_mixed_up_branches(space: Space, needs: ModelNeeds) -> None:
+    """Beside an image, RLlib's model has a branch for each part, and feeds them in sorted order."""
+    stated, fed = ([leaf for _, leaf in leaf_spaces(x)] for x in (space, in_rllibs_order(space)))
+    has_branches = any(is_image(leaf, needs) for leaf in stated)
+    if has_branches and any(
+        (kind_of(a), a.shape) != (kind_of(b), b.shape) for a, b in zip(stated, fed)
+    ):
+        raise SpaceError(
+            "The observation has an image, in a Dict whose keys are not sorted. On this Ray, RLlib's "
+            "own model mixes up its parts. Sort the keys, or use rlshim's default network."
+        )
