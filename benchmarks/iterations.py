@@ -17,7 +17,7 @@ from tasks import CONTENDERS, PLAYED, Task
 
 from rlshim._check.training import local_cluster
 
-ROUNDS = {"PPO": 21, "APPO": 41, "IMPALA": 41, "DQN": 21, "SAC": 11}  # more of the quick ones
+ROUNDS = {"PPO": 21, "APPO": 41, "IMPALA": 41, "DQN": 21, "SAC": 21}  # more of the quick ones
 _REPLAY = {
     **{"rollout_fragment_length": 1, "num_steps_sampled_before_learning_starts": 50},
     "min_sample_timesteps_per_iteration": 60,

@@ -137,7 +137,7 @@ def batched(stack):
         for config in configs:
             config.env_runners(rollout_fragment_length=25, num_envs_per_env_runner=COPIES)
             algos.append(built.enter_context(native.stopping(config.build_algo())))
-        seconds, singles, whole = compare(*(native.sampler(x).sample for x in algos), rounds=6)
+        seconds, singles, whole = compare(*(native.sampler(x).sample for x in algos), rounds=20)
     print(
         f"{COPIES} single envs: plain {seconds / steps * 1e6:.0f} us a step; rlshim's config "
         f"{singles:.2f}; as one simulator {whole:.1f}"
