@@ -277,6 +277,8 @@ def to_native(plan: BuildPlan) -> Build:
     if counts_episodes and settings.get("num_envs_per_env_runner", 1) > 1:
         # With several, RLlib plays more episodes than were asked for, and favours short ones.
         evaluation.setdefault("num_envs_per_env_runner", 1)
+    if settings.get("remote_worker_envs") and evaluation.get("num_envs_per_env_runner") == 1:
+        evaluation.setdefault("remote_worker_envs", False)  # RLlib refuses that for one env
     in_evaluation = variant(evaluation)
     by_policy = {name: variant(policy.request.overrides) for name, policy in plan.policies.items()}
     policies = {
@@ -285,10 +287,12 @@ def to_native(plan: BuildPlan) -> Build:
     }
     adapter_config = _with_adapter_settings(plan.adapter_config, common, in_evaluation, evaluation)
     _check_data(adapter_config, plan)
-    evaluation_keys = _evaluation_keys(common, in_evaluation, evaluation, adapter_config)
+    own = names.merged(settings, evaluation)
+    evaluation_keys = _evaluation_keys(
+        common, in_evaluation, evaluation, own["env"], adapter_config
+    )
     options = {name: x.optimizer_options for name, x in by_policy.items() if x.optimizer_options}
     spec = algorithm_spec(settings, context, adapter_config)
-    own = names.merged(settings, evaluation)
     evaluation_env = creator_for(own["env"]), own.get("env_config") or {}
     spec = dataclasses.replace(spec, optimizer_options=options, evaluation_env=evaluation_env)
 
@@ -373,6 +377,7 @@ def _evaluation_keys(
     common: NativeConfig,
     changed: NativeConfig,
     overrides: Settings,
+    env: object,
     adapter_config: TrainingAdapterConfig,
 ) -> Settings:
     context = common.context
@@ -385,9 +390,9 @@ def _evaluation_keys(
     keys = {**(context.default("evaluation_config") or {}), **_changes(common, changed, overrides)}
     if _is_never_told_that_it_evaluates(adapter_config, common):
         own = dataclasses.replace(adapter_config.for_evaluation(), spaces_only=None, dataset=())
-        keys["env"] = _env_key(overrides.get("env", common.given["env"]), own, common)
+        keys["env"] = _env_key(env, own, common)
     elif "env" in overrides:
-        keys["env"] = _env_key(overrides["env"], adapter_config, common)
+        keys["env"] = _env_key(env, adapter_config, common)
     if "policy_mapping_fn" in overrides:
         mapping = PolicyMapping(overrides["policy_mapping_fn"], adapter_config.mapping.policies)
         keys["multiagent"] = {"policy_mapping_fn": mapping}

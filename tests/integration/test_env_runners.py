@@ -124,6 +124,16 @@ def test_with_stated_spaces_the_main_process_makes_no_env(stack):
     assert config.explain()["codecs"]["default_policy"]["action"]["model"] == "Discrete(2)"
 
 
+@pytest.mark.thorough
+def test_envs_in_processes_of_their_own_get_the_horizon_of_evaluation():
+    config = tiny(Walk, "old", remote_worker_envs=True, num_envs_per_env_runner=2)
+    config.evaluation(
+        evaluation_interval=1, evaluation_duration=2, evaluation_config={"horizon": 2}
+    )
+    with built(config) as algo:
+        assert metrics(algo.train()).evaluation.episode_len_mean == 2
+
+
 def test_evaluation_has_its_own_seeds_and_each_env_its_index(stack):
     class Levels(Walk):
         def __init__(self, config):
