@@ -12,12 +12,18 @@ from rlshim._algorithm.spec import lifecycle_of
 from rlshim._helpers import imported
 from rlshim._hooks import Order, hook
 from rlshim._metrics.callbacks import Callbacks
-from rlshim._metrics.metrics import SECTION, metrics
+from rlshim._metrics.metrics import SECTION, Metrics, metrics
 from rlshim._metrics.progress_file import add_row
 from rlshim._old_api.callbacks import with_old_keywords
 from rlshim._old_api.calls import add_old_calls
 from rlshim._old_api.refusals import refuse_dropped
-from rlshim._old_api.results import add_episode_keys, add_training_keys, episode_keys, with_routes
+from rlshim._old_api.results import (
+    add_episode_keys,
+    add_training_keys,
+    episode_keys,
+    keys_of_unseen_episodes,
+    with_routes,
+)
 from rlshim._old_api.saving import add_saving
 from rlshim._old_api.worker_set import WorkerSet, add_workers
 from rlshim._releases.checkpoints import TUNE_CONFIG
@@ -68,17 +74,19 @@ class OldApi(Callbacks):
         recorder, reported = lifecycle_of(algorithm), metrics(result)
         fresh, most = recorder.ended, algorithm.config["metrics_num_episodes_for_smoothing"]
         self._window = [*self._window, *fresh][-max(most, len(fresh)) :]
+        own = episode_keys(self._window, len(fresh), reported.custom, algorithm.config)
+        if not recorder.spec.sees_envs:
+            own.update(keys_of_unseen_episodes(reported))
         counters = algorithm._counters
-        counters[_EPISODES] = counters.get(_EPISODES, 0) + len(fresh)
+        counters[_EPISODES] = counters.get(_EPISODES, 0) + own["episodes_this_iter"]
         counters[_AGENT_STEPS] = counters.get(_AGENT_STEPS, 0) + recorder.agent_steps
         stack, agent_steps = stack_of(algorithm), counters[_AGENT_STEPS]
-        own = episode_keys(self._window, len(fresh), reported.custom, algorithm.config)
         add_episode_keys(result, own, stack)
         add_training_keys(result, counters[_EPISODES], agent_steps, recorder.spec.context.algorithm)
         if reported.evaluation:
             section: Json = next(filter(None, map(result.get, EVALUATION)), {})
             result[EVALUATION[0]] = {k: x for k, x in section.items() if k != EVALUATION[0]}
-            _add_evaluation_keys(result[EVALUATION[0]], algorithm, reported.evaluation.custom)
+            _add_evaluation_keys(result[EVALUATION[0]], algorithm, reported.evaluation)
         if self.options.get("env_task_fn"):
             task = functools.partial(_set_task, self.options["env_task_fn"], result)
             WorkerSet(algorithm).foreach_env_with_context(task)
@@ -143,14 +151,16 @@ def _evaluate(
     section = result[EVALUATION[0]] if list(result) == [EVALUATION[0]] else result
     if SECTION not in section:
         return result
-    _add_evaluation_keys(section, algorithm, metrics(section).custom)
+    _add_evaluation_keys(section, algorithm, metrics(section))
     return {**section, EVALUATION[0]: section}
 
 
-def _add_evaluation_keys(section: Json, algorithm: Algorithm, custom: Json) -> None:
+def _add_evaluation_keys(section: Json, algorithm: Algorithm, reported: Metrics) -> None:
     recorder = lifecycle_of(algorithm)
     episodes = recorder.evaluated
-    own = episode_keys(episodes, len(episodes), custom, algorithm.config)
+    own = episode_keys(episodes, len(episodes), reported.custom, algorithm.config)
+    if not recorder.spec.sees_envs:
+        own.update(keys_of_unseen_episodes(reported))
     add_episode_keys(section, own, stack_of(algorithm))
     section.update(recorder.users_figures)
 

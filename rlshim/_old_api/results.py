@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any, Sequence
 
 from rlshim._build.base import write_as_dict
-from rlshim._metrics.metrics import SECTION, metrics
+from rlshim._metrics.metrics import SECTION, Metrics, metrics
 from rlshim._releases import rllib_names as keys
 from rlshim._releases.old_members import members, refusal
 from rlshim._releases.settings import DEFAULT_POLICY
@@ -68,6 +68,17 @@ def episode_keys(
     }
 
 
+def keys_of_unseen_episodes(reported: Metrics) -> Json:
+    """For envs in processes of their own, RLlib's figures are all that there is."""
+    figures = {f"episode_reward_{x}": getattr(reported, f"episode_return_{x}") for x in _REDUCERS}
+    figures["episode_len_mean"] = reported.episode_len_mean
+    return {
+        **{name: math.nan if x is None else x for name, x in figures.items()},
+        "episodes_this_iter": reported.episodes_this_iter,
+        "policy_reward_mean": dict(reported.policy_return_mean),
+    }
+
+
 def add_episode_keys(section: Json, own: Json, stack: Stack) -> None:
     """To a result of training or of evaluation."""
     sampling = section.setdefault(keys.SAMPLING[0], {})
@@ -90,6 +101,9 @@ def add_episode_keys(section: Json, own: Json, stack: Stack) -> None:
     )
     todays.update(module_episode_returns_mean=dict(section["policy_reward_mean"]))
     sampling.update({name: x for name, x in todays.items() if name not in sampling})
+    lengths = own["hist_stats"]["episode_lengths"]
+    if lengths and not stack.traits.reports_old_keys:  # it counts a step that its learner appends
+        sampling.update({f"episode_len_{kind}": f(lengths) for kind, f in _REDUCERS.items()})
 
 
 def add_training_keys(result: Json, episodes_total: int, agent_steps: int, algorithm: str) -> None:

@@ -125,13 +125,24 @@ def test_with_stated_spaces_the_main_process_makes_no_env(stack):
 
 
 @pytest.mark.thorough
-def test_envs_in_processes_of_their_own_get_the_horizon_of_evaluation():
-    config = tiny(Walk, "old", remote_worker_envs=True, num_envs_per_env_runner=2)
+def test_envs_in_processes_of_their_own_are_counted_and_evaluated(stack):
+    if stack == "new" and native.RAY < (2, 41):
+        pytest.skip("not run: this Ray has no such envs on the new stack")
+    elsewhere = (
+        {"remote_worker_envs": True} if stack == "old" else {"gym_env_vectorize_mode": "async"}
+    )
+    config = tiny(Walk, stack, num_envs_per_env_runner=2, **elsewhere)
     config.evaluation(
         evaluation_interval=1, evaluation_duration=2, evaluation_config={"horizon": 2}
     )
     with built(config) as algo:
-        assert metrics(algo.train()).evaluation.episode_len_mean == 2
+        results = [algo.train() for _ in range(2)]
+    first, latest = map(metrics, results)
+    assert first.episode_len_mean == results[0]["episode_len_mean"] == 3
+    assert latest.episode_return_mean == results[1]["episode_reward_mean"] == 6
+    assert results[1]["episodes_total"] == first.episodes_this_iter + latest.episodes_this_iter
+    assert 10 <= results[1]["episodes_total"] <= latest.env_steps_lifetime / 3
+    assert latest.evaluation.episode_len_mean == 2
 
 
 def test_evaluation_has_its_own_seeds_and_each_env_its_index(stack):

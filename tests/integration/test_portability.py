@@ -22,7 +22,9 @@ WATCHED, BREACHES = [], []
 def as_on_windows(event, arguments):
     """There, a file that is open cannot be removed or renamed, nor a folder that holds one."""
     if WATCHED and event in ("os.remove", "os.rename", "os.rmdir", "shutil.rmtree"):
-        held = [Path(os.path.realpath(x)) for x in Path("/proc/self/fd").iterdir()]
+        # Only on Linux does rmtree itself hold folders open.
+        opened = (Path(os.path.realpath(x)) for x in Path("/proc/self/fd").iterdir())
+        held = [x for x in opened if not x.is_dir()]
         for path in arguments[: 2 if event == "os.rename" else 1]:
             path = Path(os.path.realpath(os.fsdecode(path)))
             if WATCHED[0] in path.parents and any(x == path or path in x.parents for x in held):

@@ -119,3 +119,9 @@ def test_results_of_rllibs_own_config_are_read_too(stack):
     )
     assert figures.policy_return_mean["p"] in (4, None)  # 2.10-2.12 report none on the new stack
     assert type(figures.losses["p"]) is float
+
+
+def test_the_length_of_an_episode_that_two_batches_share(stack):
+    with built(tiny(Walk, stack)) as algo:
+        lengths = [algo.train()["env_runners"]["episode_len_mean"] for _ in range(3)]
+    assert lengths == [3, 3, 3]
