@@ -12,7 +12,7 @@ import tree
 from ray.rllib.utils.numpy import flatten_inputs_to_1d_tensor
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, unbatch
 
-from rlshim._codecs.specs import refuse_nan
+from rlshim._codecs.specs import kind_of, refuse_nan
 from rlshim._filters.filter import ObservationFilter, filter_for, filtered
 from rlshim._releases.members import name_of
 from rlshim._stacks.interface import Inference
@@ -76,7 +76,10 @@ class ModuleInference(Inference):
     @property
     def squashes(self) -> str | None:  # type: ignore[override]
         """On some releases, the mode of SAC's distribution is its mean before the tanh."""
-        if "Squashed" not in self._distribution.__name__:
+        is_choice = (
+            kind_of(self.action_space) == "Discrete"
+        )  # some releases' DQN has no distribution
+        if is_choice or "Squashed" not in self._distribution.__name__:
             return None
         mode = mode_of(self._distribution.from_logits(torch.tensor([[2.0, 0.0]])))
         return "always" if float(mode) < 1 else "exploring"
