@@ -172,7 +172,7 @@ class ModuleInference(Inference):
             return actions
         # Building a distribution costs as much as the model.
         name = self._distribution.__name__
-        if name == "TorchCategorical":
+        if name in ("TorchCategorical", "QuickCategorical"):
             return logits.cpu().numpy().argmax(-1)
         if name == "TorchDiagGaussian":
             return logits.cpu().numpy()[:, : logits.shape[-1] // 2]
