@@ -22,8 +22,11 @@ class EnvCall:
         """The actor of a single-agent env takes its action out of a dict."""
         return self
 
+    def run_on(self, env: AnyEnv) -> object:
+        return getattr(env, self.name)(*self.args, **self.kwargs)
+
     def answered_by(self, env: AnyEnv) -> tuple[Any, ...]:
-        answer = getattr(env, self.name)(*self.args, **self.kwargs)
+        answer = self.run_on(env)
         flags = (False, False) if FIVE_VALUES else (False,)
         return (EnvCall(self.name, (), {}, answer), 0.0, *flags, {})
 

@@ -125,8 +125,9 @@ class NetworkRunner(torch.nn.Module):
 
     def _using_each_weight(self, outputs: torch.Tensor) -> torch.Tensor:
         """Several learners wait for a gradient of each weight, also of one that nothing used."""
-        learners = torch.distributed
-        if not (torch.is_grad_enabled() and learners.is_available() and learners.is_initialized()):
+        if not torch.is_grad_enabled():
+            return outputs
+        if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
             return outputs
         return outputs + 0 * sum(x.flatten()[0] for x in self.parameters() if x.numel())
 

@@ -35,4 +35,4 @@ class RemoteEnv(Forwarding):
 
 
 def _run(holder: Any, call: EnvCall) -> object:
-    return answer_in(call.answered_by(holder.env.unwrapped.env))
+    return call.run_on(holder.env.unwrapped.env)

@@ -76,10 +76,9 @@ class ModuleInference(Inference):
     @property
     def squashes(self) -> str | None:  # type: ignore[override]
         """On some releases, the mode of SAC's distribution is its mean before the tanh."""
-        is_choice = (
-            kind_of(self.action_space) == "Discrete"
-        )  # some releases' DQN has no distribution
-        if is_choice or "Squashed" not in self._distribution.__name__:
+        if kind_of(self.action_space) == "Discrete":  # some releases' DQN has no distribution
+            return None
+        if "Squashed" not in self._distribution.__name__:
             return None
         mode = mode_of(self._distribution.from_logits(torch.tensor([[2.0, 0.0]])))
         return "always" if float(mode) < 1 else "exploring"

@@ -145,12 +145,13 @@ def _model_takes(leaf: Any, needs: ModelNeeds) -> bool:
 
 def _refuse_mixed_up_branches(space: Space, needs: ModelNeeds) -> None:
     """Beside an image, RLlib's model has a branch for each part, and feeds them in sorted order."""
-    stated, fed = ([leaf for _, leaf in leaf_spaces(x)] for x in (space, in_rllibs_order(space)))
-    has_branches = any(is_image(leaf, needs) for leaf in stated)
-    if has_branches and any(
-        (kind_of(a), a.shape) != (kind_of(b), b.shape) for a, b in zip(stated, fed)
-    ):
+    has_branches = any(is_image(leaf, needs) for _, leaf in leaf_spaces(space))
+    if has_branches and _forms_of_parts(space) != _forms_of_parts(in_rllibs_order(space)):
         raise SpaceError(
             "The observation has an image, in a Dict whose keys are not sorted. On this Ray, RLlib's "
             "own model mixes up its parts. Sort the keys, or use rlshim's default network."
         )
+
+
+def _forms_of_parts(space: Space) -> list[tuple[str | None, tuple[int, ...]]]:
+    return [(kind_of(leaf), leaf.shape) for _, leaf in leaf_spaces(space)]
