@@ -8,7 +8,9 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from rlshim._checkpoints.extras import LEAGUE_FILE, REPLAY_FILE
 from rlshim._checkpoints.saved_path import SavedPath
+from rlshim._files.places import write_files
 from rlshim._hooks import Order, hook
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.state import algorithm_state
@@ -33,7 +35,8 @@ def _save(
     own_folder = Path(folder or algo.logdir, f"checkpoint_{algo.iteration:06d}")
     saved = SavedPath(save(str(own_folder), *args, **named))
     if folder:
-        Path(folder, MANIFEST).unlink(missing_ok=True)
+        # An earlier save may have left these, and this one need not have them.
+        write_files(Path(folder), dict.fromkeys((MANIFEST, LEAGUE_FILE, REPLAY_FILE)))
         shutil.copytree(own_folder, folder, dirs_exist_ok=True)
     return saved
 

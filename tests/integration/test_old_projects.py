@@ -225,6 +225,17 @@ def test_a_loop_of_saves_into_one_folder_keeps_each(stack, tmp_path):
         assert algo.iteration == 2
 
 
+@pytest.mark.skipif(native.RAY < (2, 7), reason="not run: this Ray saves only to numbered folders")
+def test_the_folder_keeps_no_league_or_buffer_of_an_earlier_save(stack, tmp_path):
+    stale = [tmp_path / "rlshim_league.pkl", tmp_path / "rlshim_replay.pkl"]
+    for file in stale:
+        file.write_bytes(b"of another run")
+    with built(tiny(Walk, stack)) as algo:
+        algo.save(str(tmp_path))
+        assert not any(file.exists() for file in stale)
+        algo.restore(str(tmp_path))
+
+
 @pytest.mark.thorough(also_on_newest=True)
 def test_a_stop_rule_that_no_result_has_is_an_error(tmp_path):
     config = tiny(Walk, native.STACKS[-1]).to_dict()
