@@ -101,9 +101,6 @@ def add_episode_keys(section: Json, own: Json, stack: Stack) -> None:
     )
     todays.update(module_episode_returns_mean=dict(section["policy_reward_mean"]))
     sampling.update({name: x for name, x in todays.items() if name not in sampling})
-    lengths = own["hist_stats"]["episode_lengths"]
-    if lengths and not stack.traits.reports_old_keys:  # it counts a step that its learner appends
-        sampling.update({f"episode_len_{kind}": f(lengths) for kind, f in _REDUCERS.items()})
 
 
 def add_training_keys(result: Json, episodes_total: int, agent_steps: int, algorithm: str) -> None:

@@ -143,6 +143,7 @@ class Profile:
     samples_repeatedly = Behaviour("2.11-2.39, 2.41-2.42, 2.53-")
     local_mode = Behaviour("-2.54")  # of `ray.init`
     actors_run_any_function = Behaviour("2.9-")  # through `__ray_call__`
+    vector_modes_in_capitals = Behaviour("2.41-2.51")  # "ASYNC"; later releases take only "async"
     saves_into_given_folder = Behaviour("2.7-")  # and not into a numbered one inside it
     evaluation_function_counts = Behaviour("2.32-")  # the steps that it has played
     infos_precede_actions = Behaviour("2.3-")  # in an old-stack batch, as observations do

@@ -269,8 +269,7 @@ class RunnerApi(Protocol):
         return
 
     def after_sample(self, runner: EnvRunner, samples: Batch) -> None:
-        """Note what a sample shows: its steps, or a correction that it needed."""
-        return
+        """Before it leaves the runner: note its steps, and keep the runner's own figures true."""
 
     def correctors(self, runner: EnvRunner) -> Iterator[object]:
         """Yield the policies and the parts of their networks, on which corrections are noted."""

@@ -138,10 +138,11 @@ def test_envs_in_processes_of_their_own_are_counted_and_evaluated(stack):
     with built(config) as algo:
         results = [algo.train() for _ in range(2)]
     first, latest = map(metrics, results)
-    assert first.episode_len_mean == results[0]["episode_len_mean"] == 3
+    assert first.episode_len_mean == latest.episode_len_mean == results[1]["episode_len_mean"] == 3
     assert latest.episode_return_mean == results[1]["episode_reward_mean"] == 6
     assert results[1]["episodes_total"] == first.episodes_this_iter + latest.episodes_this_iter
-    assert 10 <= results[1]["episodes_total"] <= latest.env_steps_lifetime / 3
+    played = latest.env_steps_lifetime + 5  # one env may be a fragment ahead of the batches
+    assert 10 <= results[1]["episodes_total"] <= played / 3
     assert latest.evaluation.episode_len_mean == 2
 
 
@@ -170,3 +171,9 @@ def test_evaluation_has_its_own_seeds_and_each_env_its_index(stack):
         figures = metrics(algo.train())
     assert figures.custom == {"0 [5]": 3, "1 [6]": 3}
     assert all(len(name) == len("0 [1000005]") for name in figures.evaluation.custom)
+
+
+@pytest.mark.parametrize("mode", ["sync", "SYNC"])
+def test_a_vector_mode_in_either_spelling(stack, mode):
+    with built(tiny(Walk, stack, num_envs_per_env_runner=2, gym_env_vectorize_mode=mode)) as algo:
+        assert metrics(algo.train()).episode_return_mean == 6

@@ -121,7 +121,8 @@ def test_results_of_rllibs_own_config_are_read_too(stack):
     assert type(figures.losses["p"]) is float
 
 
-def test_the_length_of_an_episode_that_two_batches_share(stack):
-    with built(tiny(Walk, stack)) as algo:
+@pytest.mark.parametrize("env", [Walk, Pair])
+def test_the_length_of_an_episode_that_two_batches_share(stack, env):
+    with built(tiny(env, stack)) as algo:
         lengths = [algo.train()["env_runners"]["episode_len_mean"] for _ in range(3)]
     assert lengths == [3, 3, 3]

@@ -152,6 +152,9 @@ PROBES = {
     "evaluation_function_counts": lambda: has(ALGORITHM, "Tuple[ResultDict, int, int]"),
     "infos_precede_actions": infos_precede_actions,
     "actors_run_any_function": lambda: has("../actor.py", "__ray_call__"),
+    "vector_modes_in_capitals": lambda: has(
+        "algorithms/algorithm_config.py", "VectorizeMode.__members__.keys()"
+    ),
     "saves_into_given_folder": lambda: has("../tune/trainable/trainable.py", "_TrainingResult"),
     "local_mode": lambda: not has("../_private/worker.py", "`local_mode` is no longer supported"),
     "env_runner_groups": lambda: has(ALGORITHM, "eval_env_runner_group"),

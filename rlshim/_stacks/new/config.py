@@ -112,6 +112,7 @@ class NewConfig(ConfigApi):
 
     def translate(self, native: NativeConfig) -> None:
         _set_sampling(native)
+        _spell_vector_mode(native.pending)
         _set_exploration(native)
         _refuse_old_evaluation(native)
         if native.context.algorithm == "SAC":
@@ -160,6 +161,13 @@ def _set_sampling(native: NativeConfig) -> None:
     if pending.get("evaluation_interval") and PROFILE.evaluates_only_async:
         native.keys["enable_async_evaluation"] = True
     _set_connectors(native)
+
+
+def _spell_vector_mode(pending: Settings) -> None:
+    mode = pending.get("gym_env_vectorize_mode")
+    if isinstance(mode, str):  # or else it is gymnasium's enum, which each release takes
+        spelt = mode.upper() if PROFILE.vector_modes_in_capitals else mode.lower()
+        pending["gym_env_vectorize_mode"] = spelt
 
 
 def _set_exploration(native: NativeConfig) -> None:

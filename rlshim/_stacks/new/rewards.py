@@ -13,16 +13,20 @@ from rlshim._stacks.interface import RawTrajectory, RewardRewriter
 from rlshim._types import ONLY_AGENT, Array, RLlibEpisode
 
 
-def with_rewards(episode: RLlibEpisode, change: Callable[[Any], Array]) -> RLlibEpisode:
-    """Return a copy that shares all but the rewards."""
+def twin_of(episode: RLlibEpisode) -> RLlibEpisode:
+    """Return a copy that shares the data, and has a length of its own."""
     twin = copy.copy(episode)
     if hasattr(episode, "agent_episodes"):
-        twin.agent_episodes = {
-            a: with_rewards(x, change) for a, x in episode.agent_episodes.items()
-        }
-        return twin
-    twin.rewards, given = copy.copy(episode.rewards), episode.rewards.data
-    twin.rewards.data = change(given).tolist() if isinstance(given, list) else change(given)
+        twin.agent_episodes = {a: copy.copy(x) for a, x in episode.agent_episodes.items()}
+    return twin
+
+
+def with_rewards(episode: RLlibEpisode, change: Callable[[Any], Array]) -> RLlibEpisode:
+    """Return a copy that shares all but the rewards."""
+    twin = twin_of(episode)
+    for part in getattr(twin, "agent_episodes", {ONLY_AGENT: twin}).values():
+        part.rewards, given = copy.copy(part.rewards), part.rewards.data
+        part.rewards.data = change(given).tolist() if isinstance(given, list) else change(given)
     return twin
 
 

@@ -17,7 +17,7 @@ from rlshim._settings.context import PROFILE
 from rlshim._stacks.interface import AdapterRules, RewardRewriter, Row, RunnerApi
 from rlshim._stacks.new.agent_ids import admit
 from rlshim._stacks.new.cuts import cut_safely, uses_rllibs_buffer
-from rlshim._stacks.new.rewards import rewrite_episode, with_rewards
+from rlshim._stacks.new.rewards import rewrite_episode, twin_of, with_rewards
 from rlshim._stacks.state import RunnerState, runner_state
 from rlshim._types import (
     AnyEnv,
@@ -68,6 +68,10 @@ class NewRunner(RunnerApi):
     def remake_envs(self, runner: EnvRunner) -> None:
         if has("MultiAgentEnvRunner.make_env"):
             runner.make_env()
+
+    def after_sample(self, runner: EnvRunner, samples: Batch) -> None:
+        """The runner counts a cut piece when its episode ends, after a learner has appended a step."""
+        samples[:] = [episode if episode.is_done else twin_of(episode) for episode in samples]
 
     def correctors(self, runner: EnvRunner) -> Iterator[object]:
         for module in modules_in(runner.module).values():
