@@ -61,10 +61,16 @@ def scale_of(algo):
     return float(take_snapshot(algo, "default_policy").tensors["scale"])
 
 
+def noted(learner):
+    return BATCHES, GRADIENTS
+
+
 def train(algo):
     before, reported = len(GRADIENTS), {}
     for _ in range(200):
         reported.update(metrics(algo.train()).custom)
+        if configs.stack_name(algo) == "new" and not algo.learner_group.is_local:
+            BATCHES[:], GRADIENTS[:] = configs.ask_learner(algo, noted)
         if len(GRADIENTS) > before + 2 and reported:
             return reported
     raise AssertionError("the extra loss is not called")

@@ -44,6 +44,14 @@ def learner_of(algo):
     return algo.learner_group._learner
 
 
+def ask_learner(algo, question):
+    """On the new stack, wherever it runs."""
+    group = algo.learner_group
+    if group.is_local:
+        return question(group._learner)
+    return next(iter(group.foreach_learner(question))).get()
+
+
 def network(algo, stack, policy_id):
     if stack == "old":
         return algo.get_policy(policy_id).model
@@ -65,11 +73,13 @@ def learning_rates(algo, stack, policy_id):
 
 def updates_made(algo, stack, policy_id):
     """Adam counts its own steps."""
+
+    def steps_of(optimizer):
+        return max((int(state["step"]) for state in optimizer.state.values()), default=0)
+
     if stack == "old":
-        optimizer = algo.get_policy(policy_id)._optimizers[0]
-    else:
-        optimizer = learner_of(algo).get_optimizers_for_module(policy_id)[0][1]
-    return max((int(state["step"]) for state in optimizer.state.values()), default=0)
+        return steps_of(algo.get_policy(policy_id)._optimizers[0])
+    return ask_learner(algo, lambda x: steps_of(x.get_optimizers_for_module(policy_id)[0][1]))
 
 
 def policies_of(algo):
@@ -89,8 +99,7 @@ def scheduled_values(algo, stack, policy_id):
         entropy = None if schedules is None else float(schedules[policy_id].get_current_value())
         return round(float(optimizer.param_groups[0]["lr"]), 8), entropy
 
-    group = algo.learner_group
-    return read(group._learner) if group.is_local else next(iter(group.foreach_learner(read))).get()
+    return ask_learner(algo, read)
 
 
 def stack_name(algo):
