@@ -469,9 +469,10 @@ SETTINGS = {
     ),
     "restart_failed_env_runners": Setting(
         FLAG,
-        Is.SOMETIMES_ABSENT,
+        Is.SOMETIMES_ABSENT | Is.BESIDE_LEARNING,
         keys={"-2.12": "recreate_failed_workers", "2.20-2.38": "recreate_failed_env_runners"},
         neutral=(False,),
+        remedy="To go on without a runner that has failed, state ignore_env_runner_failures=True",
     ),
     "restart_failed_sub_environments": Setting(FLAG, Is.SOMETIMES_ABSENT, neutral=(False,)),
     "rl_module_spec": Setting(

@@ -14,6 +14,7 @@ from rlshim._env.autowrap.callers import frames_from
 from rlshim._metrics.metrics import lifetime_steps
 from rlshim._old_api import worker_set
 from rlshim._releases.profile import installed_profile
+from tests.support import native
 from tests.support.configs import built, learning_rates, tiny
 from tests.support.envs import Pair, Walk
 
@@ -101,7 +102,12 @@ def test_the_count_never_falls_when_a_runner_is_restarted(tmp_path):
     config = tiny(Mortal, "old", "APPO", num_env_runners=2)
     config.environment(env_config={"flag": str(flag)})
     config.reporting(min_sample_timesteps_per_iteration=40)
-    with built(config.fault_tolerance(restart_failed_env_runners=True)) as algo:
+    config.fault_tolerance(restart_failed_env_runners=True)
+    if native.RAY < (1, 13):
+        with pytest.warns(UserWarning, match="ignores restart_failed_env_runners=True"):
+            config.to_native()
+        config.fault_tolerance(restart_failed_env_runners=False, ignore_env_runner_failures=True)
+    with built(config) as algo:
         results = [algo.train() for _ in range(4)]
         flag.touch()
         results += [algo.train() for _ in range(4)]
