@@ -43,9 +43,11 @@ def test_the_old_stack_trains_without_the_new_one():
 @pytest.mark.boundary
 def test_the_new_stack_trains_on_a_ray_whose_old_stack_is_gone():
     need("PPO", "new")
+    # What RLlib's own new stack takes from the old one is imported first.
     without_old_stack = """
 import sys
 import ray.rllib.algorithms.ppo.ppo_catalog, ray.rllib.core.models.torch.encoder
+import ray.rllib.env.multi_agent_env_runner, ray.rllib.env.single_agent_env_runner
 from rlshim._releases.profile import Profile
 Profile.old_stack = False
 old = "evaluation.metrics evaluation.rollout_worker evaluation.env_runner_v2 models.modelv2 models.utils"
