@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,8 @@ WATCHED, BREACHES = [], []
 def as_on_windows(event, arguments):
     """There, a file that is open cannot be removed or renamed, nor a folder that holds one."""
     if WATCHED and event in ("os.remove", "os.rename", "os.rmdir", "shutil.rmtree"):
+        if any(x.filename.endswith("filelock/_unix.py") for x in traceback.extract_stack()):
+            return  # Windows gets another class of lock
         # Only on Linux does rmtree itself hold folders open.
         opened = (Path(os.path.realpath(x)) for x in Path("/proc/self/fd").iterdir())
         held = [x for x in opened if not x.is_dir()]
