@@ -125,13 +125,22 @@ def test_with_stated_spaces_the_main_process_makes_no_env(stack):
 
 
 @pytest.mark.thorough
-def test_envs_in_processes_of_their_own_are_counted_and_evaluated(stack):
+def test_envs_in_processes_of_their_own_are_counted_and_evaluated(stack, tmp_path):
     if stack == "new" and native.RAY < (2, 41):
         pytest.skip("not run: this Ray has no such envs on the new stack")
+    endings = tmp_path / "endings"
+
+    class Noting(Walk):
+        def step(self, action):
+            if self.t == 2:  # evaluation stops before this
+                with endings.open("a") as file:
+                    file.write(".")
+            return super().step(action)
+
     elsewhere = (
         {"remote_worker_envs": True} if stack == "old" else {"gym_env_vectorize_mode": "async"}
     )
-    config = tiny(Walk, stack, num_envs_per_env_runner=2, **elsewhere)
+    config = tiny(Noting, stack, num_envs_per_env_runner=2, **elsewhere)
     config.evaluation(
         evaluation_interval=1, evaluation_duration=2, evaluation_config={"horizon": 2}
     )
@@ -141,8 +150,9 @@ def test_envs_in_processes_of_their_own_are_counted_and_evaluated(stack):
     assert first.episode_len_mean == latest.episode_len_mean == results[1]["episode_len_mean"] == 3
     assert latest.episode_return_mean == results[1]["episode_reward_mean"] == 6
     assert results[1]["episodes_total"] == first.episodes_this_iter + latest.episodes_this_iter
-    played = latest.env_steps_lifetime + 5  # one env may be a fragment ahead of the batches
-    assert 10 <= results[1]["episodes_total"] <= played / 3
+    ended = len(endings.read_text())
+    assert 10 <= results[1]["episodes_total"] <= ended
+    assert ended - results[1]["episodes_total"] <= 2  # each env may have one step under way
     assert latest.evaluation.episode_len_mean == 2
 
 
