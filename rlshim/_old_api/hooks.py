@@ -74,7 +74,7 @@ class OldApi(Callbacks):
         recorder, reported = lifecycle_of(algorithm), metrics(result)
         fresh, most = recorder.ended, algorithm.config["metrics_num_episodes_for_smoothing"]
         self._window = [*self._window, *fresh][-max(most, len(fresh)) :]
-        own = _episode_keys(algorithm, self._window, len(fresh), reported)
+        own = _own_figures(algorithm, self._window, len(fresh), reported)
         counters = algorithm._counters
         counters[_EPISODES] = counters.get(_EPISODES, 0) + own["episodes_this_iter"]
         counters[_AGENT_STEPS] = counters.get(_AGENT_STEPS, 0) + recorder.agent_steps
@@ -156,12 +156,12 @@ def _evaluate(
 def _add_evaluation_keys(section: Json, algorithm: Algorithm, reported: Metrics) -> None:
     recorder = lifecycle_of(algorithm)
     episodes = recorder.evaluated
-    own = _episode_keys(algorithm, episodes, len(episodes), reported)
+    own = _own_figures(algorithm, episodes, len(episodes), reported)
     add_episode_keys(section, own, stack_of(algorithm))
     section.update(recorder.users_figures)
 
 
-def _episode_keys(algorithm: Algorithm, window: list[Any], fresh: int, reported: Metrics) -> Json:
+def _own_figures(algorithm: Algorithm, window: list[Any], fresh: int, reported: Metrics) -> Json:
     own = episode_keys(window, fresh, reported.custom, algorithm.config)
     if not lifecycle_of(algorithm).spec.sees_envs:
         own.update(keys_of_unseen_episodes(reported))
