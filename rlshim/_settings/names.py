@@ -32,7 +32,12 @@ _BRIDGED = {
     for name, setting in table.SETTINGS.items()
     if "." not in name and (setting.stack or setting.traits & (Is.EVERYWHERE | Is.SOMETIMES_ABSENT))
 }.union(HOOK_FUNCTIONS)
-_BRIDGED_FOR = {"DQN": {"epsilon"}, "SAC": set(table.SAC_RATES)}
+_BRIDGED_FOR = {
+    "APPO": {"minibatch_size"},
+    "DQN": {"epsilon"},
+    "IMPALA": {"minibatch_size"},
+    "SAC": set(table.SAC_RATES),
+}
 _LEARNS_LATE = "num_steps_sampled_before_learning_starts"
 _FLAGS = {
     **dict.fromkeys(("true", "yes", "on", "1"), True),

@@ -73,8 +73,15 @@ def test_the_minibatch_size_of_APPO_is_taken_where_rllib_takes_it():
 
 @pytest.mark.parametrize("algorithm", ["APPO", "IMPALA"])
 def test_a_minibatch_size_that_would_drop_the_rest_of_each_batch_is_refused(algorithm):
-    with pytest.raises(ConfigError, match=r"first minibatch|has no setting minibatch_size"):
+    with pytest.raises(ConfigError, match="first minibatch"):
         tiny(Walk, "old", algorithm, minibatch_size=8).to_native()
+
+
+@pytest.mark.parametrize("algorithm", ["APPO", "IMPALA"])
+def test_a_minibatch_size_that_was_once_a_default_is_not_dropped_in_silence(algorithm):
+    config = tiny(Walk, "old", algorithm, minibatch_size=500)
+    assert "minibatch_size=500" in str(said_by(config.training(train_batch_size=2000)))
+    assert said_by(config.training(train_batch_size=500)) == []
 
 
 def test_clip_rewards_clips_the_batch_and_not_the_returns(stack):

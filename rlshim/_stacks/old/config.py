@@ -155,10 +155,7 @@ def _set_sampling(native: NativeConfig) -> None:
     if algorithm == "PPO" and native.get("minibatch_size") is None:
         native.pending["minibatch_size"] = native.get("train_batch_size")
     if algorithm in ("APPO", "IMPALA"):
-        size = native.pending.pop("minibatch_size", None)
-        if size is not None and not was_default(algorithm, "minibatch_size", size):
-            remedy = "RLlib would learn from the first minibatch of each batch alone. Remove it"
-            raise native.context.ignores("minibatch_size", size, remedy)
+        _drop_minibatch_size(native)
         if not native.get("num_env_runners"):  # or some releases sample nothing, in silence
             native.pending["create_env_on_local_worker"] = True
         if native.context.has("vtrace_drop_last_ts"):
@@ -166,6 +163,19 @@ def _set_sampling(native: NativeConfig) -> None:
     if PROFILE.replays_in_execution_plan and native.context.algorithm in ("DQN", "SAC"):
         # With no remote runner, it divides by zero.
         native.pending.pop("training_intensity", None)
+
+
+def _drop_minibatch_size(native: NativeConfig) -> None:
+    """A size that a release's saved config holds by default may be stated too, so it only warns."""
+    size = native.pending.pop("minibatch_size", None)
+    if size in (None, "auto", native.get("train_batch_size")):
+        return
+    remedy = (
+        "Where RLlib reads it, it learns from the first minibatch of each batch alone. Remove it"
+    )
+    if not was_default(native.context.algorithm, "minibatch_size", size):
+        raise native.context.ignores("minibatch_size", size, remedy)
+    native.warn("minibatch_size", size, remedy)
 
 
 def _set_exploration(native: NativeConfig) -> None:
