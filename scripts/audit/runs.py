@@ -101,7 +101,9 @@ class Run(NamedTuple):
         config = configs.tiny(NoiseForOne if scenario == "agents" else Noise, self.stack, name)
         config.rl_module(network="rllib")  # what RLlib's own models read
         config.environment(env_config={"spaces": (seen, _REAL if is_real else _CHOICE)})
-        config.training(lr=0.05, grad_clip=1e3).rl_module(model_config={"head_fcnet_hiddens": [4]})
+        config.training(lr=0.05, grad_clip=1e3)
+        # Two layers, since some releases build the last one as part of a head.
+        config.rl_module(model_config={"fcnet_hiddens": [8, 8], "head_fcnet_hiddens": [4]})
         if self.stack == "new" and PROFILE.api_stack_method:
             config.env_runners(env_runner_cls=None)  # RLlib reads `output` only as it chooses one
         if name == "PPO":
