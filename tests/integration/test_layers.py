@@ -1,7 +1,6 @@
 """Layer norms and initializers of the default network, and PPO in place of older algorithms."""
 
 import re
-import warnings
 
 import numpy as np
 import pytest
@@ -9,9 +8,9 @@ import pytest
 import rlshim
 from rlshim import Actor, metrics
 from rlshim._weights.portable import take_snapshot
-from rlshim.errors import ConfigError, ConfigWarning, UnsupportedError
+from rlshim.errors import ConfigError, UnsupportedError
 from tests.support import configs, native
-from tests.support.configs import built, tiny
+from tests.support.configs import built, said_by, tiny
 from tests.support.fixed_critic import Crowd
 
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -50,9 +49,7 @@ def test_rllibs_model_gets_them_in_every_layer_or_refuses(stack):
         with pytest.raises(ConfigError, match="default network"):
             config.validate()
         return
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", ConfigWarning)
-        config.validate()
+    assert said_by(config) == []
     with built(config) as algo:
         tensors = take_snapshot(algo, "shared_policy").tensors
     assert (tensors["actor.0.weight"] == 1).all() and (tensors["actor.1.weight"] == 1).all()

@@ -1,7 +1,6 @@
 """A setting takes effect, and means the same, on both stacks."""
 
 import time
-import warnings
 
 import numpy as np
 import pytest
@@ -12,20 +11,13 @@ from rlshim._metrics.metrics import lifetime_steps
 from rlshim._releases.rllib_names import defaults_of
 from rlshim._stacks.choice import stack_of
 from rlshim._stacks.runners import on_runners
-from rlshim.errors import ConfigError, ConfigWarning, RlshimWarning
+from rlshim.errors import ConfigError, RlshimWarning
 from tests.support import configs, native
-from tests.support.configs import built, tiny
+from tests.support.configs import built, said_by, tiny
 from tests.support.envs import BOX, Pair, Walk
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 Real = type("Real", (Walk,), {"action_space": BOX})
-
-
-def said_by(config):
-    with warnings.catch_warnings(record=True) as said:
-        warnings.simplefilter("always")
-        config.to_native()
-    return [str(w.message) for w in said if w.category is ConfigWarning]
 
 
 @pytest.mark.parametrize(

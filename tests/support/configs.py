@@ -1,12 +1,14 @@
 """Tiny configs in rlshim's spelling, and ways to look inside what they build."""
 
 import time
+import warnings
 
 import numpy as np
 import pytest
 
 import rlshim
 from rlshim._weights.portable import take_snapshot
+from rlshim.errors import ConfigWarning
 from tests.support import native
 
 
@@ -28,6 +30,13 @@ def tiny(env, stack, algorithm="PPO", **settings):
         config.reporting(min_sample_timesteps_per_iteration=20)
         config.training(replay_buffer_config={"capacity": 1000})
     return config.update_from_dict(settings)
+
+
+def said_by(config):
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        config.to_native()
+    return [str(w.message) for w in said if w.category is ConfigWarning]
 
 
 def need(feature, stack):

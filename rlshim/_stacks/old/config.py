@@ -166,7 +166,7 @@ def _set_sampling(native: NativeConfig) -> None:
 
 
 def _drop_minibatch_size(native: NativeConfig) -> None:
-    """A size that a release's saved config holds by default may be stated too, so it only warns."""
+    """Refuse a size of the user's. Only warn of a past default, since saved configs hold those."""
     size = native.pending.pop("minibatch_size", None)
     if size in (None, "auto", native.get("train_batch_size")):
         return
