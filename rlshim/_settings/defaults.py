@@ -7,6 +7,8 @@ from rlshim._settings.context import BuildContext
 from rlshim._types import Settings
 
 WHY = "that is the newest RLlib's default, and so rlshim's on every release"
+# With neither a scale nor a cap, a critic of large values takes over the layers that it shares.
+_ONLY_IF_NORMALIZED = ("normalize_values", "vf_clip_param")
 
 
 def common_defaults(settings: Settings, context: BuildContext) -> Settings:
@@ -23,9 +25,9 @@ def common_defaults(settings: Settings, context: BuildContext) -> Settings:
         if not (is_stated(path) or is_overruled) and _takes_effect(name, context):
             found[name] = {key: value} if key else value
     uses_torch = settings.get("framework", "torch") == "torch"
+    is_normalized = settings.get("normalize_values", uses_torch)
     for name, (value, _) in OWN_DEFAULTS.get(context.algorithm, {}).items():
-        can_take_effect = uses_torch or name != "normalize_values"
-        if can_take_effect and name not in settings:
+        if name not in settings and (is_normalized or name not in _ONLY_IF_NORMALIZED):
             found[name] = value
     return found
 

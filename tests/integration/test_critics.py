@@ -1,5 +1,6 @@
 """A critic learns at any scale of reward, from targets that no dropout has touched."""
 
+import math
 import time
 
 import numpy as np
@@ -77,9 +78,16 @@ def test_rllibs_own_model_learns_large_values(stack):
 
 
 def test_without_the_setting_such_values_are_far_off(stack):
-    with built(paid(600.0, stack, normalize_values=False)) as algo:
+    with built(paid(600.0, stack, normalize_values=False, vf_clip_param=math.inf)) as algo:
         train_for(algo, stack, 200)
         assert 1 < max(values_of(rlshim.Actor(algo))) < 150
+
+
+@pytest.mark.parametrize(("is_normalized", "cap"), [(True, math.inf), (False, 10.0)])
+def test_only_normalised_values_have_no_cap(is_normalized, cap, stack):
+    config = paid(600.0, stack, normalize_values=is_normalized)
+    with built(config) as algo:
+        assert config.vf_clip_param == algo.config["vf_clip_param"] == cap
 
 
 def test_a_stated_cap_on_the_error_is_in_the_envs_units(stack):

@@ -29,7 +29,7 @@ def with_fixed_critic(env, stack, algorithm, seed=0, **settings):
     if algorithm in REPLAYING:
         config.training(prioritized_replay=False, train_batch_size=64, training_intensity=20)
     elif algorithm == "PPO":
-        config.training(minibatch_size=8)
+        config.training(minibatch_size=8, vf_clip_param=float("inf"))
     else:
         config.reporting(min_sample_timesteps_per_iteration=16)
     if algorithm == "APPO" and stack == "new" and native.RAY >= (2, 40):  # or it drops batches
