@@ -56,7 +56,8 @@ def test_each_policy_has_its_figures(algorithm, stack):
 def test_the_gradients_norm_is_that_before_clipping(stack):
     found = []
     for clip in (None, 1e-3):
-        with built(tiny(Walk, stack, grad_clip=clip, normalize_values=False)) as algo:
+        config = tiny(Walk, stack, grad_clip=clip, normalize_values=False, vf_clip_param=math.inf)
+        with built(config) as algo:
             found.append(metrics(algo.train()).gradient_norm["default_policy"])
             network = configs.network(algo, stack, "default_policy")
             gradients = [x.grad.flatten() for x in network.parameters() if x.grad is not None]
