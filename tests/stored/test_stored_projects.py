@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import json
 import os
 import pickle
 import re
@@ -33,6 +34,13 @@ def stored(request, tmp_path, monkeypatch):
     return Path(shutil.copytree(request.param, tmp_path / request.param.name))
 
 
+def steps_stored_in(folder):
+    """APPO samples until its learner reports, so no later iteration need be as long."""
+    notes = [json.loads(file.read_text()) for file in folder.rglob("rlshim_*.json")]
+    (steps,) = {note["env_steps"] for note in notes}
+    return steps
+
+
 def trains_on(algo, folder):
     project = re.search(r"-(?:old|new)-(\w+)-", folder.name)[1]
     result = algo.train()
@@ -59,7 +67,7 @@ def test_it_trains_on_and_can_be_saved_again(stored):
         assert algo.config.get("vf_clip_param") in (None, 10.0)
         again = rlshim.save(algo, "again")
     assert figures.training_iteration == 2
-    assert figures.env_steps_lifetime == 2 * figures.env_steps_this_iter
+    assert figures.env_steps_lifetime == steps_stored_in(stored) + figures.env_steps_this_iter
     with native.stopping(rlshim.from_checkpoint(again)) as algo:
         assert trains_on(algo, stored).training_iteration == 3
 
