@@ -12,6 +12,7 @@ from rlshim._releases.rllib_names import REWRITING, SEEING_BATCHES, default_call
 from rlshim._releases.settings import FILTER_SHARING, OWN_DEFAULTS, RUNNER_RECOVERY
 from rlshim._releases.support import CLONING, MAIN_ALGORITHMS
 from rlshim._settings.context import PROFILE, BuildContext
+from rlshim._settings.defaults import can_normalize
 from rlshim._settings.names import HOOK_FUNCTIONS
 from rlshim._stacks.choice import stack_of
 from rlshim._stacks.mixing import set_options
@@ -167,8 +168,11 @@ def _changes_rewards(settings: Settings, context: BuildContext) -> bool:
 def _normalizes_values(settings: Settings, context: BuildContext) -> bool:
     is_wanted = bool(settings.get("normalize_values"))
     has_critic = "normalize_values" in OWN_DEFAULTS.get(context.algorithm, {})
-    if is_wanted and not (has_critic and settings["framework"] == "torch"):
-        raise context.ignores("normalize_values", True, "It is for PPO, APPO and IMPALA with torch")
+    if is_wanted and not has_critic:
+        raise context.ignores("normalize_values", True, "It is for PPO, APPO and IMPALA")
+    if is_wanted and not can_normalize(settings):
+        remedy = "With TensorFlow, remove vf_clip_param and simple_optimizer, or this setting"
+        raise context.ignores("normalize_values", True, remedy)
     return is_wanted
 
 

@@ -8,7 +8,8 @@ from typing import Any, Container, ContextManager, Iterable, Mapping, MutableMap
 import numpy as np
 import torch
 
-from rlshim._learning.value_scale import ValueScale, last_layer_of_critic, longer_steps
+from rlshim._learning.last_layer import last_layer_of_critic, longer_steps
+from rlshim._learning.value_scale import ValueScale
 from rlshim._types import Array, Module
 
 _USUAL_SCALE = 5.0  # at which the `vf_loss_coeff` of APPO and IMPALA counts as it is

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from rlshim._releases.settings import COMMON_DEFAULTS, OWN_DEFAULTS, SAC_RATES, setting_named
 from rlshim._settings.context import BuildContext
 from rlshim._types import Settings
@@ -24,12 +26,19 @@ def common_defaults(settings: Settings, context: BuildContext) -> Settings:
         is_overruled = any(is_stated(x) and settings.get(x, True) is not None for x in rivals)
         if not (is_stated(path) or is_overruled) and _takes_effect(name, context):
             found[name] = {key: value} if key else value
-    uses_torch = settings.get("framework", "torch") == "torch"
-    is_normalized = settings.get("normalize_values", uses_torch)
+    is_normalized = settings.get("normalize_values", can_normalize(settings))
     for name, (value, _) in OWN_DEFAULTS.get(context.algorithm, {}).items():
         if name not in settings and (is_normalized or name not in _ONLY_IF_NORMALIZED):
             found[name] = value
     return found
+
+
+def can_normalize(settings: Settings) -> bool:
+    """TensorFlow's loss has a cap built in, in the env's units, and its GPU towers are out of reach."""
+    if settings.get("framework", "torch") == "torch":
+        return True
+    is_capped = settings.get("vf_clip_param", math.inf) != math.inf
+    return not is_capped and settings.get("simple_optimizer", True)
 
 
 def reason_for(name: str, algorithm: str) -> str:

@@ -49,13 +49,12 @@ def test_a_time_limit_bootstraps_and_every_row_is_learnt_from():
 
 
 def test_ppo_learns_cartpole_with_a_layer_that_the_critic_shares():
-    """Values are not normalised here. With no cap on their error either, it stays short of this."""
+    """With neither normalised values nor a cap on their error, it stays short of this."""
     model = {"fcnet_hiddens": [32], "fcnet_activation": "linear", "vf_share_layers": True}
     config = rlshim.PPOConfig().environment("CartPole-v1").framework("tf").debugging(seed=1)
     config.env_runners(num_env_runners=0, num_envs_per_env_runner=10)
     config.training(lr=3e-4, num_epochs=6, vf_loss_coeff=0.01).rl_module(model_config=model)
     with built(config) as algo:
-        assert algo.config["vf_clip_param"] == 10.0
         assert any(metrics(algo.train()).episode_return_mean > 450 for _ in range(45))
 
 

@@ -26,8 +26,9 @@ from rlshim._stacks.old.other_policies import (
     refuse_wrong_targets,
 )
 from rlshim._stacks.old.replay import join_rows_quickly
+from rlshim._stacks.old.tensorflow_values import normalize_values
 from rlshim._stacks.pacing import pace_of, pace_training_step, round_by_intensity
-from rlshim._stacks.progress import checked, figures_of
+from rlshim._stacks.progress import checked, figures_of, normalizes_values
 from rlshim._stacks.runners import (
     local_runner,
     on_all_runners,
@@ -121,6 +122,8 @@ class OldLearner(LearnerApi):
                 refuse_wrong_targets(name, algo.get_policy(name))
                 refuse_rewriting(name, algo.get_policy(name), local_runner(algo))
         policies = [algo.get_policy(name) for name in self.policy_ids(algo)]
+        if algo.config["framework"] != "torch" and normalizes_values(algo.config):
+            on_runners(algo, normalize_values)
         is_cloning = any(algorithm_of(type(policy)) == "MARWIL" for policy in policies)
         if is_cloning and algo.config["input"] == "sampler":
             for name in names_of("MARWIL._training_step_old_api_stack"):

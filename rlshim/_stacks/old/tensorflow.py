@@ -1,4 +1,4 @@
-"""TensorFlow's policies, whose losses rlshim does not reach: what holds there, and what is refused."""
+"""TensorFlow's policies, whose losses rlshim does not change: what holds there, and what is refused."""
 
 from __future__ import annotations
 
