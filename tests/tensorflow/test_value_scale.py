@@ -158,7 +158,11 @@ def test_a_layer_that_scores_each_action_is_not_taken_for_the_critic():
     with built(paid_with_tf(600.0, kl_coeff=0.0, model_config={"custom_model": "Scoring"})) as algo:
         train(algo, 30)
         assert values_of(Actor(algo)) == truth(600.0)
-        assert ["worth" in x.name for x in algo.get_policy().rlshim_last_layers] == [True, True]
+        policy = algo.get_policy()
+        before = policy.get_weights()
+        policy.rlshim_multiply_values(2.0)
+        scaled = [name for name, x in policy.get_weights().items() if np.any(x != before[name])]
+    assert ["worth" in name for name in scaled] == [True, True]
 
 
 class Tripled(FullyConnectedNetwork):
