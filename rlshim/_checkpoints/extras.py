@@ -133,6 +133,8 @@ def restoring_folder(algo: Algorithm, saved: Checkpoint) -> Iterator[None]:
 def restoring(algo: Algorithm, extras: Extras, snapshots: dict[str, Snapshot]) -> Iterator[None]:
     """If RLlib's part fails, the algorithm is put back as it was."""
     learner, lifecycle = stack_of(algo).learner, lifecycle_of(algo)
+    if lifecycle:  # a release may have had no hook for that, and what is restored needs its place
+        lifecycle.on_algorithm_init(algorithm=algo)
     before, league_before = extras_of(algo), league_of(algo)
     weights_before = {name: take_snapshot(algo, name) for name in _movable(algo)}
     league = extras.league and extras.league.changed()

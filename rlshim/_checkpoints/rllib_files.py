@@ -43,7 +43,10 @@ def class_and_config(folder: Path) -> tuple[type[Any], Any]:
     if file is not None:
         return _rebuilt_config(file)
     state = pickle.loads((folder / layout.ALGORITHM_STATE).read_bytes())
-    return state["algorithm_class"], state["config"]
+    config = state["config"]
+    if not isinstance(config, dict):  # it was saved frozen, and a build may write to it
+        config = config.copy(copy_frozen=False)
+    return state["algorithm_class"], config
 
 
 def _read_config(folder: Path) -> tuple[Any, Any]:

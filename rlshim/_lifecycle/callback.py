@@ -124,7 +124,6 @@ class Lifecycle(ResultRecorder):
             self._pass_on("on_checkpoint_loaded", {"algorithm": algorithm, **keywords})
 
     def resume(self, algorithm: Algorithm, steps: int, iteration: int) -> None:
-        self.on_algorithm_init(algorithm=algorithm)
         set_optimizer_options(algorithm)
         super().resume(algorithm, steps, iteration)
         self._pass_on("on_checkpoint_loaded", {"algorithm": algorithm})

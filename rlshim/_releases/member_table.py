@@ -267,6 +267,7 @@ SECTIONS = (
             "Policy.agent_connectors": "2.0-",
             "Policy.compute_gradients": ALL,
             "Policy.get_session": ALL,
+            "Policy.get_state": ALL,
             "Policy.get_weights": ALL,
             "Policy.set_state": ALL,
             "Policy.global_timestep": ALL,

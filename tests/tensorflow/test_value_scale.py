@@ -155,7 +155,7 @@ class Scoring(TFModelV2):
 
 def test_a_layer_that_scores_each_action_is_not_taken_for_the_critic():
     ModelCatalog.register_custom_model("Scoring", Scoring)
-    with built(paid_with_tf(600.0, kl_coeff=0.0, model_config={"custom_model": "Scoring"})) as algo:
+    with built(paid_with_tf(600.0, model_config={"custom_model": "Scoring"})) as algo:
         train(algo, 30)
         assert values_of(Actor(algo)) == truth(600.0)
         policy = algo.get_policy()
@@ -200,9 +200,8 @@ def test_a_model_of_ones_own_learns_true_values_whether_or_not_they_can_be_scale
 @pytest.mark.parametrize("settings", [{"vf_clip_param": 10.0}, {"simple_optimizer": False}])
 def test_these_keep_rllibs_loss_and_refuse_the_setting(settings):
     with built(paid_with_tf(600.0, **settings)) as algo:
-        before = values_of(Actor(algo))
-        train(algo, 2)
-        assert algo.config["vf_clip_param"] == 10.0 and values_of(Actor(algo)) == before
+        train(algo)
+        assert algo.config["vf_clip_param"] == 10.0 and max(values_of(Actor(algo))) < 150
     with pytest.raises(ConfigError, match=f"normalize_values.*{next(iter(settings))}"):
         paid_with_tf(600.0, normalize_values=True, **settings).to_native()
 

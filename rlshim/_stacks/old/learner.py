@@ -26,6 +26,7 @@ from rlshim._stacks.old.other_policies import (
     refuse_wrong_targets,
 )
 from rlshim._stacks.old.replay import join_rows_quickly
+from rlshim._stacks.old.tensorflow_kl import keep_kl_coefficient
 from rlshim._stacks.old.tensorflow_values import normalize_values
 from rlshim._stacks.pacing import pace_of, pace_training_step, round_by_intensity
 from rlshim._stacks.progress import checked, figures_of, normalizes_values
@@ -122,8 +123,8 @@ class OldLearner(LearnerApi):
                 refuse_wrong_targets(name, algo.get_policy(name))
                 refuse_rewriting(name, algo.get_policy(name), local_runner(algo))
         policies = [algo.get_policy(name) for name in self.policy_ids(algo)]
-        if algo.config["framework"] != "torch" and normalizes_values(algo.config):
-            on_runners(algo, normalize_values)
+        if algo.config["framework"] != "torch":
+            _prepare_tensorflow(algo, policies)
         is_cloning = any(algorithm_of(type(policy)) == "MARWIL" for policy in policies)
         if is_cloning and algo.config["input"] == "sampler":
             for name in names_of("MARWIL._training_step_old_api_stack"):
@@ -277,6 +278,13 @@ def _add_missing_mixins(runner: EnvRunner) -> None:
             policy.finish_build()
         elif not hasattr(policy, "rlshim_algorithm"):
             correct_postprocessing(policy)
+
+
+def _prepare_tensorflow(algo: Algorithm, policies: list[Any]) -> None:
+    if normalizes_values(algo.config):
+        on_runners(algo, normalize_values)
+    for policy in policies:
+        keep_kl_coefficient(policy)
 
 
 def _take_filter_changes(runner: EnvRunner) -> Settings:

@@ -66,11 +66,13 @@ def _figures_with(policy: Any, rows: Batch, variables: list[Variable], share: fl
     rows["advantages"] = np.ones_like(rows["value_targets"])
     for name in VALUE_COLUMNS:
         rows[name] = np.full_like(rows[name], -share)
-    _write(policy, variables, [(x + 1) * share for x in before])  # a new layer may be all 0
+    write_variables(
+        policy, variables, [(x + 1) * share for x in before]
+    )  # a new layer may be all 0
     try:
         return policy.compute_gradients(rows)[1].get(FIGURES, {})
     finally:
-        _write(policy, variables, before)
+        write_variables(policy, variables, before)
 
 
 def _read(policy: Any, variables: list[Variable]) -> list[Array]:
@@ -78,7 +80,7 @@ def _read(policy: Any, variables: list[Variable]) -> list[Array]:
     return session.run(variables) if session else [x.numpy() for x in variables]
 
 
-def _write(policy: Any, variables: list[Variable], values: list[Array]) -> None:
+def write_variables(policy: Any, variables: list[Variable], values: list[Array]) -> None:
     session = policy.get_session()
     if session:  # `assign` would add to the graph at each call
         inputs = {x.initializer.inputs[1]: value for x, value in zip(variables, values)}
