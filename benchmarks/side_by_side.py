@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import ray
-import torch
 
 import rlshim
 from rlshim import spaces
@@ -91,11 +90,17 @@ def shim_config(env, stack, steps):
     )
 
 
+def use_one_thread():
+    import torch  # the environments for TensorFlow have none
+
+    torch.set_num_threads(1)
+
+
 def run_each(*measures):
     """Words on the command line choose among the stacks, and among the measures by name."""
     warnings.simplefilter("ignore", DeprecationWarning)
     logging.disable(logging.WARNING)
-    torch.set_num_threads(1)
+    use_one_thread()
     with local_cluster():
         for stack in [name for name in native.STACKS if name in sys.argv] or native.STACKS:
             print(f"Ray {ray.__version__}, {stack} API stack", flush=True)

@@ -13,8 +13,7 @@ import warnings
 from pathlib import Path
 
 import ray
-import torch
-from side_by_side import native
+from side_by_side import native, use_one_thread
 from tasks import CONTENDERS, OTHER_TASKS, PLAYED, TASKS
 
 from rlshim._check.training import local_cluster
@@ -70,6 +69,7 @@ def main():
     parser.add_argument("--short", action="store_true", help="five tasks, with one seed")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--only", choices=CONTENDERS)
+    parser.add_argument("--framework", choices=("torch", "tf"), default="torch")
     parser.add_argument("--output", type=Path, default=RESULTS)
     options = parser.parse_args()
     names = options.tasks or (SHORT_FORM if options.short else known)
@@ -77,9 +77,13 @@ def main():
         parser.error(f"There is no task {min(set(names) - set(known))!r}.")
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    torch.set_num_threads(1)
+    if options.framework == "torch":
+        use_one_thread()
+    else:
+        known = {name: task._replace(framework=options.framework) for name, task in known.items()}
     stack = native.STACKS[-1]
-    folder = options.output / "ray{}.{}".format(*native.RAY)
+    suffix = "" if options.framework == "torch" else f"-{options.framework}"
+    folder = options.output / ("ray{}.{}".format(*native.RAY) + suffix)
     folder.mkdir(parents=True, exist_ok=True)
     runs = [
         (name, contender, seed)

@@ -15,10 +15,10 @@ COLOURS = {"plain": "tab:gray", "rlshim": "tab:blue"}
 LABELS = {"plain": "Plain RLlib", "rlshim": "rlshim"}
 
 
-def stored_runs(tasks):
+def stored_runs(tasks, folders="ray*[0-9]"):
     """Return them by release, by task and by contender."""
     found = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
-    for file in sorted((ROOT / "results" / "standard").glob("*/*.json")):
+    for file in sorted((ROOT / "results" / "standard").glob(f"{folders}/*.json")):
         run = json.loads(file.read_bytes())
         if run["task"] in tasks:
             found[run["ray"]][run["task"]][run["contender"]].append(run)
@@ -88,4 +88,6 @@ if __name__ == "__main__":
     print_table(stored_runs(TASKS))
     print()
     print_table(stored_runs(OTHER_TASKS))
+    print("\nWith TensorFlow:")
+    print_table(stored_runs({**TASKS, **OTHER_TASKS}, "ray*-tf"))
     draw(stored_runs(TASKS))

@@ -95,6 +95,7 @@ class Task(NamedTuple):
     envs: int = 10  # in the one env runner
     is_filtered: bool = False
     window: int = 20  # of episodes, whose mean return must reach the target
+    framework: str = "torch"
 
 
 _PPO = {"lr": 3e-4, "num_epochs": 6}
@@ -160,7 +161,7 @@ def _create(name, env_config):
 def common_settings(task, seed):
     """Return them under today's names. No env runner is remote, so that the envs can be counted."""
     settings = {
-        **{"env": registered_env(task, seed), "seed": seed, "framework": "torch"},
+        **{"env": registered_env(task, seed), "seed": seed, "framework": task.framework},
         **{"num_env_runners": 0, "num_envs_per_env_runner": task.envs},
         **{"log_level": "ERROR", "log_sys_usage": False, "min_time_s_per_iteration": 0},
         "logger_config": {"type": "ray.tune.logger.NoopLogger"},
