@@ -44,6 +44,7 @@ FEATURES = {
     "Checkpoints": (
         "checkpoints",
         "exact_restores",
+        "saved_folders",
         "weights",
         "stored_projects",
         "storage",

@@ -19,6 +19,7 @@ from rlshim._releases.rllib_names import ALGORITHM_OF_CLASS, algorithm_class
 from rlshim._settings.context import PROFILE
 from rlshim._stacks.runners import on_all_runners
 from rlshim._types import Algorithm, Json, Settings
+from rlshim._weights.folder import locate, numbered
 from rlshim.errors import CheckpointError
 
 CONFIG_FILE = "rlshim_algorithm.pkl"
@@ -121,6 +122,19 @@ def _drop_unset_options(optimizers: list[Json]) -> None:
         for group in optimizer.get("param_groups", ()):
             for key in [key for key, value in group.items() if value is None]:
                 del group[key]  # torch puts the None back
+
+
+def is_msgpack(folder: Path) -> bool:
+    """RLlib alone reads such a checkpoint."""
+    return any(folder.glob("*.msgpack"))
+
+
+def as_rllib_takes(path: Path) -> Path:
+    """RLlib does not look below a folder, and some releases want the one file inside it."""
+    if not path.is_dir() or is_msgpack(path):
+        return path
+    folder = locate(path) if numbered(path) else path
+    return (PROFILE.restores_from_file and single_file(folder)) or folder
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ from rlshim._checkpoints.extras import (
     restoring,
     restoring_folder,
 )
-from rlshim._checkpoints.rllib_files import restorable_path
+from rlshim._checkpoints.rllib_files import is_msgpack, restorable_path
 from rlshim._files.places import Remote, place_of, write_files
 from rlshim._hooks import Order, hook, provide, rllibs_method
 from rlshim._league.league import apply_league, league_of
@@ -33,7 +33,7 @@ from rlshim._stacks.runners import on_all_runners, runner_group
 from rlshim._stacks.state import algorithm_state, runner_state
 from rlshim._stacks.threads import end_threads
 from rlshim._types import Algorithm, EnvRunner, Json
-from rlshim._weights.folder import COUNTS, MANIFEST, Checkpoint
+from rlshim._weights.folder import COUNTS, MANIFEST, Checkpoint, mark_as_latest
 from rlshim._weights.onnx import export_onnx
 from rlshim._weights.portable import policy_descriptions
 
@@ -70,7 +70,10 @@ def _save(algo: Algorithm, own: Any, /, *args: object, **keywords: object) -> ob
     counts = {"iteration": extras.iteration, "env_steps": extras.steps}
     text = json.dumps({**counts, "policies": policy_descriptions(algo)})
     files = {**extra_files(algo, extras), COUNTS: text.encode(), MANIFEST: None}
-    write_files(_place(args, keywords, written), files)
+    place = _place(args, keywords, written)
+    write_files(place, files)
+    if isinstance(place, Path):
+        mark_as_latest(place, place)
     return written
 
 
@@ -80,12 +83,13 @@ def _restore(algo: Algorithm, own: Any, /, *args: object, **keywords: object) ->
         own(*args, **keywords)
         return
     place = _place(args, keywords)
-    if isinstance(place, Path) and any(place.glob("*.msgpack")):  # RLlib alone reads that
+    if isinstance(place, Path) and is_msgpack(place):
         own(*args, **keywords)
         return
     saved = Checkpoint(place)
+    is_elsewhere = isinstance(place, Remote) or saved.folder.parent == place
     with restoring_folder(algo, saved), restorable_path(saved.folder) as path:
-        if PROFILE.restores_from_file:
+        if PROFILE.restores_from_file or is_elsewhere:
             own(path)
         else:
             own(*args, **keywords)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ray import tune as ray_tune
 
+from rlshim._checkpoints.rllib_files import as_rllib_takes
 from rlshim._files.places import Remote, place_of
-from rlshim._files.reading import single_file
 from rlshim._helpers import Parameters, Refusals, did_you_mean
 from rlshim._releases.rllib_names import CHECKPOINT_ARGUMENTS, RETIRED_TUNE_ARGUMENTS, spelling_of
 from rlshim._settings.context import PROFILE
@@ -38,10 +38,7 @@ def run_arguments(given: Settings) -> Settings:
 
 
 def _restorable(place: Path | Remote) -> str:
-    """Some releases want the one file inside a checkpoint's folder."""
-    if isinstance(place, Remote):
-        return place.uri
-    return str((PROFILE.restores_from_file and place.is_dir() and single_file(place)) or place)
+    return place.uri if isinstance(place, Remote) else str(as_rllib_takes(place))
 
 
 def _from_checkpoint_config(config: object) -> Settings:

@@ -28,6 +28,7 @@ from rlshim.errors import CheckpointError
 
 MANIFEST = "rlshim_manifest.json"
 COUNTS = "rlshim_counts.json"  # stands in for it where RLlib or Tune has chosen the folder
+_SAVED_AFTER = "rlshim_saved_after_{}"  # the highest number beside it, so a higher one voids it
 
 
 def _digest(file: Path) -> str:
@@ -63,9 +64,31 @@ def read_manifest(folder: Path) -> Json | None:
 
 
 def numbered(folder: Path) -> list[tuple[int, Path]]:
-    """The checkpoints that `save` or Tune put in a folder, oldest first."""
+    """The checkpoints that `save` or Tune put in a folder, by their numbers."""
     found = ((re.fullmatch(r"checkpoint_(\d+)", p.name), p) for p in folder.iterdir() if p.is_dir())
     return sorted((int(match[1]), path) for match, path in found if match)
+
+
+def mark_as_latest(saved: Path, folder: Path) -> None:
+    """RLlib numbers by iteration, so a second run in a folder saves below the first one's last."""
+    below = numbered(folder)
+    for checkpoint in (folder, *(path for _, path in below)):
+        for mark in checkpoint.glob(_SAVED_AFTER.format("*")):
+            mark.unlink(missing_ok=True)
+    if below and below[-1][1] != saved:
+        (saved / _SAVED_AFTER.format(below[-1][0])).touch()
+
+
+def _latest_first(folder: Path) -> list[Path]:
+    below = numbered(folder)
+    if not below:
+        return [folder]
+    number, highest = below[-1]
+    candidates = (folder, *(path for _, path in below))
+    marked = [path for path in candidates if (path / _SAVED_AFTER.format(number)).exists()]
+    # RLlib may have saved into the folder itself since, unless `save` wrote the highest.
+    by_save = [highest] if (highest / MANIFEST).exists() else []
+    return [*marked, *by_save, folder, highest]
 
 
 def locate(path: Path) -> Path:
@@ -78,10 +101,7 @@ def locate(path: Path) -> Path:
         ):
             path = path.parent
     if path.is_dir():
-        latest = [folder for _, folder in numbered(path)[-1:]]
-        # `algo.save` leaves a copy of its latest in the folder itself, and `save` does not.
-        by_save = [folder for folder in latest if (folder / MANIFEST).exists()]
-        for folder in (*by_save, path, *latest):
+        for folder in _latest_first(path):
             if single_file(folder) or any((folder / name).is_file() for name in layout.STATE_FILES):
                 return folder
     raise CheckpointError(
