@@ -18,7 +18,13 @@ from rlshim.errors import ConfigError
 
 
 def run_arguments(given: Settings) -> Settings:
-    known, options = Parameters(ray_tune.run).names, dict(given)
+    known = Parameters(ray_tune.run).names
+    # Some releases still list a retired argument, only to raise when it is given.
+    options = {
+        name: value
+        for name, value in given.items()
+        if not (name in RETIRED_TUNE_ARGUMENTS and value in RETIRED_TUNE_ARGUMENTS[name])
+    }
     if "checkpoint_config" not in known:
         options.update(_from_checkpoint_config(options.pop("checkpoint_config", None)))
     options.update(_storage_options(options))
@@ -28,7 +34,7 @@ def run_arguments(given: Settings) -> Settings:
     for name in options.keys() - set(known):
         value = options.pop(name)
         with refusals.of(name):
-            if value is not None and value not in RETIRED_TUNE_ARGUMENTS.get(name, ()):
+            if value is not None:
                 raise ConfigError(
                     f"tune.run of Ray {PROFILE.version} has no argument {name}."
                     f"{did_you_mean(name, known) or ' Remove it.'}"

@@ -96,9 +96,14 @@ def test_going_back_to_an_earlier_checkpoint_with_a_remote_runner(stack, tmp_pat
         algo.train()
         learnt = holdings.walked(configs.network(algo, stack, "shared_policy").state_dict())
         (played,) = native.on_sampling_runners(algo, weights_in)
-    shared = {name for name in learnt.keys() & played.keys() if not name.startswith("vf")}
-    assert shared
-    assert all(np.array_equal(learnt[name], played[name]) for name in shared)
+    # On some releases the learner holds the runner's network inside a larger one.
+    pairs = [
+        (learnt[whole], played[name])
+        for whole in learnt
+        for name in played
+        if whole.endswith(name) and not name.startswith("vf")
+    ]
+    assert pairs and all(np.array_equal(*pair) for pair in pairs)
 
 
 def weights_in(runner):

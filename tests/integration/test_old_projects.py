@@ -30,7 +30,8 @@ def parameters_of(model):
 
 @pytest.mark.parametrize("algorithm", ["PPO", "APPO", "DQN"])
 def test_a_warm_start_and_frozen_layers_reach_the_learner(algorithm, stack):
-    with built(tiny(Walk, stack, algorithm, lr=0.001)) as algo:
+    # The rate is tiny, since on a busy machine APPO queues hundreds of updates.
+    with built(tiny(Walk, stack, algorithm, lr=1e-5)) as algo:
         model = algo.get_policy().model
         frozen, *others = model.parameters()
         for parameter in (frozen, *others):

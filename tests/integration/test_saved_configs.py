@@ -58,6 +58,12 @@ def test_they_train(algorithm, local_ray):
             assert 8 in configs.layer_widths(algo, stack_of(algo).name, "default_policy")
 
 
+def test_the_new_stacks_empty_exploration_config_trains_on_the_old_one(local_ray):
+    with built(configs.tiny(Walk, "old", exploration_config={})) as algo:
+        assert metrics(algo.train()).losses
+        assert type(algo.get_policy().exploration).__name__ == "StochasticSampling"
+
+
 def test_untouched_hyperparameters_keep_their_saved_values():
     dqn = AlgorithmConfig.from_dict(SAVED["ray1.13"]["DQN given"]).environment(Walk)
     assert (dqn.rollout_fragment_length, dqn.hiddens) == (4, [256])

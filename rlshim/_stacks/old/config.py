@@ -182,7 +182,9 @@ def _set_exploration(native: NativeConfig) -> None:
     given = native.pending.get("exploration_config") or {}
     default = native.context.default("exploration_config") or {"type": "StochasticSampling"}
     if native.context.algorithm != "DQN":
-        if given and given.get("type", default["type"]) == default["type"]:
+        # An empty one, as the new stack saves, would leave the policy with no way to act.
+        is_stated = "exploration_config" in native.pending
+        if is_stated and given.get("type", default["type"]) == default["type"]:
             native.pending["exploration_config"] = {**default, **given}
         return
     epsilon = native.pending.pop("epsilon", None)
