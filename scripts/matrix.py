@@ -19,7 +19,7 @@ Record = dict[str, Any]
 FEATURES = {
     "Envs": (
         *("declarations", "spaces", "import_alone", "autowrap", "adapter", "foreign_envs"),
-        *("env_apis", "env_runners", "rewards", "check_env"),
+        *("helper_threads", "env_apis", "env_runners", "rewards", "check_env"),
     ),
     "Training": (
         "config",

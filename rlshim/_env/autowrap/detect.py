@@ -7,7 +7,6 @@ it. How the code between the two is written, and on which thread it runs, plays 
 from __future__ import annotations
 
 import sys
-import threading
 from types import FrameType
 from typing import Any, Iterator
 
@@ -24,6 +23,7 @@ from rlshim._env.autowrap.callers import (
     owner_of,
 )
 from rlshim._env.autowrap.interception import OWN, Interceptor, interceptor_of, release
+from rlshim._env.autowrap.threads import call_stacks
 from rlshim._env.autowrap.wrap import Wrapping, wrapping_of
 from rlshim._env.declarations import WrittenForRlshim, layers_of
 from rlshim._env.scope import UNDER_CONFIG
@@ -91,13 +91,14 @@ def _prepare(env: AnyEnv) -> None:
         cls.reset = ResetHook(vars(cls).get("reset"))
     if UNDER_CONFIG.is_open:
         return
-    for start in _call_stacks(sys._getframe(1)):
-        handle = None if _is_inside_adapter(start) else find_runner(start)
-        if handle is not None:
-            _Watch(env)
-            if getattr(handle.runner, "env", None) is None:
-                _RunnerWatch(handle)
-            return
+    with call_stacks(sys._getframe(1)) as starts:
+        for start in starts:
+            handle = None if _is_inside_adapter(start) else find_runner(start)
+            if handle is not None:
+                _Watch(env)
+                if getattr(handle.runner, "env", None) is None:
+                    _RunnerWatch(handle)
+                return
 
 
 def detect(env: AnyEnv, caller: FrameType, *, is_call: bool = False) -> bool:
@@ -105,13 +106,15 @@ def detect(env: AnyEnv, caller: FrameType, *, is_call: bool = False) -> bool:
 
     `is_call` says that its reset() or step() is about to run.
     """
-    for start in _call_stacks(caller):
-        frames = _frames_up_to_rllib(start)
-        if frames and owner_of(frames[-1]) == RLSHIM:  # an adapter is at work, so all is served
-            _stop_watching(env)
-            return False
-        handle = find_runner(frames[-1]) if frames else None
-        if handle is not None:
+    with call_stacks(caller) as starts:
+        for start in starts:
+            frames = _frames_up_to_rllib(start)
+            if frames and owner_of(frames[-1]) == RLSHIM:  # an adapter at work has served all
+                _stop_watching(env)
+                return False
+            handle = find_runner(frames[-1]) if frames else None
+            if handle is None:
+                continue
             is_direct = start is caller and all(owner_of(frame) != USER for frame in frames)
             held = _outermost(env, _held_in(frames), env if is_direct else None)
             if held is not None:
@@ -196,14 +199,6 @@ class _RunnerWatch(Interceptor):
 def _stop_watching(env: object) -> None:
     if isinstance(interceptor_of(env), _Watch):
         release(env)
-
-
-def _call_stacks(frame: FrameType) -> Iterator[FrameType]:
-    """This thread's; on a helper thread also the others, since one of them waits for it."""
-    yield frame
-    if threading.current_thread() is not threading.main_thread():
-        mine = threading.get_ident()
-        yield from (top for thread, top in sys._current_frames().items() if thread != mine)
 
 
 def _is_inside_adapter(start: FrameType) -> bool:
