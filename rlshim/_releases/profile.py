@@ -165,6 +165,8 @@ class Profile:
     evaluates_only_async = Behaviour("2.10")
     # The new stack's evaluation fails without a remote runner.
     evaluates_only_remotely = Behaviour("2.10, 2.23-2.24")
+    # Under `create_local_env_runner=False`, the new stack fails at its first checkpoint.
+    saves_only_with_local_runner = Behaviour("2.47-2.48")
 
     # Results
     # An algorithm writes its results into its log folder, also without Tune.

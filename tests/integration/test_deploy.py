@@ -209,16 +209,21 @@ def test_actor_stacks_frames_and_refuses_a_connector_after_the_module():
 
 
 @pytest.mark.thorough
-@pytest.mark.skipif(native.RAY < (2, 47), reason="not run: this release always has a local runner")
+@pytest.mark.skipif(native.RAY < (2, 45), reason="not run: this release always has a local runner")
 def test_without_a_local_runner(tmp_path):
     settings = {"create_local_env_runner": False, "observation_filter": "MeanStdFilter", "lr": 0.1}
     with built(tiny(sampling(BOX, WIDE), "new", num_env_runners=1, **settings)) as algo:
         actor = Actor(algo)
         before = actor.act(point(3))
         algo.train()
-        file = export_weights(rlshim.save(algo, tmp_path), tmp_path / "w")
-        assert (algo.env_runner, np.allclose(actor.act(point(3)), before)) == (None, False)
-        assert_same(Actor.load(file).act(point(3)), actor.act(point(3)))
+        path, saved = rlshim.save(algo, tmp_path), actor.act(point(3))
+        assert (algo.env_runner is None) == (native.RAY not in ((2, 47), (2, 48)))
+        assert not np.allclose(saved, before)
+        assert_same(Actor.load(export_weights(path, tmp_path / "w")).act(point(3)), saved)
+        algo.train()
+        rlshim.restore(algo, path)
+        assert_same(actor.act(point(3)), saved)
+        assert rlshim.metrics(algo.train()).env_steps_lifetime == 40
 
 
 @pytest.mark.parametrize(

@@ -164,6 +164,14 @@ def evaluates_only_remotely(folder):
         assert metrics(algo.train()).evaluation.episode_return_mean == 6
 
 
+@trial(healthy=False, fails_with=r"'NoneType' object has no attribute 'save_to_path'")
+def saves_only_with_local_runner(folder):
+    if native.RAY < (2, 45):
+        pytest.skip("not run: this release always has a local runner")
+    with built(tiny(Walk, "new", num_env_runners=1, create_local_env_runner=False)) as algo:
+        assert Path(rlshim.save(algo, folder)).is_dir()
+
+
 @trial(
     healthy=False,
     fails_with=r"CheckpointError: .*FileNotFoundError.*tune_metadata",

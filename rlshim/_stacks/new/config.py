@@ -64,6 +64,9 @@ class NewConfig(ConfigApi):
         )
         if evaluates_locally and PROFILE.evaluates_only_remotely:
             yield "evaluation_num_env_runners", 1, "this release cannot evaluate locally"
+        has_local_runner = settings.get("create_local_env_runner", True)
+        if not has_local_runner and PROFILE.saves_only_with_local_runner:
+            yield "create_local_env_runner", True, "this release cannot save without one"
 
     def check_recurrent_replay(self, settings: Settings, context: BuildContext) -> None:
         kind = (settings.get("replay_buffer_config") or {}).get("type")

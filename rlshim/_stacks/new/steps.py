@@ -51,11 +51,23 @@ def mend_rllibs_steps(algo: Algorithm) -> None:
     if has("Stats._hist"):
         on_all_runners(algo, _forget_reported_counts)
     if saved:
-        runner_group(algo).sync_env_runner_states(config=algo.config, env_steps_sampled=saved)
+        runner_group(algo).sync_env_runner_states(
+            config=algo.config, env_steps_sampled=saved, **_connectors_without_a_runner(algo)
+        )
         reports = on_runners(algo, lambda runner: runner.get_metrics())
         counts = [{LIFETIME_STEPS: r[LIFETIME_STEPS]} for r in reports if LIFETIME_STEPS in r]
         getattr(log, name_of("MetricsLogger.aggregate"))(counts, key=key[0])
         log.log_value(key, saved - log.peek(key), reduce="sum")
+
+
+def _connectors_without_a_runner(algo: Algorithm) -> dict[str, Any]:
+    """Under `create_local_env_runner=False` the algorithm itself holds them."""
+    if algo.config.get("create_local_env_runner", True) or algo.env_runner is not None:
+        return {}
+    return {
+        "env_to_module": algo.env_to_module_connector,
+        "module_to_env": algo.module_to_env_connector,
+    }
 
 
 def _forget_reported_counts(runner: EnvRunner) -> None:
