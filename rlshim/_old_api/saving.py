@@ -63,7 +63,8 @@ def restore_from_any_path(
         path = Path(checkpoint_path)
         folder = re.fullmatch(r"checkpoint_0*(\d+)", path.parent.name)
         file = re.fullmatch(r"checkpoint-0*(\d+)", path.name)
-        if folder and file and folder[1] == file[1] and not path.exists() and path.parent.is_dir():
+        is_spelt_out = folder and file and folder[1] == file[1]
+        if is_spelt_out and not path.exists() and path.parent.is_dir():
             path = path.parent
         checkpoint_path = str(as_rllib_takes(path))
     iteration = algo.iteration

@@ -28,7 +28,8 @@ from rlshim.errors import CheckpointError
 
 MANIFEST = "rlshim_manifest.json"
 COUNTS = "rlshim_counts.json"  # stands in for it where RLlib or Tune has chosen the folder
-_SAVED_AFTER = "rlshim_saved_after_{}"  # the highest number beside it, so a higher one voids it
+# It names the folder's highest checkpoint number, so it stops counting once a higher one is saved.
+_SAVED_AFTER = "rlshim_saved_after_{}"
 
 
 def _digest(file: Path) -> str:

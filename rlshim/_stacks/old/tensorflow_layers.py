@@ -66,9 +66,8 @@ def _figures_with(policy: Any, rows: Batch, variables: list[Variable], share: fl
     rows["advantages"] = np.ones_like(rows["value_targets"])
     for name in VALUE_COLUMNS:
         rows[name] = np.full_like(rows[name], -share)
-    write_variables(
-        policy, variables, [(x + 1) * share for x in before]
-    )  # a new layer may be all 0
+    # The 1 is added since a new layer may be all 0.
+    write_variables(policy, variables, [(x + 1) * share for x in before])
     try:
         return policy.compute_gradients(rows)[1].get(FIGURES, {})
     finally:
