@@ -240,10 +240,12 @@ def test_the_folder_keeps_no_league_or_buffer_of_an_earlier_save(stack, tmp_path
 @pytest.mark.thorough(also_on_newest=True)
 def test_a_stop_rule_that_no_result_has_is_an_error(tmp_path):
     config = tiny(Walk, native.STACKS[-1]).to_dict()
-    with pytest.raises(Exception, match=r"timestep_total|did not complete") as failure:
+    tune_fails_the_trial = native.RAY < (1, 12)
+    message = "did not complete" if tune_fails_the_trial else "timestep_total"
+    with pytest.raises(Exception, match=message) as failure:
         rlshim.old.tune.run("PPO", config=config, stop={"timestep_total": 1}, local_dir=tmp_path)
     said = f"{failure.value} {failure.value.__context__}"
-    if native.RAY < (1, 12):  # Tune itself fails the trial there
+    if tune_fails_the_trial:
         said = next(tmp_path.rglob("error.txt")).read_text()
     assert "timestep_total" in said and "timesteps_total" in said
 

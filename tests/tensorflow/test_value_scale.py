@@ -200,7 +200,11 @@ def test_a_model_of_ones_own_learns_true_values_whether_or_not_they_can_be_scale
 @pytest.mark.parametrize("settings", [{"vf_clip_param": 10.0}, {"simple_optimizer": False}])
 def test_these_keep_rllibs_loss_and_refuse_the_setting(settings):
     with built(paid_with_tf(600.0, **settings)) as algo:
-        train(algo)
+        before = values_of(Actor(algo))
+        train(algo, 2)
+        if native.RAY >= (1, 12):  # before that, the cap is on the change of a value
+            assert values_of(Actor(algo)) == before
+        train(algo, 18)
         assert algo.config["vf_clip_param"] == 10.0 and max(values_of(Actor(algo))) < 150
     with pytest.raises(ConfigError, match=f"normalize_values.*{next(iter(settings))}"):
         paid_with_tf(600.0, normalize_values=True, **settings).to_native()
